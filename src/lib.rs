@@ -1,0 +1,13 @@
+//! corelog: a Kafka-protocol broker that syncs every acknowledged record.
+//!
+//! `docs/architecture.md` explains the design. Each module imports only those of
+//! earlier groups, and the first group has no I/O, clock or async.
+
+// Logic.
+pub mod model;
+
+// The machine.
+
+// The broker.
+
+// Faces.

@@ -1,0 +1,114 @@
+//! The identifiers and positions that every layer shares.
+//!
+//! Each is its own type, so that one cannot be passed for another. The protocol's
+//! `-1` for "none" is an `Option` here.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Kafka's error codes.
+pub use kafka_protocol::ResponseError as ErrorCode;
+
+/// The topic that holds consumer groups and their committed offsets.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+macro_rules! numbers {
+    ($($(#[$doc:meta])* $name:ident($number:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub $number);
+
+        impl $name {
+            /// Reads a protocol field in which a negative number means "none".
+            pub fn from_wire(number: $number) -> Option<Self> {
+                (number >= 0).then_some(Self(number))
+            }
+
+            /// Writes a protocol field in which `-1` means "none".
+            pub fn to_wire(value: Option<Self>) -> $number {
+                value.map_or(-1, |value| value.0)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    )*};
+}
+
+numbers! {
+    /// A record's place in its partition.
+    Offset(i64);
+    /// Rises whenever a partition changes leader.
+    LeaderEpoch(i32);
+    /// A broker or controller: Kafka's `node.id`.
+    NodeId(i32);
+    /// Names an idempotent producer. Never issued twice.
+    ProducerId(i64);
+    /// Rises whenever a producer restarts its sequence numbers.
+    ProducerEpoch(i16);
+    /// Milliseconds since 1970, by a client's or the broker's wall clock.
+    Timestamp(i64);
+}
+
+impl Offset {
+    /// The offset just past `count` records that start here.
+    pub fn after(self, count: i64) -> Self {
+        Self(self.0 + count)
+    }
+}
+
+impl Timestamp {
+    /// What Kafka stores and sends for a record without a time.
+    pub const NONE: Self = Self(-1);
+
+    /// Milliseconds from `earlier` to this; negative if `earlier` is later.
+    pub fn millis_since(self, earlier: Self) -> i64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// Tells a topic from an earlier one of the same name. Shown as Kafka shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TopicId(pub Uuid);
+
+impl fmt::Display for TopicId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&URL_SAFE_NO_PAD.encode(self.0))
+    }
+}
+
+/// One partition of one topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+/// One of this process's executors, counted from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ShardId(pub usize);
+
+/// A refusal as a client sees it: Kafka's code and a message that names the cause.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            message: message.into(),
+        }
+    }
+}
