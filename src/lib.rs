@@ -5,6 +5,7 @@
 
 // Logic.
 pub mod model;
+pub mod record;
 
 // The machine.
 
