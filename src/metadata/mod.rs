@@ -1,0 +1,17 @@
+//! What the cluster has agreed on: its brokers, topics, config overrides and producer ids.
+//!
+//! The state is an [`Image`], and the only way to change one is to apply a [`Record`].
+//! The controller decides records, the quorum commits them, and everyone else reads images.
+
+mod broker;
+mod image;
+mod record;
+mod topic;
+
+pub use broker::{Broker, Endpoint};
+pub use image::{Image, TopicChange};
+pub use record::{Record, Resource};
+pub use topic::{Partition, Topic, check_topic_name};
+
+/// The settings that were set on one resource, by Kafka's names.
+pub type Overrides = std::collections::BTreeMap<String, String>;

@@ -1,0 +1,48 @@
+//! The changes that the metadata log stores.
+//!
+//! A record states an outcome, never a request, so applying it needs no setting and gives
+//! the same image on every node and at every replay.
+//!
+//! # Format
+//! Variants and fields are stored by position. Add a variant at the end; any other change,
+//! here or in a type that a record holds, needs a new version of the quorum's files.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, Overrides, Partition, Topic};
+use crate::model::{NodeId, ProducerId, TopicId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    /// The first record of every cluster.
+    ClusterFounded { cluster_id: String },
+    /// A broker started. Each partition that it leads takes a new leader epoch.
+    BrokerRegistered(Arc<Broker>),
+    /// A topic, whole.
+    TopicCreated(Arc<Topic>),
+    /// The only thing that allows a topic's files to be deleted.
+    TopicDeleted(TopicId),
+    /// Partitions that follow the topic's last one.
+    PartitionsAdded {
+        topic: TopicId,
+        partitions: Vec<Partition>,
+    },
+    /// Every producer id below `end` may be in use.
+    ProducerIdsIssued { end: ProducerId },
+    /// Replaces all of a resource's overrides.
+    OverridesSet {
+        resource: Resource,
+        overrides: Overrides,
+    },
+}
+
+/// Something that has settings of its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Resource {
+    Topic(TopicId),
+    Broker(NodeId),
+    AllBrokers,
+    Group(String),
+}
