@@ -6,6 +6,7 @@
 // Logic.
 pub mod metadata;
 pub mod model;
+pub mod producer;
 pub mod record;
 
 // The machine.

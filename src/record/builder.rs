@@ -1,0 +1,53 @@
+//! Makes new batches, such as those of the broker's internal topics.
+
+use super::{Batch, Codec, HEADER_SIZE, Header, TimestampType, records};
+use crate::model::Timestamp;
+
+/// Collects records into one batch with base offset 0 and no producer.
+pub struct BatchBuilder {
+    codec: Codec,
+    body: Vec<u8>,
+    /// Room to encode one record, whose length must be written before it.
+    contents: Vec<u8>,
+    count: i32,
+    base_timestamp: Timestamp,
+    max_timestamp: Timestamp,
+}
+
+impl BatchBuilder {
+    pub fn new(codec: Codec) -> Self {
+        Self {
+            codec,
+            body: Vec::new(),
+            contents: Vec::new(),
+            count: 0,
+            base_timestamp: Timestamp::NONE,
+            max_timestamp: Timestamp::NONE,
+        }
+    }
+
+    pub fn push(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) {
+        if self.count == 0 {
+            self.base_timestamp = timestamp;
+        }
+        self.contents.clear();
+        records::write_contents(&mut self.contents, self.count, key, value);
+        let base = self.base_timestamp;
+        records::write(&mut self.body, base, timestamp, &self.contents);
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        self.count += 1;
+    }
+
+    /// The size of the batch so far, before compression.
+    pub fn size(&self) -> usize {
+        HEADER_SIZE + self.body.len()
+    }
+
+    /// The batch. A log takes it only if at least one record was pushed.
+    pub fn finish(self) -> Batch {
+        let mut header = Header::for_records(self.count);
+        header.set_base_timestamp(self.base_timestamp);
+        header.set_max_timestamp(TimestampType::CreateTime, self.max_timestamp);
+        Batch::assemble(header, self.body.into(), self.codec.into())
+    }
+}
