@@ -1,0 +1,107 @@
+//! Declares cases, and runs one against both brokers.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fmt::Write;
+use std::net::SocketAddr;
+
+use kafka_protocol::messages::ApiKey;
+
+use crate::fixture::client::api_versions;
+use crate::fixture::{Broker, Client};
+use crate::peer::{Implementation, Peer};
+
+/// Lists a module's cases by API, each with the versions it applies to, and makes each a test.
+///
+/// ```text
+/// cases! {
+///     Produce {
+///         batches_get_consecutive_offsets: 3..,
+///         an_unknown_topic_id_is_refused: 13..,
+///     }
+/// }
+/// ```
+///
+/// One function may stand under several APIs.
+macro_rules! cases {
+    ($($api:ident { $($name:ident: $versions:expr,)+ })+) => {
+        pub const CASES: &[$crate::Case] = &[$($(cases!(@one $api, $name, $versions),)+)+];
+
+        $(#[expect(non_snake_case, reason = "named as Kafka names the API")]
+        mod $api {$(
+            #[test]
+            #[ignore = "needs Apache Kafka: run scripts/interop"]
+            fn $name() {
+                cases!(@one $api, super::$name, $versions).compare();
+            }
+        )+})+
+    };
+    (@one $api:ident, $script:expr, $versions:expr) => {
+        $crate::Case {
+            api: kafka_protocol::messages::ApiKey::$api,
+            applies_to: |version| std::ops::RangeBounds::contains(&($versions), &version),
+            script: $script,
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub api: ApiKey,
+    pub applies_to: fn(i16) -> bool,
+    pub script: fn(&mut Peer),
+}
+
+/// Every version of every API that a broker offers.
+pub fn advertised(address: SocketAddr) -> Vec<(ApiKey, i16)> {
+    let offers = Client::connect(address).call(&api_versions()).api_keys;
+    let versions = offers.into_iter().flat_map(|offer| {
+        let api = ApiKey::try_from(offer.api_key).unwrap();
+        (offer.min_version..=offer.max_version).map(move |version| (api, version))
+    });
+    versions.collect()
+}
+
+impl Case {
+    pub fn covers(&self, api: ApiKey, version: i16) -> bool {
+        self.api == api && (self.applies_to)(version)
+    }
+
+    /// Fails with every field that differs, and the versions at which it does.
+    pub fn compare(&self) {
+        let kafka = env::var("REFERENCE_KAFKA").expect("REFERENCE_KAFKA must name a Kafka");
+        let kafka = (Implementation::Kafka, kafka.parse().unwrap());
+        let broker = env::var_os("AGAINST_ITSELF")
+            .is_none()
+            .then(|| Broker::start(&[]));
+        let tested = broker
+            .as_ref()
+            .map_or(kafka, |broker| (Implementation::Corelog, broker.address()));
+
+        let mut versions = advertised(tested.1);
+        versions.retain(|&(api, version)| self.covers(api, version));
+        assert!(!versions.is_empty(), "no advertised version is covered");
+
+        let mut differences = BTreeMap::<_, Vec<i16>>::new();
+        for (api, version) in versions {
+            let [expected, found] = [kafka, tested].map(|(implementation, address)| {
+                println!("{api:?} v{version} against {implementation:?}");
+                let mut peer = Peer::new(implementation, address, api, version);
+                (self.script)(&mut peer);
+                peer.finish()
+            });
+            if env::var_os("SHOW_ANSWERS").is_some() {
+                println!("{expected}");
+            }
+            for difference in expected.differences(&found) {
+                differences.entry(difference).or_default().push(version);
+            }
+        }
+
+        let mut report = String::new();
+        for (difference, versions) in differences {
+            writeln!(report, "{difference} at versions {versions:?}").unwrap();
+        }
+        assert!(report.is_empty(), "the answers differ:\n{report}");
+    }
+}

@@ -1,0 +1,43 @@
+//! Sends the same requests to Apache Kafka and to corelog, and compares the answers.
+//!
+//! A case is a function that talks to a [`Peer`]. It runs once against each broker at every
+//! version that corelog advertises. A module lists its cases with [`cases!`].
+//!
+//! The comparisons need a Kafka, so plain `cargo test` ignores them, and
+//! `scripts/interop quick differential` runs them. By hand:
+//!
+//! ```text
+//! scripts/kafka broker 19092 /tmp/kafka &
+//! REFERENCE_KAFKA=127.0.0.1:19092 cargo test --test differential -- --include-ignored
+//! ```
+//!
+//! With `AGAINST_ITSELF=1` Kafka takes both sides, which shows that a new case is repeatable.
+//! With `SHOW_ANSWERS=1` and `--nocapture`, Kafka's answers are printed.
+
+#[path = "../fixture/mod.rs"]
+pub mod fixture;
+
+#[macro_use]
+mod case;
+mod answer;
+pub mod peer;
+
+mod api_versions;
+
+use case::Case;
+use fixture::Broker;
+use peer::Peer;
+
+const CASES: &[&[Case]] = &[
+    // One line for each module.
+    api_versions::CASES,
+];
+
+#[test]
+fn every_advertised_version_has_a_case() {
+    let broker = Broker::start(&[]);
+    let cases = CASES.concat();
+    let mut uncovered = case::advertised(broker.address());
+    uncovered.retain(|&(api, version)| !cases.iter().any(|case| case.covers(api, version)));
+    assert_eq!(uncovered, []);
+}
