@@ -4,6 +4,7 @@
 //! earlier groups, and the first group has no I/O, clock or async.
 
 // Logic.
+pub mod config;
 pub mod metadata;
 pub mod model;
 pub mod producer;
@@ -14,3 +15,4 @@ pub mod record;
 // The broker.
 
 // Faces.
+pub mod cli;

@@ -1,0 +1,194 @@
+//! Where a setting's value comes from: the layers of precedence, and the other
+//! spellings of the same quantity.
+//!
+//! Reading never fails. A stored value that its row does not allow counts as unset.
+
+use std::sync::Arc;
+
+use super::Overrides;
+use super::broker::BROKER;
+use super::setting::{Kind, Setting};
+use super::table::Table;
+
+const MINUTE: i64 = 60 * 1000;
+const HOUR: i64 = 60 * MINUTE;
+
+/// Broker settings that mean the same, strongest first, each with its milliseconds per unit.
+const SPELLINGS: &[&[(&str, i64)]] = &[
+    &[
+        ("log.retention.ms", 1),
+        ("log.retention.minutes", MINUTE),
+        ("log.retention.hours", HOUR),
+    ],
+    &[("log.roll.ms", 1), ("log.roll.hours", HOUR)],
+    &[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR)],
+    &[
+        ("log.flush.interval.ms", 1),
+        ("log.flush.scheduler.interval.ms", 1),
+    ],
+];
+
+/// The layer that gave a value. The numbers are those of DescribeConfigs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    ThisBroker = 2,
+    EveryBroker = 3,
+    /// The file, a variable or `--override`.
+    Static = 4,
+    Default = 5,
+    Group = 8,
+}
+
+/// A value that one layer has for a setting, under one of its names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: String,
+    pub source: Source,
+}
+
+/// A setting as DescribeConfigs and CreateTopics report it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: Source,
+    pub read_only: bool,
+    /// Secrets are refused when given, so a sensitive setting never has a value.
+    pub sensitive: bool,
+    pub kind: Kind,
+    pub documentation: &'static str,
+    /// Every value that could apply, strongest first.
+    pub synonyms: Vec<Synonym>,
+}
+
+impl Description {
+    fn new(setting: &Setting, value: Option<String>, synonyms: Vec<Synonym>) -> Self {
+        Self {
+            name: setting.name,
+            value,
+            source: synonyms
+                .first()
+                .map_or(Source::Default, |first| first.source),
+            read_only: false,
+            sensitive: setting.kind == Kind::Password,
+            kind: setting.kind,
+            documentation: setting.documentation,
+            synonyms,
+        }
+    }
+}
+
+/// All that was set for a broker.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layers {
+    pub this_broker: Overrides,
+    pub every_broker: Overrides,
+    pub at_start: Arc<Overrides>,
+}
+
+impl Layers {
+    /// The value of exactly this broker setting, whatever its other spellings say.
+    pub fn value(&self, name: &'static str) -> Option<String> {
+        let own = self.synonyms(name).find(|synonym| synonym.name == name);
+        own.map(|synonym| synonym.value)
+    }
+
+    /// Describes every broker setting.
+    pub fn describe(&self) -> Vec<Description> {
+        let describe = |setting: &Setting| {
+            let synonyms = self.synonyms(setting.name).collect();
+            let description = Description {
+                read_only: !setting.live,
+                ..Description::new(setting, self.value(setting.name), synonyms)
+            };
+            (!setting.hidden || description.source != Source::Default).then_some(description)
+        };
+        BROKER.iter().filter_map(describe).collect()
+    }
+
+    /// What the layers hold for a broker setting in all its spellings, strongest first.
+    fn synonyms(&self, name: &'static str) -> impl Iterator<Item = Synonym> {
+        let layers = [
+            (Source::ThisBroker, Some(&self.this_broker)),
+            (Source::EveryBroker, Some(&self.every_broker)),
+            (Source::Static, Some(&*self.at_start)),
+            (Source::Default, None),
+        ];
+        layers.into_iter().flat_map(move |(source, layer)| {
+            spellings(name).filter_map(move |name| {
+                let text = match layer {
+                    Some(layer) => layer.get(name)?,
+                    None => BROKER[name].default?,
+                };
+                synonym(&BROKER[name], text, source)
+            })
+        })
+    }
+}
+
+/// The settings of one topic or group, over those of the broker.
+pub struct Resource<'a> {
+    pub table: &'static Table,
+    pub source: Source,
+    pub overrides: &'a Overrides,
+    pub broker: &'a Layers,
+}
+
+impl Resource<'_> {
+    /// The value that applies, in the setting's own unit.
+    pub fn value(&self, name: &str) -> Option<String> {
+        let setting = &self.table[name];
+        match self.synonyms(setting).next() {
+            Some(strongest) => Some(in_milliseconds(strongest)),
+            None => setting.default.map(str::to_owned),
+        }
+    }
+
+    /// Describes every setting, those left at their defaults too.
+    pub fn describe(&self) -> Vec<Description> {
+        let shown =
+            |setting: &&Setting| !setting.hidden || self.overrides.contains_key(setting.name);
+        let describe = |setting: &Setting| {
+            let synonyms = self.synonyms(setting).collect();
+            Description::new(setting, self.value(setting.name), synonyms)
+        };
+        self.table.iter().filter(shown).map(describe).collect()
+    }
+
+    fn synonyms(&self, setting: &Setting) -> impl Iterator<Item = Synonym> {
+        let own = self.overrides.get(setting.name);
+        let own = own.and_then(|text| synonym(setting, text, self.source));
+        let inherited = setting.broker_name.map(|name| self.broker.synonyms(name));
+        own.into_iter().chain(inherited.into_iter().flatten())
+    }
+}
+
+/// The names that mean the same as a broker setting, itself included, strongest first.
+pub fn spellings(name: &'static str) -> impl Iterator<Item = &'static str> {
+    let has_name = |family: &&[(&str, i64)]| family.iter().any(|&(member, _)| member == name);
+    let family = SPELLINGS.iter().copied().find(has_name);
+    let members = family.into_iter().flatten().map(|&(member, _)| member);
+    members.chain(family.is_none().then_some(name))
+}
+
+fn synonym(setting: &Setting, text: &str, source: Source) -> Option<Synonym> {
+    Some(Synonym {
+        name: setting.name,
+        value: setting.canonical(text).ok()?,
+        source,
+    })
+}
+
+/// Converts hours and minutes, keeping -1 for "no limit". Other values pass unchanged.
+fn in_milliseconds(Synonym { name, value, .. }: Synonym) -> String {
+    let mut units = SPELLINGS.iter().copied().flatten();
+    match (
+        units.find(|(known, _)| *known == name),
+        value.parse::<i64>(),
+    ) {
+        (Some(&(_, unit)), Ok(count)) => count.saturating_mul(unit).max(-1).to_string(),
+        _ => value,
+    }
+}

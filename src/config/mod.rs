@@ -1,0 +1,40 @@
+//! Settings of brokers, topics and groups, under Kafka's names, types and defaults.
+//!
+//! Each setting is one row of a table ([`broker`], [`topic`], [`group`], [`inert`]).
+//! The typed structs, validation, DescribeConfigs and `docs/configuration.md` all
+//! derive from those rows.
+//!
+//! # Invariants
+//! - Every setting of Kafka 4.4 has a row: it works, has no meaning here, or is refused.
+//! - Precedence rises from the default through the file, variables and `--override` to
+//!   dynamic settings for every broker, for this broker, and for one topic or group.
+//! - No message holds the value of a secret, or of a key that is not known.
+
+#[macro_use]
+mod table;
+
+mod broker;
+mod foreign;
+mod group;
+mod inert;
+mod input;
+mod layers;
+mod listeners;
+mod load;
+mod setting;
+mod topic;
+mod topology;
+
+use std::collections::BTreeMap;
+
+pub use broker::BrokerConfig;
+pub use group::GroupConfig;
+pub use input::{Inputs, SettingsFile};
+pub use layers::{Description, Source, Synonym};
+pub use listeners::{HttpListener, Listener};
+pub use load::{ConfigError, Loaded, Notice, load};
+pub use setting::Kind;
+pub use topic::{CleanupPolicy, TopicConfig};
+
+/// The settings that were given for one resource, by name.
+pub type Overrides = BTreeMap<String, String>;
