@@ -11,8 +11,10 @@ pub mod producer;
 pub mod record;
 
 // The machine.
+pub mod metrics;
 
 // The broker.
 
 // Faces.
 pub mod cli;
+pub mod web;

@@ -1,0 +1,27 @@
+//! Always-on latency histograms. `docs/latency.md` says what each one means.
+//!
+//! Every thread records into its own histograms, with no lock and no atomic. They only
+//! ever grow: an [`Interval`] is the difference between two snapshots, so any number of
+//! readers can watch without disturbing each other.
+//!
+//! # Cost
+//! A stage costs one reading of the CPU's counter and one increment. A histogram is
+//! allocated when it gets its first value.
+
+mod clock;
+mod distribution;
+mod interval;
+mod recorder;
+mod slowest;
+mod timeline;
+
+#[cfg(test)]
+mod tests;
+
+pub use clock::Moment;
+pub use distribution::{Distribution, Summary, write_hgrm};
+pub use interval::{BrokerSnapshot, Interval, Measurements, Metric, Restarted, Series};
+pub use interval::{Snapshot, Unit};
+pub use recorder::{record_commit, record_stall, snapshot};
+pub use slowest::SlowRequest;
+pub use timeline::{Stage, Timeline};

@@ -1,0 +1,73 @@
+//! Reads a broker's latency histograms over HTTP. Every call blocks, for a bounded time.
+
+use std::time::Duration;
+
+use ureq::Agent;
+
+use super::LATENCY_PATH;
+use crate::metrics::{BrokerSnapshot, Interval, Restarted};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Far above the few hundred kilobytes that a busy shard adds.
+const RESPONSE_SIZE_MAX: u64 = 256 << 20;
+
+/// Why no measurements could be had.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot read {url} ({cause}): is a broker's corelog.http.listener at that address?")]
+    Unreachable { url: String, cause: ureq::Error },
+    #[error("{url} refuses that host name: use the broker's IP address")]
+    ForeignHost { url: String },
+    #[error("{url} did not answer with corelog's histograms ({cause})")]
+    Unintelligible {
+        url: String,
+        cause: serde_json::Error,
+    },
+    #[error(transparent)]
+    Restarted(#[from] Restarted),
+}
+
+/// A client of one broker's HTTP listener.
+pub struct Client {
+    agent: Agent,
+    url: String,
+}
+
+impl Client {
+    /// `address` is `host:port`, with or without `http://`.
+    pub fn new(address: &str) -> Self {
+        let address = address.trim_start_matches("http://").trim_end_matches('/');
+        // A proxy from the environment would not reach a broker's loopback listener.
+        let config = Agent::config_builder()
+            .timeout_global(Some(TIMEOUT))
+            .proxy(None)
+            .max_redirects(0);
+        Self {
+            agent: config.build().new_agent(),
+            url: format!("http://{address}{LATENCY_PATH}"),
+        }
+    }
+
+    /// All that the broker has measured since it started.
+    pub fn snapshot(&self) -> Result<BrokerSnapshot, ClientError> {
+        let url = self.url.clone();
+        match self.download() {
+            Ok(json) => serde_json::from_slice(&json)
+                .map_err(|cause| ClientError::Unintelligible { url, cause }),
+            Err(ureq::Error::StatusCode(403)) => Err(ClientError::ForeignHost { url }),
+            Err(cause) => Err(ClientError::Unreachable { url, cause }),
+        }
+    }
+
+    /// What the broker has measured from `earlier` until now.
+    pub fn interval_since(&self, earlier: &BrokerSnapshot) -> Result<Interval, ClientError> {
+        Ok(self.snapshot()?.since(earlier)?)
+    }
+
+    fn download(&self) -> Result<Vec<u8>, ureq::Error> {
+        let body = self.agent.get(&self.url).call()?.into_body();
+        body.into_with_config()
+            .limit(RESPONSE_SIZE_MAX)
+            .read_to_vec()
+    }
+}
