@@ -4,6 +4,7 @@
 //! earlier groups, and the first group has no I/O, clock or async.
 
 // Logic.
+pub mod compaction;
 pub mod config;
 pub mod metadata;
 pub mod model;

@@ -162,7 +162,7 @@ impl Report {
         }
         writeln!(out, "Over {seconds:.1} s:\n{}", figures.trim_fmt())?;
 
-        let mut slowest = table(&["shard", "finished", "request", "client", "stages (us)"]);
+        let mut slowest = table(["shard", "finished", "request", "client", "stages (us)"]);
         slowest.add_rows(self.slow_rows().map(SlowRow::cells));
         if !slowest.is_empty() {
             writeln!(out, "\nThe slowest requests:\n{}", slowest.trim_fmt())?;

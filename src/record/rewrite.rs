@@ -42,6 +42,14 @@ impl Batch {
         })
     }
 
+    /// The batch without any of its records.
+    pub fn emptied(&self) -> Self {
+        let mut header = self.header;
+        header.set_record_count(0);
+        header.set_base_timestamp(Timestamp::NONE);
+        Self::assemble(header, Vec::new().into(), Codec::None.into())
+    }
+
     /// A batch of those records in `plain` whose place in `kept` is true.
     fn with_only(
         &self,
@@ -49,17 +57,12 @@ impl Batch {
         kept: &[bool],
         horizon: Option<Timestamp>,
     ) -> Result<Self, BatchError> {
-        let mut header = self.header;
         let count = kept.iter().filter(|&&keep| keep).count();
-        header.set_record_count(count as i32);
         if count == 0 {
-            header.set_base_timestamp(Timestamp::NONE);
-            return Ok(Self::assemble(
-                header,
-                Vec::new().into(),
-                Codec::None.into(),
-            ));
+            return Ok(self.emptied());
         }
+        let mut header = self.header;
+        header.set_record_count(count as i32);
         if let Some(horizon) = horizon {
             header.set_delete_horizon(horizon);
         }
