@@ -1,0 +1,14 @@
+//! Micro-benchmarks of the broker's hot paths: `cargo bench`, or `cargo bench -- validation`.
+
+mod batches;
+mod compaction;
+mod metrics;
+mod producers;
+mod validation;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    divan::main();
+}
