@@ -23,6 +23,14 @@ mod answer;
 pub mod peer;
 
 mod api_versions;
+mod delete_records;
+mod fetch;
+mod fetch_sessions;
+mod framing;
+mod idempotence;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
 
 use case::Case;
 use fixture::Broker;
@@ -31,6 +39,14 @@ use peer::Peer;
 const CASES: &[&[Case]] = &[
     // One line for each module.
     api_versions::CASES,
+    delete_records::CASES,
+    fetch::CASES,
+    fetch_sessions::CASES,
+    framing::CASES,
+    idempotence::CASES,
+    list_offsets::CASES,
+    offset_for_leader_epoch::CASES,
+    produce::CASES,
 ];
 
 #[test]
