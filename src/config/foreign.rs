@@ -160,5 +160,9 @@ fn matches(pattern: &str, key: &str) -> bool {
     let inner = key
         .strip_prefix(start)
         .and_then(|key| key.strip_suffix(end));
-    inner.is_some_and(|inner| inner.contains(middle))
+    inner.is_some_and(|inner| {
+        let mut pieces = middle.split('*');
+        let after_all = pieces.try_fold(inner, |text, piece| Some(text.split_once(piece)?.1));
+        after_all.is_some()
+    })
 }

@@ -53,7 +53,7 @@ const INERT: &[Setting] = inert_rows! {
         "streams.acceptable.recovery.lag": Long = 10_000, hidden;
         "streams.assignment.interval.ms": Int = 1000,
             inherits("group.streams.assignment.interval.ms");
-        "streams.assignor.name": String;
+        "streams.assignor.name": String = "sticky", inherits("group.streams.assignors");
         "streams.assignor.offload.enable": Boolean = true, hidden;
         "streams.heartbeat.interval.ms": Int = 5000, inherits("group.streams.heartbeat.interval.ms");
         "streams.initial.rebalance.delay.ms": Int = 3000,
@@ -120,7 +120,7 @@ impl GroupConfig {
     }
 }
 
-fn resource<'a>(broker: &'a BrokerConfig, overrides: &'a Overrides) -> Resource<'a> {
+pub fn resource<'a>(broker: &'a BrokerConfig, overrides: &'a Overrides) -> Resource<'a> {
     Resource {
         table: &GROUP,
         source: Source::Group,

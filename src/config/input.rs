@@ -12,6 +12,9 @@ use super::foreign::LOGIN_FILE;
 use super::load::{ConfigError, Notice};
 use super::setting::excerpt;
 
+/// Kafka has under 400 settings. A file with this many is some other file.
+const FILE_KEYS_MAX: usize = 1000;
+
 /// Variables that images read although they lack the `KAFKA_` prefix.
 const UNPREFIXED: &[&str] = &[
     "CLUSTER_ID",
@@ -115,10 +118,20 @@ impl SettingsFile {
             let name = &self.name;
             return Err(format!("{name:?} is not a text file: save it as UTF-8").into());
         }
+        let lines: Vec<&str> = text.lines().collect();
         let mut given = Given::new();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-            let line = line
-                .map_err(|error| format!("{:?}: {error}. Write a backslash as \\\\", self.name))?;
+            let line = match line.map_err(|error| error.line_number().unwrap_or(1)) {
+                Ok(line) => line,
+                // Unlike Java, the parser reads escapes in comments too, as in `# C:\users`.
+                Err(number) if lines.get(number - 1).is_some_and(is_comment) => continue,
+                Err(number) => {
+                    let place = format!("line {number} of {:?}", self.name);
+                    return Err(
+                        format!("{place} has a bad \\u escape: double the backslash").into(),
+                    );
+                }
+            };
             let LineContent::KVPair(key, value) = line.content() else {
                 continue;
             };
@@ -134,9 +147,17 @@ impl SettingsFile {
                 notices.push(Notice::Warning(message));
             }
             given.insert(entry.key.clone(), entry);
+            if given.len() > FILE_KEYS_MAX {
+                let name = &self.name;
+                return Err(format!("{name:?} has more than {FILE_KEYS_MAX} settings").into());
+            }
         }
         Ok(given)
     }
+}
+
+fn is_comment(line: &&str) -> bool {
+    line.trim_start().starts_with(['#', '!'])
 }
 
 fn read_variables(variables: &[(String, String)]) -> Result<Given, ConfigError> {

@@ -98,7 +98,7 @@ impl Layers {
     /// Describes every broker setting.
     pub fn describe(&self) -> Vec<Description> {
         let describe = |setting: &Setting| {
-            let synonyms = self.synonyms(setting.name).collect();
+            let synonyms = self.reported_synonyms(setting.name);
             let description = Description {
                 read_only: !setting.live,
                 ..Description::new(setting, self.value(setting.name), synonyms)
@@ -108,7 +108,16 @@ impl Layers {
         BROKER.iter().filter_map(describe).collect()
     }
 
-    /// What the layers hold for a broker setting in all its spellings, strongest first.
+    /// Kafka reports no synonyms for a spelling that has no value itself, so tools show a
+    /// retention that comes from `log.retention.hours` as a default.
+    fn reported_synonyms(&self, name: &'static str) -> Vec<Synonym> {
+        if self.value(name).is_none() {
+            return Vec::new();
+        }
+        self.synonyms(name).collect()
+    }
+
+    /// What the layers hold for a broker setting and its weaker spellings, strongest first.
     fn synonyms(&self, name: &'static str) -> impl Iterator<Item = Synonym> {
         let layers = [
             (Source::ThisBroker, Some(&self.this_broker)),
@@ -117,7 +126,8 @@ impl Layers {
             (Source::Default, None),
         ];
         layers.into_iter().flat_map(move |(source, layer)| {
-            spellings(name).filter_map(move |name| {
+            let names = spellings(name).skip_while(move |stronger| *stronger != name);
+            names.filter_map(move |name| {
                 let text = match layer {
                     Some(layer) => layer.get(name)?,
                     None => BROKER[name].default?,
@@ -140,7 +150,8 @@ impl Resource<'_> {
     /// The value that applies, in the setting's own unit.
     pub fn value(&self, name: &str) -> Option<String> {
         let setting = &self.table[name];
-        match self.synonyms(setting).next() {
+        let inherited = || self.broker.synonyms(setting.broker_name?).next();
+        match self.own(setting).or_else(inherited) {
             Some(strongest) => Some(in_milliseconds(strongest)),
             None => setting.default.map(str::to_owned),
         }
@@ -151,17 +162,22 @@ impl Resource<'_> {
         let shown =
             |setting: &&Setting| !setting.hidden || self.overrides.contains_key(setting.name);
         let describe = |setting: &Setting| {
-            let synonyms = self.synonyms(setting).collect();
+            let mut synonyms = Vec::from_iter(self.own(setting));
+            match (setting.broker_name, setting.default) {
+                (Some(name), _) => synonyms.extend(self.broker.reported_synonyms(name)),
+                // Kafka lists a setting's own default for groups, and not for topics.
+                (None, Some(default)) if self.source == Source::Group => {
+                    synonyms.extend(synonym(setting, default, Source::Default));
+                }
+                (None, _) => {}
+            }
             Description::new(setting, self.value(setting.name), synonyms)
         };
         self.table.iter().filter(shown).map(describe).collect()
     }
 
-    fn synonyms(&self, setting: &Setting) -> impl Iterator<Item = Synonym> {
-        let own = self.overrides.get(setting.name);
-        let own = own.and_then(|text| synonym(setting, text, self.source));
-        let inherited = setting.broker_name.map(|name| self.broker.synonyms(name));
-        own.into_iter().chain(inherited.into_iter().flatten())
+    fn own(&self, setting: &Setting) -> Option<Synonym> {
+        synonym(setting, self.overrides.get(setting.name)?, self.source)
     }
 }
 

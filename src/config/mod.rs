@@ -14,6 +14,7 @@
 mod table;
 
 mod broker;
+mod edit;
 mod foreign;
 mod group;
 mod inert;
@@ -21,19 +22,24 @@ mod input;
 mod layers;
 mod listeners;
 mod load;
+#[cfg(test)]
+mod manual;
 mod setting;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod topology;
 
 use std::collections::BTreeMap;
 
 pub use broker::BrokerConfig;
+pub use edit::{Edit, Operation, Scope};
 pub use group::GroupConfig;
 pub use input::{Inputs, SettingsFile};
 pub use layers::{Description, Source, Synonym};
 pub use listeners::{HttpListener, Listener};
 pub use load::{ConfigError, Loaded, Notice, load};
-pub use setting::Kind;
+pub use setting::{Kind, excerpt};
 pub use topic::{CleanupPolicy, TopicConfig};
 
 /// The settings that were given for one resource, by name.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use indexmap::IndexSet;
+
 /// Kafka's longest value, which is also the longest that old protocol versions can carry.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
 
@@ -195,12 +197,8 @@ impl Setting {
                 as_java_prints(text.parse().ok().filter(in_range)?)
             }
             Kind::List => {
-                let items: indexmap::IndexSet<&str> = items(text).collect();
-                let allowed = |item: &&str| !item.is_empty() && self.allows(item);
-                return items
-                    .iter()
-                    .all(allowed)
-                    .then(|| Vec::from_iter(items).join(","));
+                let allowed = items(text).all(|item| !item.is_empty() && self.allows(item));
+                return allowed.then(|| joined(items(text)));
             }
             Kind::String | Kind::Class | Kind::Password => text.to_owned(),
         };
@@ -222,6 +220,12 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.into_iter()
         .flat_map(|list| list.split(','))
         .map(str::trim)
+}
+
+/// The list of these items, each once.
+pub fn joined<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    let distinct: IndexSet<&str> = items.collect();
+    Vec::from_iter(distinct).join(",")
 }
 
 /// The start of a user's text, short enough for a message.

@@ -3,7 +3,7 @@
 //! A row reads `"name": Kind = default, refinement(..), ..`, where each refinement is a
 //! method of [`Setting`]. The comment above a row is the documentation that users see.
 
-use std::collections::BTreeMap;
+use indexmap::IndexMap;
 
 use super::setting::{Effect, Setting, excerpt};
 use crate::model::{ErrorCode, Refusal};
@@ -91,12 +91,12 @@ macro_rules! settings {
 pub struct Table {
     /// "broker", "topic" or "group".
     resource: &'static str,
-    by_name: BTreeMap<&'static str, Setting>,
+    by_name: IndexMap<&'static str, Setting>,
 }
 
 impl Table {
     pub fn new(resource: &'static str, rows: impl IntoIterator<Item = Setting>) -> Self {
-        let mut by_name = BTreeMap::new();
+        let mut by_name = IndexMap::new();
         for row in rows {
             let earlier = by_name.insert(row.name, row);
             assert!(earlier.is_none(), "{} has two rows", row.name);
@@ -108,7 +108,7 @@ impl Table {
         self.by_name.get(name)
     }
 
-    /// The settings in the order of their names.
+    /// The settings in the order of their rows.
     pub fn iter(&self) -> impl Iterator<Item = &Setting> {
         self.by_name.values()
     }

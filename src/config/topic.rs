@@ -39,10 +39,6 @@ settings! {
         "retention.bytes": Long = -1, inherits("log.retention.bytes")
             => retention_bytes: Option<u64>;
 
-        /// Time for which the files of a deleted segment stay on the disk.
-        "file.delete.delay.ms": Long = 60_000, at_least(0), inherits("log.segment.delete.delay.ms")
-            => file_delete_delay_ms: i64;
-
         /// Time for which compaction keeps a tombstone, so that readers can see the deletion.
         "delete.retention.ms": Long = 86_400_000, at_least(0),
             inherits("log.cleaner.delete.retention.ms")
@@ -62,6 +58,10 @@ settings! {
         "max.compaction.lag.ms": Long = 9_223_372_036_854_775_807, at_least(1),
             inherits("log.cleaner.max.compaction.lag.ms")
             => max_compaction_lag_ms: i64;
+
+        /// Time for which the files of a deleted segment stay on the disk.
+        "file.delete.delay.ms": Long = 60_000, at_least(0), inherits("log.segment.delete.delay.ms")
+            => file_delete_delay_ms: i64;
 
         /// Codec in which batches are stored; `producer` keeps the one they came in.
         "compression.type": String = "producer",
@@ -152,8 +152,10 @@ const INERT: &[Setting] = inert_rows! {
     }
 };
 
+/// Kafka's tools print settings in the order of a hash table and, within one of its buckets,
+/// in the order received. These rows are in an order that makes them print as from Kafka.
 pub static TOPIC: LazyLock<Table> =
-    LazyLock::new(|| Table::new("topic", [TopicConfig::ROWS, INERT].concat()));
+    LazyLock::new(|| Table::new("topic", [INERT, TopicConfig::ROWS].concat()));
 
 /// What happens to a topic's old records. With neither, they are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,7 +216,7 @@ impl TopicConfig {
     }
 }
 
-fn resource<'a>(broker: &'a BrokerConfig, overrides: &'a Overrides) -> Resource<'a> {
+pub fn resource<'a>(broker: &'a BrokerConfig, overrides: &'a Overrides) -> Resource<'a> {
     Resource {
         table: &TOPIC,
         source: Source::Topic,
