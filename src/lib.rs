@@ -6,6 +6,7 @@
 // Logic.
 pub mod compaction;
 pub mod config;
+pub mod controller;
 pub mod metadata;
 pub mod model;
 pub mod producer;
@@ -13,6 +14,7 @@ pub mod record;
 
 // The machine.
 pub mod metrics;
+pub mod quorum;
 
 // The broker.
 

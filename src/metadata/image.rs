@@ -4,12 +4,14 @@
 //! record touches, and so does comparing an image with an earlier one. A topic that a record
 //! leaves alone keeps its `Arc`.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
-use super::{Broker, Overrides, Record, Resource, Topic};
+use super::{Broker, Endpoint, Record, Resource, Topic};
+use crate::config::Overrides;
 use crate::model::{NodeId, ProducerId, TopicId};
 
 static NO_OVERRIDES: Overrides = Overrides::new();
@@ -52,9 +54,23 @@ impl Image {
         self.brokers.get(&id)
     }
 
+    /// The brokers that a client of `listener` can reach, and where.
+    pub fn endpoints(&self, listener: &str) -> impl Iterator<Item = (&Broker, &Endpoint)> {
+        self.brokers()
+            .filter_map(move |broker| Some((&**broker, broker.endpoint(listener)?)))
+    }
+
     /// In order of name.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics_by_name.values()
+    }
+
+    /// In order of name, leaving out the names that come before `first`.
+    pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let names = (Bound::Included(first), Bound::Unbounded);
+        self.topics_by_name
+            .range::<_, str>(names)
+            .map(|(_, topic)| topic)
     }
 
     pub fn topic_by_name(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -73,6 +89,11 @@ impl Image {
     /// Whether a record deleted this topic. An id that is merely unknown was not deleted.
     pub fn was_deleted(&self, id: TopicId) -> bool {
         self.deleted_topics.contains(&id)
+    }
+
+    /// Grows with each deletion of a topic.
+    pub fn deleted_count(&self) -> usize {
+        self.deleted_topics.len()
     }
 
     /// The partitions of all topics together.

@@ -12,6 +12,3 @@ pub use broker::{Broker, Endpoint};
 pub use image::{Image, TopicChange};
 pub use record::{Record, Resource};
 pub use topic::{Partition, Topic, check_topic_name};
-
-/// The settings that were set on one resource, by Kafka's names.
-pub type Overrides = std::collections::BTreeMap<String, String>;

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Overrides, Partition, Topic};
+use super::{Broker, Partition, Topic};
+use crate::config::Overrides;
 use crate::model::{NodeId, ProducerId, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

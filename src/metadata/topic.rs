@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Overrides;
+use crate::config::Overrides;
 use crate::model::{ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, Refusal, TopicId};
 
 /// Leaves room for `-<partition>` in a folder name of 255 bytes.
@@ -35,6 +35,11 @@ impl Topic {
     /// Whether a topic of this name belongs to a coordinator rather than to a user.
     pub fn is_internal(name: &str) -> bool {
         INTERNAL_TOPICS.contains(&name)
+    }
+
+    /// As Kafka reports it: the replica count of the first partition.
+    pub fn replication_factor(&self) -> usize {
+        self.partitions[0].replicas.len()
     }
 
     pub fn partition(&self, index: i32) -> Option<&Partition> {

@@ -1,0 +1,126 @@
+//! The controller: from an image and a request to records and a reply.
+//!
+//! Nothing here reads a clock, a disk or the system's randomness, so a seed replays a run.
+//! Each kind of change is a [`Request`] in a file of its own. Refusals carry Kafka's codes
+//! and messages.
+
+mod brokers;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod placement;
+mod producer_ids;
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+pub use self::brokers::RegisterBroker;
+pub use self::create_partitions::{CreatePartitions, Growth};
+pub use self::create_topics::{CreateTopics, NewTopic};
+pub use self::delete_topics::{DeleteTopics, TopicKey};
+pub use self::placement::PARTITIONS_PER_REQUEST_MAX;
+pub use self::producer_ids::AllocateProducerIds;
+use crate::config::BrokerConfig;
+use crate::metadata::{Image, Record};
+use crate::model::{ErrorCode, Refusal, TopicId};
+
+/// A change that someone asks of the metadata.
+pub trait Request: Send + 'static {
+    type Reply: Send + 'static;
+
+    /// Pushes the records that carry out the request. A refusal takes them back.
+    fn decide(self, draft: &mut Draft) -> Result<Self::Reply, Refusal>;
+}
+
+/// Records that are decided but not yet committed, and the image that they will lead to.
+pub struct Draft {
+    image: Image,
+    records: Vec<Record>,
+    base_config: Arc<BrokerConfig>,
+    rng: Rng,
+}
+
+impl Draft {
+    pub fn new(image: Image, base_config: Arc<BrokerConfig>, rng: Rng) -> Self {
+        Self {
+            image,
+            records: Vec::new(),
+            base_config,
+            rng,
+        }
+    }
+
+    pub fn decide<R: Request>(&mut self, request: R) -> Result<R::Reply, Refusal> {
+        self.attempt(|draft| request.decide(draft), Result::is_ok)
+    }
+
+    pub fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+
+    /// Shows every record pushed so far.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// The settings that this node was started with.
+    pub fn base_config(&self) -> &BrokerConfig {
+        &self.base_config
+    }
+
+    /// This node's settings, with the image's overrides applied.
+    pub fn config(&self) -> BrokerConfig {
+        self.base_config.with_dynamic(
+            self.image.broker_overrides(None),
+            self.image.broker_overrides(Some(self.base_config.node_id)),
+        )
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.image.apply(&record);
+        self.records.push(record);
+    }
+
+    /// Runs `decide`, and takes back its records if the client asked only to validate.
+    pub fn rehearse_if<T>(
+        &mut self,
+        validate_only: bool,
+        decide: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.attempt(decide, |_| !validate_only)
+    }
+
+    fn attempt<T>(
+        &mut self,
+        decide: impl FnOnce(&mut Self) -> T,
+        keep: impl FnOnce(&T) -> bool,
+    ) -> T {
+        let (image, record_count) = (self.image.clone(), self.records.len());
+        let outcome = decide(self);
+        if !keep(&outcome) {
+            self.image = image;
+            self.records.truncate(record_count);
+        }
+        outcome
+    }
+}
+
+/// An id for a topic or a cluster, in Kafka's form.
+pub fn random_id(rng: &mut Rng) -> TopicId {
+    loop {
+        let bytes = rng.u128(..).to_be_bytes();
+        let id = TopicId(uuid::Builder::from_random_bytes(bytes).into_uuid());
+        // A tool would take a leading dash for an option.
+        if !id.to_string().starts_with('-') {
+            return id;
+        }
+    }
+}
+
+fn unknown_topic() -> Refusal {
+    let message = "This server does not host this topic-partition.";
+    Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
+}

@@ -1,0 +1,105 @@
+//! Why a start is refused. Each message names the cause and the cure.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::model::NodeId;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "cannot use {path:?}: {cause}. The broker needs to read and write there: \
+         fix its owner, permissions or disk, or choose another folder in log.dirs"
+    )]
+    Unusable { path: PathBuf, cause: io::Error },
+
+    #[error(
+        "log dir {path:?} is locked by another running broker. \
+         Stop that broker, or choose another folder in log.dirs"
+    )]
+    Locked { path: PathBuf },
+
+    #[error(
+        "log dir {path:?} belongs to Apache Kafka (it holds {evidence}), and was left untouched. \
+         Choose an empty folder in log.dirs, and copy topics over with MirrorMaker"
+    )]
+    ApacheKafka {
+        path: PathBuf,
+        evidence: &'static str,
+    },
+
+    #[error(
+        "log dirs {first:?} and {second:?} are the same folder, or one is a copy of the other. \
+         Remove one of them from log.dirs"
+    )]
+    Repeated { first: PathBuf, second: PathBuf },
+
+    #[error(
+        "log dir {path:?} belongs to node {found}, but node.id is {configured}. \
+         Set node.id={found}, or choose another folder in log.dirs"
+    )]
+    ForeignNode {
+        path: PathBuf,
+        found: NodeId,
+        configured: NodeId,
+    },
+
+    #[error(
+        "{path:?} belongs to cluster {found:?}, but this broker's cluster id is {expected:?}. \
+         Correct or unset CLUSTER_ID, or list only one cluster's folders in log.dirs"
+    )]
+    ForeignCluster {
+        path: PathBuf,
+        found: String,
+        expected: String,
+    },
+
+    #[error(
+        "log dirs {first:?} and {second:?} were made by different brokers. \
+         List only one broker's folders in log.dirs"
+    )]
+    ForeignBroker { first: PathBuf, second: PathBuf },
+
+    #[error(
+        "the log dir last seen at {path:?} is missing or empty, and may hold records. \
+         Mount it and list it in log.dirs. To give up its records instead, \
+         delete its line from corelog/identity.properties in each other log dir"
+    )]
+    Vanished { path: PathBuf },
+
+    #[error(
+        "the metadata in {path:?} is missing, so this broker's topics are unknown; \
+         nothing was deleted. Mount or restore it, and list its folder in log.dirs. \
+         To start afresh instead, choose empty folders in log.dirs"
+    )]
+    MetadataMissing { path: PathBuf },
+
+    #[error(
+        "{path:?} is damaged: {fault}; nothing was deleted. Restore the log dirs from a backup. \
+         To start afresh instead, choose empty folders in log.dirs"
+    )]
+    Damaged { path: PathBuf, fault: String },
+
+    #[error(
+        "{path:?} has format version {found}, which this corelog cannot read. \
+         Run the newer corelog that wrote it"
+    )]
+    UnknownVersion { path: PathBuf, found: u32 },
+}
+
+impl StartError {
+    /// For `map_err` on an operation on `path`.
+    pub(super) fn unusable(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Unusable {
+            path: path.to_owned(),
+            cause,
+        }
+    }
+
+    pub(super) fn damaged(path: &Path, fault: impl ToString) -> Self {
+        Self::Damaged {
+            path: path.to_owned(),
+            fault: fault.to_string(),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Raft's log and vote: whole in memory, and on the disk as a file of changes.
+//!
+//! A thread of its own does the writing, in the order of the calls, so Raft's event loop
+//! carries on while entries are synced. A purge rewrites the file with what is left.
+//!
+//! # Failure
+//! The first failed write fails every later one, because a retried sync could succeed
+//! without the data.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, RangeBounds};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::thread;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::StartError;
+use super::frames::FrameFile;
+use super::raft::Types;
+
+const FILE_NAME: &str = "log";
+
+/// A handle to the log. Its clones share one file.
+#[derive(Clone)]
+pub struct Log {
+    contents: Arc<Mutex<Contents>>,
+    file_length: Arc<AtomicU64>,
+    /// As long as Raft's own queues let it grow.
+    writes: mpsc::Sender<(Write, Done)>,
+}
+
+#[derive(Default)]
+struct Contents {
+    vote: Option<VoteOf<Types>>,
+    purged: Option<LogIdOf<Types>>,
+    entries: BTreeMap<u64, EntryOf<Types>>,
+}
+
+/// One frame of the file.
+#[derive(Clone, Serialize, Deserialize)]
+enum Change {
+    Voted(VoteOf<Types>),
+    Appended(Vec<EntryOf<Types>>),
+    TruncatedAfter(Option<LogIdOf<Types>>),
+    PurgedThrough(LogIdOf<Types>),
+}
+
+enum Write {
+    Append(Change),
+    Replace(Vec<Change>),
+    /// Completes once the writes before it have.
+    Barrier,
+}
+
+type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+impl Log {
+    /// Puts an empty log in `folder`.
+    pub fn create(folder: &Path) -> io::Result<()> {
+        FrameFile::<Change>::create(&folder.join(FILE_NAME), &[]).map(drop)
+    }
+
+    pub fn open(folder: &Path) -> Result<Self, StartError> {
+        let path = folder.join(FILE_NAME);
+        if !path.try_exists().map_err(StartError::unusable(&path))? {
+            return Err(StartError::MetadataMissing { path });
+        }
+        let (file, changes) = FrameFile::open(&path)?;
+        let mut contents = Contents::default();
+        changes
+            .into_iter()
+            .for_each(|change| contents.apply(change));
+
+        let (writes, queue) = mpsc::channel();
+        let file_length = Arc::new(AtomicU64::new(file.length()));
+        let length = file_length.clone();
+        thread::Builder::new()
+            .name("quorum-log".into())
+            .spawn(move || write_in_order(file, &queue, &length))
+            .map_err(StartError::unusable(&path))?;
+        Ok(Self {
+            contents: Arc::new(Mutex::new(contents)),
+            file_length,
+            writes,
+        })
+    }
+
+    /// The bytes that the next start would replay.
+    pub fn file_length(&self) -> u64 {
+        self.file_length.load(Ordering::Relaxed)
+    }
+
+    /// Waits until no write is under way.
+    pub async fn settle(&self) -> io::Result<()> {
+        self.write(Write::Barrier).await
+    }
+
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().expect("a panic ends the process")
+    }
+
+    /// Shows a change to readers, and returns the write that makes it last.
+    fn stage(&self, change: Change) -> Write {
+        self.contents().apply(change.clone());
+        Write::Append(change)
+    }
+
+    fn enqueue(&self, write: Write, done: Done) -> io::Result<()> {
+        self.writes.send((write, done)).map_err(|_| writer_gone())
+    }
+
+    async fn write(&self, write: Write) -> io::Result<()> {
+        let (sender, outcome) = oneshot::channel();
+        self.enqueue(write, Box::new(move |result| drop(sender.send(result))))?;
+        outcome.await.map_err(|_| writer_gone())?
+    }
+}
+
+impl Contents {
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Voted(vote) => self.vote = Some(vote),
+            Change::Appended(entries) => {
+                let indexed = entries.into_iter().map(|it| (it.log_id.index, it));
+                self.entries.extend(indexed);
+            }
+            Change::TruncatedAfter(last) => drop(self.entries.split_off(&last.next_index())),
+            Change::PurgedThrough(last) => {
+                self.entries = self.entries.split_off(&(last.index + 1));
+                self.purged = Some(last);
+            }
+        }
+    }
+
+    /// The fewest changes that rebuild these contents.
+    fn to_changes(&self) -> Vec<Change> {
+        let entries = self.entries.values().cloned().collect();
+        let changes = [
+            self.vote.map(Change::Voted),
+            self.purged.map(Change::PurgedThrough),
+            Some(Change::Appended(entries)),
+        ];
+        changes.into_iter().flatten().collect()
+    }
+}
+
+fn write_in_order(
+    mut file: FrameFile<Change>,
+    queue: &mpsc::Receiver<(Write, Done)>,
+    length: &AtomicU64,
+) {
+    for (write, done) in queue {
+        let result = match write {
+            Write::Append(change) => file.append(&change),
+            Write::Replace(changes) => {
+                FrameFile::create(file.path(), &changes).map(|replacement| file = replacement)
+            }
+            Write::Barrier => Ok(()),
+        };
+        length.store(file.length(), Ordering::Relaxed);
+        let failed = result.is_err();
+        done(result);
+        if failed {
+            return;
+        }
+    }
+}
+
+fn writer_gone() -> io::Error {
+    io::Error::other("an earlier write to the metadata log failed")
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let contents = self.contents();
+        let from_start = (range.start_bound().cloned(), Bound::Unbounded);
+        let entries = contents.entries.range(from_start);
+        let entries = entries.take_while(|(index, _)| range.contains(index));
+        Ok(entries.map(|(_, entry)| entry.clone()).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.contents().vote)
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let contents = self.contents();
+        let last = contents.entries.values().next_back();
+        Ok(LogState {
+            last_purged_log_id: contents.purged,
+            last_log_id: last.map(|entry| entry.log_id).or(contents.purged),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        self.write(self.stage(Change::Voted(*vote))).await
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+    {
+        let write = self.stage(Change::Appended(entries.into_iter().collect()));
+        self.enqueue(write, Box::new(|result| flushed.io_completed(result)))
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.write(self.stage(Change::TruncatedAfter(last))).await
+    }
+
+    async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
+        self.contents().apply(Change::PurgedThrough(last));
+        let changes = self.contents().to_changes();
+        self.write(Write::Replace(changes)).await
+    }
+}

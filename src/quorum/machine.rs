@@ -1,0 +1,190 @@
+//! Raft's state machine: the image that committed records add up to, and its snapshot.
+//!
+//! The image lives in memory. A start loads the snapshot, and Raft replays the log after it.
+//! A snapshot is on the disk before Raft hears of it, and so before the log is purged.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
+
+use super::StartError;
+use super::frames::FrameFile;
+use super::raft::Types;
+use crate::metadata::{Image, Record};
+
+const FILE_NAME: &str = "snapshot";
+
+type Snapshot = SnapshotOf<Types, Image>;
+
+pub struct Machine {
+    applied: SnapshotMetaOf<Types>,
+    image: watch::Sender<Arc<Image>>,
+    snapshots: Arc<Snapshots>,
+}
+
+/// The newest snapshot and its file.
+pub struct Snapshots {
+    path: PathBuf,
+    /// Locked while the file is being replaced.
+    newest: Mutex<Option<Snapshot>>,
+    file_length: AtomicU64,
+}
+
+/// The one frame of a snapshot file.
+#[derive(Serialize, Deserialize)]
+struct StoredSnapshot {
+    applied: SnapshotMetaOf<Types>,
+    records: Vec<Record>,
+}
+
+/// A snapshot that has been taken but not yet written.
+pub struct SnapshotBuilder {
+    snapshot: Snapshot,
+    snapshots: Arc<Snapshots>,
+}
+
+impl Machine {
+    pub fn open(folder: &Path) -> Result<Self, StartError> {
+        let path = folder.join(FILE_NAME);
+        let mut newest = None;
+        let mut file_length = 0;
+        if path.try_exists().map_err(StartError::unusable(&path))? {
+            let (file, mut frames) = FrameFile::<StoredSnapshot>::open(&path)?;
+            file_length = file.length();
+            newest = frames.pop().map(|stored| Snapshot {
+                meta: stored.applied,
+                snapshot: Image::from_iter(&stored.records),
+            });
+        }
+        let (applied, image) = newest
+            .clone()
+            .map_or_else(Default::default, |it| (it.meta, it.snapshot));
+        Ok(Self {
+            applied,
+            image: watch::Sender::new(Arc::new(image)),
+            snapshots: Arc::new(Snapshots {
+                path,
+                newest: Mutex::new(newest),
+                file_length: file_length.into(),
+            }),
+        })
+    }
+
+    /// Shows each image before the write that led to it returns.
+    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
+        self.image.subscribe()
+    }
+
+    pub fn snapshots(&self) -> Arc<Snapshots> {
+        self.snapshots.clone()
+    }
+}
+
+impl Snapshots {
+    pub fn file_length(&self) -> u64 {
+        self.file_length.load(Ordering::Relaxed)
+    }
+
+    async fn save(&self, snapshot: Snapshot) -> io::Result<()> {
+        let mut newest = self.newest.lock().await;
+        // One that was installed may have overtaken one that was being built.
+        let saved = newest.as_ref().and_then(|it| it.meta.last_log_id);
+        if snapshot.meta.last_log_id < saved {
+            return Ok(());
+        }
+        let (path, copy) = (self.path.clone(), snapshot.clone());
+        let writing = tokio::task::spawn_blocking(move || {
+            let stored = StoredSnapshot {
+                applied: copy.meta,
+                records: copy.snapshot.to_records(),
+            };
+            FrameFile::create(&path, &[stored])
+        });
+        let file = writing.await??;
+        self.file_length.store(file.length(), Ordering::Relaxed);
+        *newest = Some(snapshot);
+        Ok(())
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = Image;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        self.snapshots.save(self.snapshot.clone()).await?;
+        Ok(self.snapshot.clone())
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Image;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        let applied = self.applied.clone();
+        Ok((applied.last_log_id, applied.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.applied.last_log_id = Some(entry.log_id);
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Normal(records) => self.image.send_modify(|image| {
+                    let image = Arc::make_mut(image);
+                    records.0.iter().for_each(|record| image.apply(record));
+                }),
+                EntryPayload::Membership(members) => {
+                    self.applied.last_membership =
+                        StoredMembership::new(Some(entry.log_id), members);
+                }
+            }
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        SnapshotBuilder {
+            snapshot: Snapshot {
+                meta: self.applied.clone(),
+                snapshot: Image::clone(&self.image.borrow()),
+            },
+            snapshots: self.snapshots(),
+        }
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<Types>,
+        image: Image,
+    ) -> io::Result<()> {
+        let snapshot = Snapshot {
+            meta: meta.clone(),
+            snapshot: image.clone(),
+        };
+        self.snapshots.save(snapshot).await?;
+        self.applied = meta.clone();
+        self.image.send_replace(Arc::new(image));
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.snapshots.newest.lock().await.clone())
+    }
+}
