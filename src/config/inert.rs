@@ -6,9 +6,9 @@
 use super::setting::Setting;
 
 pub const NO_TLS: &str =
-    "TLS is not supported, and the broker never serves without security that was asked for.";
+    "TLS is not supported. To serve without that protection, remove these settings.";
 pub const NO_SASL: &str =
-    "SASL is not supported, and the broker never serves without security that was asked for.";
+    "SASL is not supported. To serve without that protection, remove these settings.";
 pub const NO_CLUSTERS: &str = "Clusters of several nodes are not supported.";
 
 pub const INERT: &[Setting] = inert_rows! {
@@ -101,12 +101,12 @@ pub const INERT: &[Setting] = inert_rows! {
         "sasl.server.max.receive.size": Int = 524_288;
         "security.inter.broker.protocol": String = "PLAINTEXT";
     }
-    Refused "ACLs are not supported, and the broker never serves without security that was asked for." {
+    Refused "ACLs are not supported. To serve without that protection, remove these settings." {
         "authorizer.class.name": String = "";
         "super.users": String, hidden;
         "allow.everyone.if.no.acl.found": Boolean = true, hidden;
     }
-    Refused "Quotas and connection limits are not supported." {
+    Refused "Quotas and connection limits are not supported. To serve without them, remove these settings." {
         "client.quota.callback.class": Class;
         "max.connection.creation.rate": Int = 2_147_483_647, live;
         "max.connections": Int = 2_147_483_647, live;

@@ -152,6 +152,9 @@ impl SettingsFile {
                 return Err(format!("{name:?} has more than {FILE_KEYS_MAX} settings").into());
             }
         }
+        if given.is_empty() {
+            notices.push(Notice::Warning(format!("{:?} has no settings", self.name)));
+        }
         Ok(given)
     }
 }

@@ -111,7 +111,7 @@ impl Endpoint {
 
 /// A node's listeners, by whom they serve.
 pub struct Listeners {
-    pub for_clients: Vec<Listener>,
+    for_clients: Vec<Listener>,
     pub for_controllers: Vec<Listener>,
 }
 
@@ -165,11 +165,19 @@ impl Listeners {
                 listeners.for_clients.push(listener);
             }
         }
-        if listeners.for_clients.is_empty() {
-            let example = "add one, such as PLAINTEXT://localhost:9092";
-            return Err(format!("{} has none for clients: {example}", named(LISTENERS)).into());
-        }
         Ok(listeners)
+    }
+
+    /// Those that a lone node opens. There is at least one.
+    pub fn into_served(self, given: &Given) -> Result<Vec<Listener>, ConfigError> {
+        if self.for_clients.is_empty() {
+            let setting = name_of(given, LISTENERS);
+            let example = "PLAINTEXT://localhost:9092";
+            return Err(
+                format!("{setting} has none for clients: add one, such as {example}").into(),
+            );
+        }
+        Ok(self.for_clients)
     }
 }
 

@@ -56,9 +56,10 @@ pub fn load(inputs: &Inputs) -> Result<Loaded, ConfigError> {
     };
     topology::require_lone_node(&given, &layers, &listeners, &inputs.host_name)?;
 
+    let listeners = listeners.into_served(&given)?;
     let http = given.get("corelog.http.listener");
-    let http_listener = HttpListener::settle(http, &listeners.for_clients, &mut notices)?;
-    let config = BrokerConfig::at_start(layers, listeners.for_clients, http_listener);
+    let http_listener = HttpListener::settle(http, &listeners, &mut notices)?;
+    let config = BrokerConfig::at_start(layers, listeners, http_listener);
     (config.check_combinations()).map_err(|refusal| ConfigError(refusal.message))?;
     notices.extend(overruled(&given));
     notices.extend(topology::replica_warnings(&given, &config));
@@ -123,7 +124,7 @@ fn accept(given: &Given, notices: &mut Vec<Notice>) -> Result<Overrides, ConfigE
         notices.push(Notice::Information(message));
     }
     for (reason, entries) in refused {
-        problems.push(format!("Remove {}. {reason}", entries.join(", ")));
+        problems.push(format!("Refusing {}. {reason}", entries.join(", ")));
     }
     match problems.is_empty() {
         true => Ok(accepted),

@@ -34,8 +34,8 @@ pub fn refuse_zookeeper(given: &Given) -> Result<(), ConfigError> {
         "{entry} is set, but corelog does not use ZooKeeper, and brokers that shared one would \
          each become a cluster of their own.\n\
          For a lone node, delete {}.\n\
-         A cluster names its nodes itself, with these lines in its place. {NO_CLUSTERS} They are \
-         refused too while they name another node.{}",
+         For a cluster, the lines below would take its place. {NO_CLUSTERS} So they start only \
+         with this node as the one voter.{}",
         entry.spell_alike(ZOOKEEPER),
         lines.collect::<String>()
     )

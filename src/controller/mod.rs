@@ -5,6 +5,7 @@
 //! and messages.
 
 mod brokers;
+mod configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 pub use self::brokers::RegisterBroker;
+pub use self::configs::{AlterConfigs, Alteration, ConfigResource};
 pub use self::create_partitions::{CreatePartitions, Growth};
 pub use self::create_topics::{CreateTopics, NewTopic};
 pub use self::delete_topics::{DeleteTopics, TopicKey};

@@ -124,6 +124,11 @@ fn of_two_values_the_last_counts_and_both_lines_are_named() {
 }
 
 #[test]
+fn a_file_without_settings_gets_a_warning() {
+    assert_says(only_warning(&start("\n", &[])), &["has no settings"]);
+}
+
+#[test]
 fn an_unknown_key_gets_one_warning_with_the_nearest_name() {
     let loaded = start("log.retension.hours=5", &[]);
     assert_says(

@@ -10,7 +10,7 @@ use super::*;
 
 fn inputs(file: &[u8], variables: &[&str]) -> Inputs {
     Inputs {
-        file: Some(SettingsFile {
+        file: (!file.is_empty()).then(|| SettingsFile {
             name: "server.properties".to_owned(),
             bytes: file.to_vec(),
         }),

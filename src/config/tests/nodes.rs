@@ -93,6 +93,12 @@ fn a_node_that_names_another_never_starts_alone() {
         let name = variable.split('=').next().unwrap();
         assert_says(&refusal(COMBINED, &[variable]), &[name, "lone node"]);
     }
+    let controller = [
+        "KAFKA_PROCESS_ROLES=controller",
+        "KAFKA_LISTENERS=CONTROLLER://:9093",
+    ];
+    let message = refusal("controller.listener.names=CONTROLLER", &controller);
+    assert_says(&message, &["KAFKA_PROCESS_ROLES"]);
     let without_an_id = refusal("controller.quorum.voters=1@elsewhere:9093", &[]);
     assert_says(&without_an_id, &["node.id"]);
 }

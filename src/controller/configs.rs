@@ -1,0 +1,229 @@
+//! Changing the settings of topics, brokers and groups.
+//!
+//! Each resource succeeds or fails by itself, and one that fails keeps all its settings.
+
+use std::collections::HashMap;
+
+use super::{Draft, Request};
+use crate::config::{BrokerConfig, Edit, Overrides, Scope, excerpt};
+use crate::metadata::{Image, Record, Resource, check_topic_name};
+use crate::model::{ErrorCode, NodeId, Refusal};
+
+/// Something that has settings, as the protocol names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ConfigResource {
+    pub kind: i8,
+    pub name: String,
+}
+
+impl ConfigResource {
+    pub const TOPIC: i8 = 2;
+    pub const BROKER: i8 = 4;
+    pub const BROKER_LOGGER: i8 = 8;
+    pub const CLIENT_METRICS: i8 = 16;
+    pub const GROUP: i8 = 32;
+
+    pub fn new(kind: i8, name: &str) -> Self {
+        let name = name.to_owned();
+        Self { kind, name }
+    }
+
+    /// Whether Kafka has resources of this kind, be they supported here or not.
+    pub fn is_known_kind(kind: i8) -> bool {
+        let unsupported = [Self::BROKER_LOGGER, Self::CLIENT_METRICS];
+        [Self::TOPIC, Self::BROKER, Self::GROUP].contains(&kind) || unsupported.contains(&kind)
+    }
+
+    /// Checks the kind and the name, as they arrived at the broker `this_node`.
+    pub fn scope(&self, this_node: NodeId) -> Result<Scope, Refusal> {
+        let problem = match (self.kind, self.name.as_str()) {
+            (Self::TOPIC, name) => return check_topic_name(name).map(|()| Scope::Topic),
+            (Self::GROUP, "") => "Group name must not be empty".to_owned(),
+            (Self::GROUP, _) => return Ok(Scope::Group),
+            (Self::BROKER, "") => return Ok(Scope::EveryBroker),
+            (Self::BROKER, id) if id.parse() == Ok(this_node.0) => return Ok(Scope::ThisBroker),
+            (Self::BROKER, id) => format!(
+                "Unexpected broker id, expected {this_node} or empty string, but received {:?}",
+                excerpt(id)
+            ),
+            (Self::BROKER_LOGGER, _) => "Broker loggers are not supported".to_owned(),
+            (Self::CLIENT_METRICS, _) => "Client metrics are not supported".to_owned(),
+            (kind, _) => format!("Unknown resource type {kind}"),
+        };
+        Err(Refusal::new(ErrorCode::InvalidRequest, problem))
+    }
+
+    /// Where the overrides are kept. `None` for a topic that does not exist.
+    pub fn stored_as(&self, scope: Scope, image: &Image, this_node: NodeId) -> Option<Resource> {
+        Some(match scope {
+            Scope::Topic => Resource::Topic(image.topic_by_name(&self.name)?.id),
+            Scope::Group => Resource::Group(self.name.clone()),
+            Scope::ThisBroker => Resource::Broker(this_node),
+            Scope::EveryBroker => Resource::AllBrokers,
+        })
+    }
+}
+
+pub struct AlterConfigs {
+    pub alterations: Vec<Alteration>,
+    /// Whether the edits start from no overrides, and so replace all that there were.
+    pub replace: bool,
+    pub validate_only: bool,
+}
+
+pub struct Alteration {
+    pub resource: ConfigResource,
+    /// Or why the request's fields make no edits.
+    pub edits: Result<Vec<Edit>, Refusal>,
+}
+
+impl Request for AlterConfigs {
+    /// In the order asked.
+    type Reply = Vec<Result<(), Refusal>>;
+
+    fn decide(self, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        let mut mentions = HashMap::<_, usize>::new();
+        for alteration in &self.alterations {
+            *mentions.entry(&alteration.resource).or_default() += 1;
+        }
+        Ok(draft.rehearse_if(self.validate_only, |draft| {
+            let mut config = draft.config();
+            let alter = |alteration: &Alteration| {
+                if mentions[&alteration.resource] > 1 {
+                    let message = "Each resource must appear at most once.";
+                    return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+                }
+                alteration.apply(draft, &config, self.replace)?;
+                if alteration.resource.kind == ConfigResource::BROKER {
+                    config = draft.config();
+                }
+                Ok(())
+            };
+            self.alterations.iter().map(alter).collect()
+        }))
+    }
+}
+
+impl Alteration {
+    fn apply(
+        &self,
+        draft: &mut Draft,
+        config: &BrokerConfig,
+        replace: bool,
+    ) -> Result<(), Refusal> {
+        let ConfigResource { kind, name } = &self.resource;
+        let edits = self.edits.as_ref().map_err(Refusal::clone)?;
+        if *kind == ConfigResource::TOPIC && name.is_empty() {
+            let message = "Default topic resources are not allowed.";
+            return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+        }
+        let scope = self.resource.scope(config.node_id)?;
+        let resource = self
+            .resource
+            .stored_as(scope, draft.image(), config.node_id);
+
+        // As in Kafka, a bad value is reported before a missing topic.
+        let none = Overrides::new();
+        let current = resource
+            .as_ref()
+            .map_or(&none, |it| draft.image().overrides(it));
+        let overrides = scope.edit(config, if replace { &none } else { current }, edits)?;
+        let resource = resource.ok_or_else(|| {
+            let message = format!("The topic '{name}' does not exist.");
+            Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
+        })?;
+        if overrides != *current {
+            draft.push(Record::OverridesSet {
+                resource,
+                overrides,
+            });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Operation;
+    use crate::controller::fixture::{cluster_of, codes, create, topic};
+
+    fn set(kind: i8, name: &str, settings: &[(&str, &str)]) -> Alteration {
+        let edit = |&(name, value): &(&str, &str)| Edit {
+            name: name.into(),
+            operation: Operation::Set(value.into()),
+        };
+        Alteration {
+            resource: ConfigResource::new(kind, name),
+            edits: Ok(settings.iter().map(edit).collect()),
+        }
+    }
+
+    fn request(alterations: impl Into<Vec<Alteration>>) -> AlterConfigs {
+        AlterConfigs {
+            alterations: alterations.into(),
+            replace: false,
+            validate_only: false,
+        }
+    }
+
+    fn keys<'a>(cluster: &'a Draft, topic: &str) -> Vec<&'a str> {
+        let overrides = &cluster.image().topic_by_name(topic).unwrap().overrides;
+        overrides.keys().map(String::as_str).collect()
+    }
+
+    #[test]
+    fn one_bad_value_leaves_its_resource_unchanged_and_the_others_changed() {
+        let mut cluster = cluster_of(1);
+        create(&mut cluster, [topic("a", 1), topic("b", 1)]);
+        let (good, bad) = (("retention.ms", "5"), ("segment.bytes", "5"));
+        let outcomes = cluster.decide(request([
+            set(ConfigResource::TOPIC, "a", &[good, bad]),
+            set(ConfigResource::TOPIC, "b", &[good]),
+        ]));
+        let expected = [Some(ErrorCode::InvalidConfig), None];
+        assert_eq!(codes(&outcomes.unwrap()), expected);
+        assert_eq!(keys(&cluster, "a"), [""; 0]);
+        assert_eq!(keys(&cluster, "b"), ["retention.ms"]);
+    }
+
+    #[test]
+    fn edits_add_to_the_overrides_unless_they_replace_them_or_only_validate() {
+        let mut cluster = cluster_of(1);
+        create(&mut cluster, [topic("a", 1)]);
+        for (key, replace, validate_only, expected) in [
+            ("flush.ms", false, false, &["flush.ms"][..]),
+            ("segment.ms", false, false, &["flush.ms", "segment.ms"]),
+            ("retention.ms", true, true, &["flush.ms", "segment.ms"]),
+            ("retention.ms", true, false, &["retention.ms"]),
+        ] {
+            let outcomes = cluster.decide(AlterConfigs {
+                replace,
+                validate_only,
+                ..request([set(ConfigResource::TOPIC, "a", &[(key, "5")])])
+            });
+            assert_eq!(outcomes, Ok(vec![Ok(())]));
+            assert_eq!(keys(&cluster, "a"), expected);
+        }
+    }
+
+    #[test]
+    fn a_topic_is_checked_against_a_brokers_change_in_the_same_request() {
+        let mut cluster = cluster_of(1);
+        create(&mut cluster, [topic("a", 1)]);
+        let outcomes = cluster.decide(request([
+            set(
+                ConfigResource::BROKER,
+                "",
+                &[("log.cleaner.max.compaction.lag.ms", "5")],
+            ),
+            set(
+                ConfigResource::TOPIC,
+                "a",
+                &[("min.compaction.lag.ms", "6")],
+            ),
+        ]));
+        let expected = [None, Some(ErrorCode::InvalidConfig)];
+        assert_eq!(codes(&outcomes.unwrap()), expected);
+    }
+}
