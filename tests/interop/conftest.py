@@ -1,0 +1,66 @@
+"""The brokers that checks ask for. Each is ended, and its files removed, afterwards."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import pytest
+
+from brokers import Broker, Corelog, Kafka
+
+AGAINST_ITSELF = "AGAINST_ITSELF" in os.environ
+
+only_corelog = pytest.mark.skipif(AGAINST_ITSELF, reason="does not apply to Apache Kafka")
+each_shard_count = pytest.mark.parametrize("shards", [1, 2, 4])
+
+
+class Start(Protocol):
+    def __call__(self, *settings: str) -> Broker: ...
+
+
+@contextmanager
+def prepared(kind: type[Broker], *settings: str) -> Iterator[Broker]:
+    """A broker that has its port and folder but does not run yet."""
+    # Unlike /tmp, this is on a disk on every distribution, and so has direct I/O.
+    folder = Path(tempfile.mkdtemp(prefix="corelog-interop-", dir="/var/tmp"))
+    broker = kind(folder, settings)
+    try:
+        yield broker
+    finally:
+        broker.kill()
+        if kind is Corelog:
+            # pytest shows this if the check failed.
+            print(broker.log())
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def start() -> Iterator[Start]:
+    """Starts the broker under test with `key=value` settings."""
+    with ExitStack() as brokers:
+
+        def start(*settings: str) -> Broker:
+            kind = Kafka if AGAINST_ITSELF else Corelog
+            broker = brokers.enter_context(prepared(kind, *settings))
+            broker.start()
+            return broker
+
+        yield start
+
+
+@pytest.fixture
+def broker(start: Start) -> Broker:
+    """The broker under test, with default settings."""
+    return start()
+
+
+@pytest.fixture(scope="module")
+def kafka() -> Iterator[Broker]:
+    """Apache Kafka with default settings, shared by the checks of one file."""
+    with prepared(Kafka) as kafka:
+        kafka.start()
+        yield kafka

@@ -1,0 +1,15 @@
+"""Runs tests/differential, which compares corelog's answers with Apache Kafka's."""
+
+import os
+
+from brokers import REPOSITORY, Broker
+from programs import run
+
+
+def test_corelog_answers_as_kafka_does(kafka: Broker) -> None:
+    environment = os.environ | {"REFERENCE_KAFKA": kafka.address}
+    if "CORELOG_BINARY" in environment:
+        environment["CORELOG_BINARY"] = str(REPOSITORY / environment["CORELOG_BINARY"])
+    # The cases mostly wait for one broker or the other, so more run at once than there are cores.
+    command = "cargo test --workspace --test differential -- --ignored --test-threads 6"
+    run(*command.split(), cwd=REPOSITORY, env=environment)

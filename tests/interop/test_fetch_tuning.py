@@ -1,0 +1,111 @@
+"""A kafka-python consumer's fetch settings have the effects that Kafka's tutorials show."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import pytest
+from kafka import KafkaConsumer, KafkaProducer
+
+from brokers import PATIENCE, Broker, Port, eventually
+from conftest import Start, each_shard_count
+
+pytestmark = each_shard_count
+
+MAX_WAIT = 5
+ONE_RECORD_BATCH = 69
+RECORDS = 86_000
+MIB = 1 << 20
+
+
+@pytest.fixture
+def broker(start: Start, shards: int) -> Broker:
+    return start(f"corelog.shards={shards}")
+
+
+def send(broker: Broker, values: list[bytes]) -> None:
+    with closing(KafkaProducer(bootstrap_servers=broker.address, linger_ms=100)) as producer:
+        sent = [producer.send("test", value) for value in values]
+        producer.flush()
+        assert all(record.succeeded() for record in sent)
+
+
+@contextmanager
+def subscribed(broker: Broker, **settings: int) -> Iterator[KafkaConsumer]:
+    # The tutorials list three brokers, of which only one runs here.
+    absent = [Port(), Port()]
+    consumer = KafkaConsumer(
+        "test",
+        bootstrap_servers=[broker.address, *(port.address for port in absent)],
+        group_id=str(uuid.uuid4()),
+        auto_offset_reset="earliest",
+        **settings,
+    )
+    with closing(consumer):
+        yield consumer
+
+
+def poll(consumer: KafkaConsumer, seconds: float = PATIENCE) -> list[bytes]:
+    polled = consumer.poll(timeout_ms=seconds * 1000)
+    return [record.value for records in polled.values() for record in records]
+
+
+def first_fetch(broker: Broker, min_bytes: int, max_wait: int) -> tuple[list[bytes], float]:
+    """What a new consumer is given first, and after how many seconds."""
+    with subscribed(broker, fetch_min_bytes=min_bytes, fetch_max_wait_ms=max_wait * 1000) as source:
+        began = time.monotonic()
+        return poll(source), time.monotonic() - began
+
+
+def test_fetch_min_bytes_holds_back_a_record_until_the_wait_is_over(broker: Broker) -> None:
+    send(broker, [b"1"])
+    thresholds = [1, ONE_RECORD_BATCH, ONE_RECORD_BATCH + 1, 1_000_000]
+    with ThreadPoolExecutor(len(thresholds)) as pool:
+        fetches = list(pool.map(lambda size: first_fetch(broker, size, MAX_WAIT), thresholds))
+    assert [values for values, _ in fetches] == [[b"1"]] * len(thresholds)
+    assert [seconds >= MAX_WAIT for _, seconds in fetches] == [False, False, True, True], fetches
+
+
+def test_a_produce_that_crosses_fetch_min_bytes_ends_the_wait(broker: Broker) -> None:
+    send(broker, [b"1"])
+    with subscribed(
+        broker, fetch_min_bytes=ONE_RECORD_BATCH + 1, fetch_max_wait_ms=25_000
+    ) as source:
+        assert poll(source, seconds=1) == []
+        send(broker, [b"2"])
+        assert poll(source, seconds=10) == [b"1", b"2"]
+
+
+def poll_sizes(broker: Broker, **settings: int) -> list[int]:
+    """How many records each poll gives, until the topic is read and one more poll is empty."""
+    with subscribed(broker, **settings) as source:
+        sizes: list[int] = []
+        while sum(sizes) < RECORDS:
+            sizes.append(len(eventually("records arrive", lambda: poll(source))))
+        assert poll(source, seconds=0.2) == []
+        return sizes
+
+
+def test_byte_limits_divide_fetches_and_max_poll_records_divides_polls(broker: Broker) -> None:
+    send(broker, [b"0123456789"] * RECORDS)
+
+    def limited(size: int, records: int) -> list[int]:
+        return poll_sizes(
+            broker, max_partition_fetch_bytes=size, fetch_max_bytes=size, max_poll_records=records
+        )
+
+    assert limited(2 * MIB, RECORDS) == [RECORDS]
+    fetches = limited(MIB, RECORDS)
+    assert len(fetches) == 2
+    polls = [min(500, size - done) for size in fetches for done in range(0, size, 500)]
+    assert limited(MIB, 500) == polls
+
+
+def test_a_running_broker_s_partition_folder_has_kafka_s_files(broker: Broker) -> None:
+    send(broker, [b"1"])
+    segment = [f"{0:020}.{kind}" for kind in ["log", "index", "timeindex"]]
+    expected = {*segment, "leader-epoch-checkpoint", "partition.metadata"}
+    folder = broker.data / "test-0"
+    eventually(f"{expected} exist", lambda: expected <= {file.name for file in folder.glob("*")})

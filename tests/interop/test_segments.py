@@ -1,0 +1,57 @@
+"""Kafka's DumpLogSegments reads corelog's segments and indexes without complaint."""
+
+import re
+from pathlib import Path
+
+from brokers import KAFKA_SCRIPT, Broker, eventually
+from clients import create_topic, numbered, produce
+from programs import CODECS, run
+
+RECORDS_PER_CODEC = 3000
+# Every line that the tool prints about healthy files.
+HEALTHY = re.compile(
+    r"Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: "
+    r"|offset: \d+ position: \d+$|timestamp: \d+ offset: \d+$|.* passed sanity check\.$"
+)
+
+
+def fill(broker: Broker) -> None:
+    for codec in CODECS:
+        settings = [f"compression.type={codec}", "enable.idempotence=true", "batch.num.messages=20"]
+        produce(broker, "events", numbered(RECORDS_PER_CODEC, size=1000), *settings)
+
+
+def dump(files: list[Path], *flags: str) -> str:
+    result = run(KAFKA_SCRIPT, "kafka-dump-log", "--files", ",".join(map(str, files)), *flags)
+    assert result.stderr == ""
+    assert [line for line in result.stdout.splitlines() if not HEALTHY.match(line)] == []
+    return result.stdout
+
+
+def dumped_offsets(segments: list[Path]) -> list[int]:
+    """Checks the segments and both indexes of each, and returns every record's offset."""
+    for suffix in [".index", ".timeindex"]:
+        indexes = [segment.with_suffix(suffix) for segment in segments]
+        assert all(index.stat().st_size > 0 for index in indexes[:-1])
+        # A full dump compares each entry with the batch that it points to.
+        dump(indexes)
+        dump(indexes, "--index-sanity-check")
+    records = dump(segments, "--deep-iteration")
+    return [int(offset) for offset in re.findall(r"^\| offset: (\d+)", records, re.MULTILINE)]
+
+
+def test_sealed_and_cleanly_stopped_segments_are_kafka_s(broker: Broker) -> None:
+    create_topic(broker, "events", 1, "segment.bytes=1048576")
+    fill(broker)
+    # A segment that was written on both sides of a crash must be as good as any.
+    broker.kill()
+    broker.start()
+    fill(broker)
+
+    eventually("segments have rolled", lambda: len(broker.segments("events")) >= 7)
+    *sealed, active = broker.segments("events")
+    assert dumped_offsets(sealed) == list(range(int(active.stem)))
+
+    broker.stop()
+    everything = range(2 * len(CODECS) * RECORDS_PER_CODEC)
+    assert dumped_offsets(broker.segments("events")) == list(everything)
