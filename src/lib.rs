@@ -7,10 +7,12 @@
 pub mod compaction;
 pub mod config;
 pub mod controller;
+pub mod group;
 pub mod metadata;
 pub mod model;
 pub mod producer;
 pub mod record;
+pub mod state_machine;
 
 // The machine.
 pub mod metrics;

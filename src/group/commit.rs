@@ -1,0 +1,251 @@
+//! Committing offsets and fetching them.
+//!
+//! A commit is one batch, so a crash keeps all of it or none. One that would make a batch
+//! above [`COMMIT_SIZE_MAX`] is refused.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
+use kafka_protocol::protocol::StrBytes;
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+use super::offsets::{Committed, Offsets};
+use super::{Groups, Members, PartitionOutcomes, wire};
+use crate::metadata::{Image, Topic};
+use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
+use crate::state_machine::{STRING_LENGTH_MAX, Turn};
+
+/// Each record repeats the group's id, so a small request could make a huge batch.
+const COMMIT_SIZE_MAX: usize = 8 << 20;
+
+/// From this version on, OffsetCommit and OffsetFetch name topics by id.
+const TOPIC_IDS_FROM: i16 = 10;
+/// From this version on, OffsetCommit may be told that its group does not exist.
+const GROUP_NOT_FOUND_FROM: i16 = 9;
+
+/// One partition of a commit, with its topic looked up.
+type Entry<'a> = (&'a Topic, &'a OffsetCommitRequestPartition);
+
+#[derive(Debug, PartialEq)]
+pub struct FetchedTopic {
+    pub name: StrBytes,
+    pub id: Uuid,
+    pub partitions: Vec<FetchedOffset>,
+}
+
+/// As the protocol has it: `-1` and empty metadata where nothing is committed.
+#[derive(Debug, PartialEq)]
+pub struct FetchedOffset {
+    pub partition: i32,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: StrBytes,
+    pub error: Option<ErrorCode>,
+}
+
+impl FetchedOffset {
+    fn new(partition: i32, committed: Option<&Committed>, error: Option<ErrorCode>) -> Self {
+        Self {
+            partition,
+            offset: Offset::to_wire(committed.map(|it| it.offset)),
+            leader_epoch: LeaderEpoch::to_wire(committed.and_then(|it| it.leader_epoch)),
+            metadata: committed.map(|it| wire(&it.metadata)).unwrap_or_default(),
+            error,
+        }
+    }
+}
+
+impl FetchedTopic {
+    /// An answer without offsets for each partition that `asked` names.
+    pub fn refused(asked: &OffsetFetchRequestTopics, error: ErrorCode) -> Self {
+        Self::answering(asked, |index| {
+            Some(FetchedOffset::new(index, None, Some(error)))
+        })
+    }
+
+    fn answering(
+        asked: &OffsetFetchRequestTopics,
+        answer: impl FnMut(i32) -> Option<FetchedOffset>,
+    ) -> Self {
+        let indexes = asked.partition_indexes.iter().copied();
+        Self {
+            name: asked.name.0.clone(),
+            id: asked.topic_id,
+            partitions: indexes.filter_map(answer).collect(),
+        }
+    }
+}
+
+impl Groups {
+    /// OffsetCommit.
+    pub fn commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        version: i16,
+        turn: &mut Turn,
+    ) -> PartitionOutcomes {
+        let mut outcomes = PartitionOutcomes::new();
+        let mut entries = SmallVec::<[Entry; 16]>::new();
+        for asked in &request.topics {
+            let topic = find_topic(turn.image, version, &asked.name, asked.topic_id);
+            for partition in &asked.partitions {
+                let found = topic.and_then(|topic| {
+                    let found = topic.partition(partition.partition_index);
+                    found.ok_or(ErrorCode::UnknownTopicOrPartition)?;
+                    entries.push((topic, partition));
+                    Ok(())
+                });
+                outcomes.push(found);
+            }
+        }
+        if entries.is_empty() {
+            return outcomes;
+        }
+
+        let metadata_max = STRING_LENGTH_MAX.min(turn.config.offset_metadata_max_bytes);
+        let fits = |(_, partition): &Entry| metadata_of(partition).len() <= metadata_max;
+        let fitting = entries.iter().copied().filter(fits);
+        let stored = self.store(request, version, fitting, turn);
+        let found = outcomes.iter_mut().filter(|outcome| outcome.is_ok());
+        for (outcome, entry) in found.zip(&entries) {
+            let fitted = fits(entry).then_some(());
+            *outcome = stored.and(fitted.ok_or(ErrorCode::OffsetMetadataTooLarge));
+        }
+        outcomes
+    }
+
+    fn store<'a>(
+        &mut self,
+        request: &OffsetCommitRequest,
+        version: i16,
+        entries: impl Iterator<Item = Entry<'a>> + Clone,
+        turn: &mut Turn,
+    ) -> Result<(), ErrorCode> {
+        let id = request.group_id.as_str();
+        if id.len() > STRING_LENGTH_MAX {
+            return Err(ErrorCode::InvalidGroupId);
+        }
+        let sizes = entries.clone().map(|(topic, partition)| {
+            Committed::RECORD_OVERHEAD + id.len() + topic.name.len() + metadata_of(partition).len()
+        });
+        if sizes.sum::<usize>() > COMMIT_SIZE_MAX {
+            return Err(ErrorCode::InvalidCommitOffsetSize);
+        }
+        if request.generation_id_or_member_epoch < 0 {
+            self.create_if_missing(id, turn);
+        }
+        let stored = self.change(id, |group| {
+            let partitions = entries.clone().map(|(topic, partition)| PartitionId {
+                topic: topic.id,
+                index: partition.partition_index,
+            });
+            match &mut group.members {
+                Members::Classic(classic) => classic.admit_commit(request, turn)?,
+                Members::Consumer(consumer) => {
+                    consumer.admit_commit(request, version, partitions)?
+                }
+            }
+            for (topic, partition) in entries {
+                let committed = committed(request, (topic, partition), turn.wall_clock);
+                let index = partition.partition_index;
+                (group.offsets).write(id, &topic.name, index, Some(committed), turn);
+            }
+            Ok(())
+        });
+        stored.unwrap_or(Err(match version {
+            GROUP_NOT_FOUND_FROM.. => ErrorCode::GroupIdNotFound,
+            _ => ErrorCode::IllegalGeneration,
+        }))
+    }
+
+    /// OffsetFetch for one group. A group that does not exist has no offsets.
+    pub fn fetch(
+        &self,
+        request: &OffsetFetchRequestGroup,
+        version: i16,
+        image: &Image,
+    ) -> Result<Vec<FetchedTopic>, ErrorCode> {
+        let group = self.groups.get(request.group_id.as_str());
+        if let Some(Members::Consumer(consumer)) = group.map(|group| &group.members) {
+            consumer.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
+        }
+        let none = Offsets::default();
+        let offsets = group.map_or(&none, |group| &group.offsets);
+        let Some(topics) = &request.topics else {
+            return Ok(fetch_all(offsets));
+        };
+        // Repeating an offset's metadata would let a small request make a huge response.
+        let mut answered = BTreeSet::new();
+        let fetch_topic = |asked: &OffsetFetchRequestTopics| {
+            let topic = match find_topic(image, version, &asked.name, asked.topic_id) {
+                Err(error @ ErrorCode::UnknownTopicId) => {
+                    return FetchedTopic::refused(asked, error);
+                }
+                found => found.ok(),
+            };
+            FetchedTopic::answering(asked, |index| {
+                let committed = topic.and_then(|topic| offsets.get(&topic.name, index));
+                let is_repeat = committed.is_some_and(|committed| {
+                    !committed.metadata.is_empty() && !answered.insert((committed.topic, index))
+                });
+                (!is_repeat).then(|| FetchedOffset::new(index, committed, None))
+            })
+        };
+        Ok(topics.iter().map(fetch_topic).collect())
+    }
+}
+
+fn find_topic<'a>(
+    image: &'a Image,
+    version: i16,
+    name: &str,
+    id: Uuid,
+) -> Result<&'a Topic, ErrorCode> {
+    let topic = match version {
+        TOPIC_IDS_FROM.. => image
+            .topic_by_id(TopicId(id))
+            .ok_or(ErrorCode::UnknownTopicId),
+        _ => (image.topic_by_name(name)).ok_or(ErrorCode::UnknownTopicOrPartition),
+    };
+    topic.map(Arc::as_ref)
+}
+
+fn metadata_of(partition: &OffsetCommitRequestPartition) -> &str {
+    partition.committed_metadata.as_deref().unwrap_or_default()
+}
+
+fn committed(
+    request: &OffsetCommitRequest,
+    (topic, partition): Entry,
+    now: Timestamp,
+) -> Committed {
+    let retention = request.retention_time_ms;
+    Committed {
+        offset: Offset(partition.committed_offset),
+        leader_epoch: LeaderEpoch::from_wire(partition.committed_leader_epoch),
+        metadata: metadata_of(partition).into(),
+        time: now,
+        expiry: (retention != -1).then(|| Timestamp(now.0.saturating_add(retention))),
+        topic: Some(topic.id),
+    }
+}
+
+fn fetch_all(offsets: &Offsets) -> Vec<FetchedTopic> {
+    let topics = offsets.topics().map(|(name, partitions)| {
+        let id = partitions.values().find_map(|committed| committed.topic);
+        let fetched =
+            |(index, committed): (&i32, _)| FetchedOffset::new(*index, Some(committed), None);
+        FetchedTopic {
+            name: wire(name),
+            id: id.map(|id| id.0).unwrap_or_default(),
+            partitions: partitions.iter().map(fetched).collect(),
+        }
+    });
+    topics.collect()
+}

@@ -1,0 +1,149 @@
+//! One group's committed offsets, and their records.
+//!
+//! Each offset remembers its topic's id, so a topic that is deleted and made again never
+//! inherits it, even if the broker stopped before it could remove it.
+
+use std::collections::BTreeMap;
+
+use super::Name;
+use super::key::Key;
+use crate::metadata::Image;
+use crate::model::{LeaderEpoch, Offset, Timestamp, TopicId};
+use crate::state_machine::{Reader, Turn, Unreadable, Writer};
+
+/// The only version with an expiry time. It has no leader epoch and no topic id.
+const EXPIRING_VERSION: i16 = 1;
+const NEWEST_VERSION: i16 = 4;
+const FLEXIBLE_FROM: i16 = 4;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Committed {
+    pub offset: Offset,
+    pub leader_epoch: Option<LeaderEpoch>,
+    pub metadata: Box<str>,
+    pub time: Timestamp,
+    /// Set only by old clients, which may choose their own retention.
+    pub expiry: Option<Timestamp>,
+    /// Missing from records of older versions, until the group is loaded.
+    pub topic: Option<TopicId>,
+}
+
+impl Committed {
+    /// More than a record takes, apart from its three strings.
+    pub const RECORD_OVERHEAD: usize = 72;
+
+    fn write(&self, writer: &mut Writer) {
+        let version = self.expiry.map_or(NEWEST_VERSION, |_| EXPIRING_VERSION);
+        writer.version(version, FLEXIBLE_FROM);
+        writer.int64(self.offset.0);
+        if version == NEWEST_VERSION {
+            writer.int32(LeaderEpoch::to_wire(self.leader_epoch));
+        }
+        writer.string(&self.metadata);
+        writer.int64(self.time.0);
+        match (self.expiry, self.topic) {
+            (Some(expiry), _) => writer.int64(expiry.0),
+            (None, Some(topic)) => writer.end_with_tagged(|writer| writer.uuid(topic.0)),
+            (None, None) => writer.end(),
+        }
+    }
+
+    pub fn read(value: &[u8]) -> Result<Self, Unreadable> {
+        let mut reader = Reader::new(value);
+        let version = reader.version(NEWEST_VERSION, FLEXIBLE_FROM)?;
+        Ok(Self {
+            offset: Offset(reader.int64()?),
+            leader_epoch: match version {
+                3.. => LeaderEpoch::from_wire(reader.int32()?),
+                _ => None,
+            },
+            metadata: reader.string()?.into(),
+            time: Timestamp(reader.int64()?),
+            expiry: match version {
+                EXPIRING_VERSION => Some(Timestamp(reader.int64()?)),
+                _ => None,
+            },
+            topic: reader
+                .end()?
+                .map(|mut tagged| tagged.uuid().map(TopicId))
+                .transpose()?,
+        })
+    }
+}
+
+/// By topic name, then by partition. No topic is without an offset.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Offsets(BTreeMap<Name, BTreeMap<i32, Committed>>);
+
+impl Offsets {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = (&Name, &BTreeMap<i32, Committed>)> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+        self.0.get(topic)?.get(&partition)
+    }
+
+    pub fn apply(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
+        match (self.0.get_mut(topic), value) {
+            (Some(partitions), Some(committed)) => {
+                partitions.insert(partition, committed);
+            }
+            (None, Some(committed)) => {
+                self.0.insert(topic.into(), [(partition, committed)].into());
+            }
+            (Some(partitions), None) => {
+                partitions.remove(&partition);
+                if partitions.is_empty() {
+                    self.0.remove(topic);
+                }
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// Commits an offset, or with no value deletes one.
+    pub fn write(
+        &mut self,
+        group: &str,
+        topic: &str,
+        partition: i32,
+        value: Option<Committed>,
+        turn: &mut Turn,
+    ) {
+        let key = Key::Offset { topic, partition };
+        turn.write(key.of(group), value.as_ref(), Committed::write);
+        self.apply(topic, partition, value);
+    }
+
+    pub fn delete_where(
+        &mut self,
+        group: &str,
+        turn: &mut Turn,
+        is_doomed: impl Fn(&str, &Committed) -> bool,
+    ) {
+        let mut doomed = Vec::new();
+        for (topic, partitions) in &self.0 {
+            let partitions = partitions.iter().filter(|(_, it)| is_doomed(topic, it));
+            doomed.extend(partitions.map(|(partition, _)| (topic.clone(), *partition)));
+        }
+        for (topic, partition) in doomed {
+            self.write(group, &topic, partition, None, turn);
+            turn.log.allow_split();
+        }
+    }
+
+    /// Takes an offset that was stored without a topic id to be for today's topic.
+    pub fn identify_topics(&mut self, image: &Image) {
+        for (name, partitions) in &mut self.0 {
+            let id = image.topic_by_name(name).map(|topic| topic.id);
+            for committed in partitions.values_mut() {
+                committed.topic = committed.topic.or(id);
+            }
+        }
+    }
+}
