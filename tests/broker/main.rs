@@ -7,4 +7,6 @@
 pub mod fixture;
 pub mod librdkafka;
 
+mod log_dirs;
 mod round_trip;
+mod topics;

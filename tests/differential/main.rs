@@ -23,12 +23,17 @@ mod answer;
 pub mod peer;
 
 mod api_versions;
+mod create_topics;
 mod delete_records;
+mod delete_topics;
+mod describe_topics;
 mod fetch;
 mod fetch_sessions;
 mod framing;
 mod idempotence;
+mod init_producer_id;
 mod list_offsets;
+mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
 
@@ -39,12 +44,17 @@ use peer::Peer;
 const CASES: &[&[Case]] = &[
     // One line for each module.
     api_versions::CASES,
+    create_topics::CASES,
     delete_records::CASES,
+    delete_topics::CASES,
+    describe_topics::CASES,
     fetch::CASES,
     fetch_sessions::CASES,
     framing::CASES,
     idempotence::CASES,
+    init_producer_id::CASES,
     list_offsets::CASES,
+    metadata::CASES,
     offset_for_leader_epoch::CASES,
     produce::CASES,
 ];
