@@ -80,15 +80,16 @@ impl Batch {
         })
     }
 
-    /// The offset and timestamp of the first record that is no older than `target`.
+    /// The offset and timestamp of the first record from offset `from` that is no older than `target`.
     pub fn first_at_or_after(
         &self,
         target: Timestamp,
+        from: Offset,
     ) -> Result<Option<(Offset, Timestamp)>, BatchError> {
         let mut found = None;
         if self.header.max_timestamp() >= target {
             self.for_each_record(|record| {
-                if record.timestamp < target {
+                if record.timestamp < target || record.offset < from {
                     return ControlFlow::Continue(());
                 }
                 found = Some((record.offset, record.timestamp));

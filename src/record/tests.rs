@@ -180,7 +180,11 @@ fn placing_a_batch_moves_its_records_and_keeps_its_crc() {
     assert!(batch.header.verifies(batch.body.chunks(7)));
     assert!(!batch.header.verifies(batch.body.chunks(7).skip(1)));
 
-    let find = |age| batch.first_at_or_after(Timestamp(NOW.0 - age)).unwrap();
+    let find = |age| {
+        batch
+            .first_at_or_after(Timestamp(NOW.0 - age), Offset(0))
+            .unwrap()
+    };
     assert_eq!(find(20), Some((Offset(100), Timestamp(NOW.0 - 20))));
     assert_eq!(find(10), Some((Offset(101), NOW)));
     assert_eq!(find(-1), None);

@@ -1,0 +1,43 @@
+//! What a shard runs on: its executor, its ring, its pages and its mailbox.
+//!
+//! This is the only home of glommio and io_uring, and `system` within it is the only
+//! home of `unsafe`. Everything that waits (sockets, the disk, timers, other threads)
+//! completes through one ring per shard, which one task drives.
+
+mod budget;
+mod disk;
+mod driver;
+mod executor;
+mod mailbox;
+mod ring_disk;
+mod signal;
+mod socket;
+#[allow(unsafe_code)]
+mod system;
+mod timer;
+
+use std::time::{Instant, SystemTime};
+
+pub use budget::{Budget, Charge};
+pub use disk::{Disk, Durability, File, Io, Presence};
+pub use driver::{remote, yield_if_needed, yield_now};
+pub use executor::{StartError, spawn, start_executor};
+pub use mailbox::Mailbox;
+pub use ring_disk::RingDisk;
+pub use signal::Signal;
+pub use socket::{Listener, Socket};
+pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
+pub use timer::{Sleep, sleep_until};
+
+use crate::model::Timestamp;
+
+/// The monotonic clock.
+pub fn now() -> Instant {
+    Instant::now()
+}
+
+/// The wall clock, as Kafka counts it.
+pub fn wall_clock() -> Timestamp {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Timestamp(elapsed.as_millis() as i64)
+}

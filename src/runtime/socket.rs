@@ -1,0 +1,185 @@
+//! Non-blocking TCP sockets whose readiness comes through the shard's ring.
+//!
+//! A socket is watched once for its whole life, and a short read or write shows that the
+//! kernel's buffer is drained or full. So a request costs one call in and one call out.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+
+use super::Signal;
+use super::driver::{Token, Watcher, with_driver, with_driver_if_running};
+use super::system::ring::{Operation, OperationKey};
+
+const READABLE: u32 = libc::POLLIN as u32;
+const WRITABLE: u32 = libc::POLLOUT as u32;
+const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as u32;
+
+struct Readiness {
+    socket: Arc<socket2::Socket>,
+    events: Cell<u32>,
+    changed: Signal,
+    /// The watch in flight, until the socket is dropped.
+    watch: Cell<Option<OperationKey>>,
+}
+
+impl Readiness {
+    fn start_watch(self: &Rc<Self>) {
+        let watch = Operation::Watch {
+            events: READABLE | WRITABLE | ENDED,
+        };
+        with_driver(|driver| {
+            let token = Token::Watcher(self.clone());
+            self.watch.set(Some(driver.ring.borrow_mut().start(
+                self.socket.clone(),
+                watch,
+                token,
+            )));
+            driver.work.raise();
+        });
+    }
+}
+
+impl Watcher for Readiness {
+    fn notice(self: Rc<Self>, events: u32, last: bool) {
+        self.events.set(self.events.get() | events);
+        self.changed.raise();
+        if last && self.watch.get().is_some() {
+            self.start_watch();
+        }
+    }
+}
+
+/// One task at a time may use a socket.
+pub struct Socket(Rc<Readiness>);
+
+impl Socket {
+    pub fn new(socket: impl Into<socket2::Socket>) -> io::Result<Self> {
+        let socket = socket.into();
+        socket.set_nonblocking(true)?;
+        let readiness = Rc::new(Readiness {
+            socket: Arc::new(socket),
+            events: Cell::new(0),
+            changed: Signal::default(),
+            watch: Cell::new(None),
+        });
+        readiness.start_watch();
+        Ok(Self(readiness))
+    }
+
+    /// Ready when a receive is likely to find bytes or the end of the stream.
+    pub fn poll_readable(&self, context: &Context<'_>) -> Poll<()> {
+        self.poll_events(context, READABLE | ENDED)
+    }
+
+    pub fn poll_writable(&self, context: &Context<'_>) -> Poll<()> {
+        self.poll_events(context, WRITABLE | ENDED)
+    }
+
+    /// Adds 1 to `limit` bytes to `buffer`, which must have the room. Zero is the end.
+    pub fn poll_receive(
+        &self,
+        context: &Context<'_>,
+        buffer: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        self.poll_transfer(context, READABLE, limit, |socket| {
+            super::system::receive(socket, buffer, limit)
+        })
+    }
+
+    pub fn poll_send(
+        &self,
+        context: &Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let total = slices.iter().map(|slice| slice.len()).sum();
+        self.poll_transfer(context, WRITABLE, total, |socket| {
+            socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+        })
+    }
+
+    fn poll_transfer(
+        &self,
+        context: &Context<'_>,
+        direction: u32,
+        wanted: usize,
+        transfer: impl FnMut(&socket2::Socket) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let count = ready!(self.poll_call(context, direction, transfer))?;
+        if count < wanted {
+            self.clear(direction);
+        }
+        Poll::Ready(Ok(count))
+    }
+
+    fn poll_call<T>(
+        &self,
+        context: &Context<'_>,
+        direction: u32,
+        mut call: impl FnMut(&socket2::Socket) -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        ready!(self.poll_events(context, direction | ENDED));
+        match call(&self.0.socket) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.clear(direction);
+                self.wake_on_change(context);
+                Poll::Pending
+            }
+            result => Poll::Ready(result),
+        }
+    }
+
+    fn poll_events(&self, context: &Context<'_>, events: u32) -> Poll<()> {
+        if self.0.events.get() & events != 0 {
+            return Poll::Ready(());
+        }
+        self.wake_on_change(context);
+        Poll::Pending
+    }
+
+    fn wake_on_change(&self, context: &Context<'_>) {
+        while self.0.changed.poll_take(context).is_ready() {}
+    }
+
+    fn clear(&self, events: u32) {
+        self.0.events.set(self.0.events.get() & !events);
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some(watch) = self.0.watch.take() {
+            with_driver_if_running(|driver| {
+                driver.ring.borrow_mut().cancel(watch);
+                driver.work.raise();
+            });
+        }
+    }
+}
+
+pub struct Listener(Socket);
+
+impl Listener {
+    pub fn new(listener: TcpListener) -> io::Result<Self> {
+        Socket::new(listener).map(Self)
+    }
+
+    /// The stream belongs to no shard yet, so it may be sent to any.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let accept = |context: &mut Context<'_>| {
+            self.0.poll_call(context, READABLE, socket2::Socket::accept)
+        };
+        let (socket, address) = poll_fn(accept).await?;
+        Ok((
+            socket.into(),
+            address.as_socket().expect("a TCP peer has an IP address"),
+        ))
+    }
+}
