@@ -1,0 +1,312 @@
+//! Reads batches that are no longer in the tail pages, by large direct reads.
+//!
+//! A read leaves a stream behind it, filed under the offset where it stopped, with the next
+//! bytes already on their way. A consumer that goes on from there needs neither the index
+//! nor a wait. Every batch's CRC is checked before it is served.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+
+use super::chain::{BLOCK, Chain, block_ceiling, block_floor};
+use super::index::OffsetEntry;
+use super::layout::Kind;
+use super::log::Log;
+use super::read::{Location, ReadError, Records};
+use super::volume::{Volume, too_short};
+use crate::model::{Offset, PartitionId};
+use crate::record::{HEADER_SIZE, Header};
+use crate::runtime::{Charge, File, Io, Page, Presence};
+
+const READ_SIZE_MIN: u64 = 16 * BLOCK;
+const READ_SIZE_MAX: u64 = 1 << 20;
+const READ_AHEAD_MAX: u64 = 4 << 20;
+
+/// A stream that nobody continues is dropped after this many ticks.
+const STREAM_TICKS: u64 = 20;
+
+#[derive(Default)]
+pub struct Streams(BTreeMap<(PartitionId, Offset), Stream>);
+
+impl Streams {
+    pub fn expire(&mut self, tick: u64) {
+        self.0
+            .retain(|_, stream| tick - stream.used_tick < STREAM_TICKS);
+    }
+
+    /// Drops a log's streams, as must be done when its segments are removed or rewritten.
+    pub fn forget(&mut self, log: PartitionId) {
+        self.0
+            .extract_if((log, Offset(0))..=(log, Offset(i64::MAX)), |_, _| true)
+            .for_each(drop);
+    }
+}
+
+struct Stream {
+    segment: Offset,
+    path: PathBuf,
+    /// Where the next batch starts.
+    position: u64,
+    /// How much of the file may be read. A batch may straddle it.
+    limit: u64,
+    bytes: Chain,
+    /// Reads in flight, in order.
+    ahead: VecDeque<Read>,
+    /// How many times it has been continued.
+    uses: u32,
+    used_tick: u64,
+}
+
+struct Read {
+    start: u64,
+    end: u64,
+    page: Io<Page>,
+    charge: Charge,
+}
+
+impl Stream {
+    fn new(segment: Offset, path: PathBuf, position: u64, limit: u64) -> Self {
+        let bytes = Chain::starting_at(position);
+        Self {
+            segment,
+            path,
+            position,
+            limit,
+            bytes,
+            ahead: VecDeque::new(),
+            uses: 0,
+            used_tick: 0,
+        }
+    }
+
+    fn requested(&self) -> u64 {
+        self.ahead.back().map_or(self.bytes.end(), |read| read.end)
+    }
+
+    /// Starts reads that reach `end`, or the limit.
+    fn request(&mut self, file: &dyn File, end: u64, volume: &Volume) {
+        while self.requested() < end.min(self.limit) {
+            let start = block_floor(self.requested());
+            let size = (end - start)
+                .next_power_of_two()
+                .clamp(READ_SIZE_MIN, READ_SIZE_MAX);
+            let end = self.limit.min(start + size);
+            let len = (block_ceiling(end) - start) as usize;
+            let page = volume.pages.take(len);
+            let charge = volume.cold.charge(page.capacity());
+            self.ahead.push_back(Read {
+                start,
+                end,
+                page: file.read(start, page, len),
+                charge,
+            });
+        }
+    }
+
+    /// Whether the bytes up to `end` are within the limit, and so are now in memory.
+    async fn fill(
+        &mut self,
+        file: &dyn File,
+        end: u64,
+        volume: &Volume,
+    ) -> Result<bool, ReadError> {
+        if end > self.limit {
+            return Ok(false);
+        }
+        self.request(file, end, volume);
+        while self.bytes.end() < end {
+            let Read {
+                start,
+                end,
+                page,
+                charge,
+            } = self.ahead.pop_front().expect("a read reaches the end");
+            let page = page.await?;
+            if (page.len() as u64) < end - start {
+                return Err(too_short(&self.path, end).into());
+            }
+            self.bytes.attach(start, page, end, charge);
+        }
+        Ok(true)
+    }
+
+    /// The header at the stream's position, unless that is at the limit.
+    async fn peek(
+        &mut self,
+        file: &dyn File,
+        volume: &Volume,
+    ) -> Result<Option<Header>, ReadError> {
+        if !self
+            .fill(file, self.position + HEADER_SIZE as u64, volume)
+            .await?
+        {
+            return Ok(None);
+        }
+        self.bytes
+            .header_at(self.position)
+            .map(Some)
+            .map_err(|_| self.damaged())
+    }
+
+    /// Checks the batch at the stream's position and moves past it, unless it is cut off.
+    async fn pass(
+        &mut self,
+        header: &Header,
+        file: &dyn File,
+        volume: &Volume,
+    ) -> Result<bool, ReadError> {
+        let end = self.position + header.size() as u64;
+        if !self.fill(file, end, volume).await? {
+            return Ok(false);
+        }
+        if !header.verifies(self.bytes.pieces(self.position + HEADER_SIZE as u64..end)) {
+            return Err(self.damaged());
+        }
+        self.position = end;
+        Ok(true)
+    }
+
+    fn damaged(&self) -> ReadError {
+        ReadError::Damaged {
+            path: self.path.clone(),
+            position: self.position,
+        }
+    }
+}
+
+impl Log {
+    /// `None` if the offset's segment has no batch at or after it.
+    pub(super) async fn read_cold(
+        &self,
+        offset: Offset,
+        max_bytes: u64,
+        at_least_one: bool,
+    ) -> Result<Option<Records>, ReadError> {
+        let volume = &*self.volume;
+        volume.activity.raise();
+        let (base, limit, end_offset) = {
+            let state = self.state.borrow();
+            let index = state.segment_index(offset);
+            let segment = &state.segments[index];
+            let end_offset = state
+                .segments
+                .get(index + 1)
+                .map_or(state.end_offset, |next| next.base());
+            (
+                segment.base(),
+                segment.written.min(segment.committed),
+                end_offset,
+            )
+        };
+        let path = self.path().join(Kind::Log.file_name(base));
+        let file = &*volume.open(&path, Presence::Required).await?;
+        let continued = volume.streams.borrow_mut().0.remove(&(self.id, offset));
+        let mut stream = match continued.filter(|stream| stream.segment == base) {
+            Some(stream) => Stream {
+                limit: limit.max(stream.limit),
+                uses: stream.uses + 1,
+                ..stream
+            },
+            None => {
+                self.seek(file, Stream::new(base, path, 0, limit), offset)
+                    .await?
+            }
+        };
+
+        let start = stream.position;
+        stream.request(file, start + max_bytes, volume);
+        let mut next_offset = offset;
+        while let Some(header) = stream.peek(file, volume).await? {
+            let first = stream.position == start;
+            // The CRC does not cover a batch's offsets or length.
+            if header.next_offset() > end_offset || header.last_offset() < next_offset {
+                return Err(stream.damaged());
+            }
+            if stream.position + header.size() as u64 > start + max_bytes
+                && !(first && at_least_one)
+            {
+                break;
+            }
+            match stream.pass(&header, file, volume).await? {
+                true => next_offset = header.next_offset(),
+                false if first => return Err(stream.damaged()),
+                false => break,
+            }
+        }
+        if start >= stream.limit {
+            return Ok(None);
+        }
+        let records = Records {
+            slices: stream.bytes.slices(start..stream.position).collect(),
+            size: (stream.position - start) as usize,
+            location: Some(Location {
+                segment: base,
+                position: start,
+            }),
+        };
+        self.leave(stream, file, next_offset, max_bytes);
+        Ok(Some(records))
+    }
+
+    /// Moves a new stream to the batch that holds `offset`.
+    async fn seek(
+        &self,
+        file: &dyn File,
+        mut stream: Stream,
+        offset: Offset,
+    ) -> Result<Stream, ReadError> {
+        let (volume, base) = (&*self.volume, stream.segment);
+        if offset > base {
+            let index = self.state.borrow().segment(base).offset_index.clone();
+            let is_before = |entry: OffsetEntry| entry.last_offset <= offset;
+            // An index that is missing or wrong only makes the scan longer.
+            if let Ok(Some(entry)) = index.search(volume, &self.path(), base, is_before).await {
+                let mut indexed =
+                    Stream::new(base, stream.path.clone(), entry.position, stream.limit);
+                let header = indexed.peek(file, volume).await.ok().flatten();
+                if header.is_some_and(|header| header.last_offset() == entry.last_offset) {
+                    stream = indexed;
+                }
+            }
+        }
+        let began = stream.position;
+        while let Some(header) = stream
+            .peek(file, volume)
+            .await?
+            .filter(|header| header.last_offset() < offset)
+        {
+            // The longer a scan has run, the larger its reads.
+            stream.request(
+                file,
+                stream.position + (stream.position - began).min(READ_AHEAD_MAX),
+                volume,
+            );
+            if !stream.pass(&header, file, volume).await? {
+                return Err(stream.damaged());
+            }
+            stream.bytes.release_before(stream.position);
+        }
+        Ok(stream)
+    }
+
+    /// Files the stream for the next read, reading ahead as far as the budget allows.
+    fn leave(&self, mut stream: Stream, file: &dyn File, next_offset: Offset, max_bytes: u64) {
+        let volume = &*self.volume;
+        stream.bytes.release_before(stream.position);
+        if stream.position >= stream.limit || volume.cold.room() == 0 {
+            return;
+        }
+        let plenty = volume.cold.room() > volume.cold.limit() / 2;
+        // One read may be a look-up. A second shows a consumer.
+        let reads = u64::from(stream.uses.min(if plenty { 2 } else { 1 }));
+        let ahead = (reads * max_bytes)
+            .min(READ_AHEAD_MAX)
+            .min(volume.cold.room() as u64);
+        stream.request(file, stream.position + ahead, volume);
+        stream.used_tick = volume.ticks.get();
+        volume
+            .streams
+            .borrow_mut()
+            .0
+            .insert((self.id, next_offset), stream);
+    }
+}

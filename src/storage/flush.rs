@@ -1,0 +1,358 @@
+//! Writes a log's tail pages and index entries to its files.
+//!
+//! A flush first plans, without waiting, how far each file will reach. A snapshot taken with
+//! the plan therefore describes the files exactly, whatever is appended meanwhile.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::chain::{BLOCK, Chain, block_ceiling, block_floor};
+use super::layout::{self, Kind};
+use super::log::{Log, State};
+use super::segment::Segment;
+use super::snapshot::{LogState, Outline};
+use crate::model::Offset;
+use crate::runtime::{BLOCK_SIZE, Durability, File, Presence};
+
+/// The most bytes in one write: 1,024 slices even if each is one block.
+const WRITE_SIZE_MAX: u64 = 1024 * BLOCK;
+
+/// A busy segment's file doubles, by at most this much at a time.
+const ALLOCATION_STEP_MAX: u64 = 64 << 20;
+
+/// How much of the active segment a flush writes. Sealed ones are always settled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Whole blocks of committed records.
+    Blocks,
+    /// Every record, for a checkpoint.
+    Records,
+    /// Everything, and the padding is cut off, so that Kafka's tools can read the files.
+    Settled,
+}
+
+/// What is known of a log's folder.
+pub struct Folder {
+    exists: bool,
+    /// Whether the names of the folder and of all its segments are durable.
+    names_synced: bool,
+    /// Whether the files may have bytes left from before a crash.
+    pub suspect: bool,
+    /// What has changed since the last snapshot.
+    pub unsynced: BTreeSet<PathBuf>,
+}
+
+impl Folder {
+    pub fn new(exists: bool) -> Self {
+        Self {
+            exists,
+            names_synced: exists,
+            suspect: false,
+            unsynced: BTreeSet::new(),
+        }
+    }
+}
+
+/// A log's encoded state, which is durable once these paths are synced.
+pub struct Snapshot {
+    pub state: Bytes,
+    pub unsynced: BTreeSet<PathBuf>,
+}
+
+/// How far one segment's files are to be written, by [`Kind`].
+struct Step {
+    base: Offset,
+    ends: [u64; 3],
+    trim: bool,
+}
+
+impl State {
+    fn plan(&self, reach: Reach) -> Vec<Step> {
+        let active = self.segments.len() - 1;
+        let settled = self.segments.range(..active).rposition(Segment::is_settled);
+        let step = |index: usize| {
+            let segment = &self.segments[index];
+            let reach = if index == active {
+                reach
+            } else {
+                Reach::Settled
+            };
+            let [size, offset_index, time_index] = segment.sizes();
+            let ends = match reach {
+                Reach::Blocks => [segment.committed, offset_index, time_index].map(block_floor),
+                Reach::Records => [
+                    size,
+                    segment.offset_index.due(size),
+                    segment.time_index.due(size),
+                ],
+                Reach::Settled => segment.sizes(),
+            };
+            Step {
+                base: segment.base(),
+                ends: std::array::from_fn(|kind| ends[kind].max(segment.written_ends()[kind])),
+                trim: reach == Reach::Settled,
+            }
+        };
+        (settled.map_or(0, |index| index + 1)..=active)
+            .map(step)
+            .collect()
+    }
+}
+
+impl Log {
+    pub(super) async fn flush(&self, reach: Reach) -> io::Result<()> {
+        let mut folder = self.folder.lock().await;
+        if self.is_closed() {
+            return Ok(());
+        }
+        let plan = self.state.borrow().plan(reach);
+        self.carry_out(plan, &mut folder).await
+    }
+
+    /// Writes every record, and describes the log as it then stands. `None` if it is closed.
+    pub(super) async fn snapshot(&self, reach: Reach) -> io::Result<Option<Snapshot>> {
+        assert!(reach != Reach::Blocks);
+        let mut folder = self.folder.lock().await;
+        if self.is_closed() {
+            return Ok(None);
+        }
+        let plan = self.state.borrow().plan(reach);
+        let state = self.encode(plan.last().expect("the active segment has a step"));
+        self.carry_out(plan, &mut folder).await?;
+        Ok(Some(Snapshot {
+            state,
+            unsynced: std::mem::take(&mut folder.unsynced),
+        }))
+    }
+
+    fn encode(&self, active: &Step) -> Bytes {
+        let state = self.state.borrow();
+        let stored = |segment: &Segment| {
+            segment.stored(if segment.base() == active.base {
+                active.ends
+            } else {
+                segment.sizes()
+            })
+        };
+        let outline = Outline {
+            topic: self.topic.clone(),
+            start_offset: state.start_offset,
+            end_offset: state.end_offset,
+            segments: state.segments.iter().map(stored).collect(),
+            epochs: state.epochs.clone(),
+            limits: state.limits,
+        };
+        LogState::encode(&outline, &state.producers)
+    }
+
+    /// Commits a range that ends at a block boundary by writing it straight to its segment.
+    pub(super) async fn write_through(&self, base: Offset, range: Range<u64>) -> io::Result<()> {
+        let mut folder = self.folder.lock().await;
+        if self.is_closed() {
+            return Ok(());
+        }
+        let (volume, path) = (&self.volume, self.path());
+        let synced = volume.durability == Durability::Synced;
+        self.create_files(base, &path, &mut folder).await?;
+        if synced && !folder.names_synced {
+            futures::try_join!(volume.disk.sync(&path), volume.disk.sync(&volume.root))?;
+            folder.names_synced = true;
+        }
+        let file_path = path.join(Kind::Log.file_name(base));
+        let file = volume.open(&file_path, Presence::Required).await?;
+        self.allocate(&*file, base, range.end).await?;
+        let written = self.state.borrow().segment(base).written;
+        self.write(&*file, base, Kind::Log, range.end, volume.durability)
+            .await?;
+        // A flush that came first has written part of the range without syncing it.
+        if synced && written > range.start {
+            file.sync().await?;
+        }
+        folder.unsynced.insert(file_path);
+        Ok(())
+    }
+
+    /// Spares a synced write the cost of growing the file.
+    async fn allocate(&self, file: &dyn File, base: Offset, end: u64) -> io::Result<()> {
+        if end <= self.length(base, Kind::Log) {
+            return Ok(());
+        }
+        let limit = self.state.borrow().limits.bytes;
+        let length = block_ceiling((end + end.min(ALLOCATION_STEP_MAX)).min(limit)).max(end);
+        file.allocate(length).await?;
+        self.set_length(base, Kind::Log, length);
+        Ok(())
+    }
+
+    async fn carry_out(&self, plan: Vec<Step>, folder: &mut Folder) -> io::Result<()> {
+        let (volume, path) = (&self.volume, self.path());
+        for Step { base, ends, trim } in plan {
+            self.create_files(base, &path, folder).await?;
+            for (kind, end) in Kind::ALL.into_iter().zip(ends) {
+                let behind = end > self.state.borrow().segment(base).written_ends()[kind as usize];
+                if !behind && !trim {
+                    continue;
+                }
+                let file_path = path.join(kind.file_name(base));
+                if behind {
+                    // An index can do without its earlier entries. A segment cannot.
+                    let presence = if kind == Kind::Log {
+                        Presence::Required
+                    } else {
+                        Presence::Optional
+                    };
+                    let file = volume.open(&file_path, presence).await?;
+                    self.write(&*file, base, kind, end, Durability::Written)
+                        .await?;
+                }
+                let padded = trim && self.length(base, kind) != end;
+                if padded {
+                    volume.disk.set_length(&file_path, end).await?;
+                    self.set_length(base, kind, end);
+                }
+                if trim || kind != Kind::Log {
+                    volume.close(&file_path);
+                }
+                if behind || padded {
+                    folder.unsynced.insert(file_path);
+                }
+            }
+        }
+        if std::mem::take(&mut self.state.borrow_mut().epochs_changed) {
+            let text = self.state.borrow().epochs.to_text();
+            self.write_text(path.join(layout::EPOCHS), text, folder)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn create_files(&self, base: Offset, path: &Path, folder: &mut Folder) -> io::Result<()> {
+        if self.state.borrow().segment(base).lengths.is_some() {
+            return Ok(());
+        }
+        let volume = &self.volume;
+        if !folder.exists {
+            volume.disk.create_folder(path).await?;
+            let metadata = layout::partition_metadata(self.id.topic);
+            self.write_text(path.join(layout::PARTITION_METADATA), metadata, folder)
+                .await?;
+            folder.unsynced.insert(volume.root.clone());
+            folder.exists = true;
+        }
+        volume
+            .open(&path.join(Kind::Log.file_name(base)), Presence::Optional)
+            .await?;
+        for index in [Kind::OffsetIndex, Kind::TimeIndex] {
+            volume
+                .disk
+                .open(&path.join(index.file_name(base)), Presence::Optional)
+                .await?;
+        }
+        folder.unsynced.insert(path.to_owned());
+        folder.names_synced = false;
+        let length = if folder.suspect { u64::MAX } else { 0 };
+        self.state.borrow_mut().segment_mut(base).lengths = Some([length; 3]);
+        Ok(())
+    }
+
+    async fn write_text(&self, path: PathBuf, text: String, folder: &mut Folder) -> io::Result<()> {
+        self.volume.disk.write(&path, text.into_bytes()).await?;
+        folder.unsynced.insert(path);
+        Ok(())
+    }
+
+    /// Continues one of a segment's files up to `end`.
+    async fn write(
+        &self,
+        file: &dyn File,
+        base: Offset,
+        kind: Kind,
+        end: u64,
+        durability: Durability,
+    ) -> io::Result<()> {
+        let volume = &self.volume;
+        loop {
+            let from = self.state.borrow().segment(base).written_ends()[kind as usize];
+            if from >= end {
+                return Ok(());
+            }
+            let (start, to) = (
+                block_floor(from),
+                end.min(block_floor(from) + WRITE_SIZE_MAX),
+            );
+            let entries = self
+                .state
+                .borrow_mut()
+                .segment_mut(base)
+                .index_mut(kind)
+                .map(|index| {
+                    let mut chain = Chain::starting_at(from);
+                    chain.append(
+                        &index.unwritten[..(to - from) as usize],
+                        0,
+                        &volume.pages,
+                        &volume.tails,
+                    );
+                    chain
+                });
+            let held_from = entries.as_ref().map_or_else(
+                || self.state.borrow().segment(base).tail.start(),
+                Chain::start,
+            );
+            let head = match start < held_from {
+                true => Some(
+                    file.read(start, volume.pages.take(BLOCK_SIZE), BLOCK_SIZE)
+                        .await?,
+                ),
+                false => None,
+            };
+            let blocks = {
+                let state = self.state.borrow();
+                let source = entries.as_ref().unwrap_or(&state.segment(base).tail);
+                source.blocks(from..to, head.as_deref(), &volume.pages)
+            };
+            file.write(start, blocks, durability).await?;
+            self.set_length(base, kind, self.length(base, kind).max(block_ceiling(to)));
+            let mut state = self.state.borrow_mut();
+            let segment = state.segment_mut(base);
+            match segment.index_mut(kind) {
+                Some(index) => index.mark_written(to),
+                None => segment.written = to,
+            }
+        }
+    }
+
+    fn length(&self, base: Offset, kind: Kind) -> u64 {
+        self.state
+            .borrow()
+            .segment(base)
+            .lengths
+            .map_or(0, |lengths| lengths[kind as usize])
+    }
+
+    fn set_length(&self, base: Offset, kind: Kind, length: u64) {
+        self.state
+            .borrow_mut()
+            .segment_mut(base)
+            .lengths
+            .get_or_insert_default()[kind as usize] = length;
+    }
+
+    /// Waits out the writes to a closed log, and gives its folder if it has one.
+    pub(super) async fn release_folder(&self) -> Option<PathBuf> {
+        let folder = self.folder.lock().await;
+        let path = self.path();
+        for segment in &mut self.state.borrow_mut().segments {
+            for kind in Kind::ALL {
+                self.volume
+                    .close(&path.join(kind.file_name(segment.base())));
+            }
+            segment.discard_tail();
+        }
+        folder.exists.then_some(path)
+    }
+}

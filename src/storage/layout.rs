@@ -1,0 +1,101 @@
+//! The names of everything in a log dir, and Kafka's small text files.
+//!
+//! ```text
+//! <topic>-<index>/<base offset>.log, .index, .timeindex    as in Kafka
+//! <topic>-<index>/partition.metadata, leader-epoch-checkpoint
+//! corelog/checkpoint             every log, as this run found it
+//! corelog/checkpoint-<shard>     the logs that a shard has changed since
+//! corelog/journal-<shard>-<n>    commits that no checkpoint covers yet
+//! corelog/trash/                 files whose space is being freed
+//! ```
+
+use std::path::{Path, PathBuf};
+
+use crate::model::{Offset, ShardId, TopicId};
+
+pub const PARTITION_METADATA: &str = "partition.metadata";
+pub const EPOCHS: &str = "leader-epoch-checkpoint";
+
+/// One of a segment's three files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Log,
+    OffsetIndex,
+    TimeIndex,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Log, Self::OffsetIndex, Self::TimeIndex];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::OffsetIndex => "index",
+            Self::TimeIndex => "timeindex",
+        }
+    }
+
+    pub fn file_name(self, base: Offset) -> String {
+        format!("{:020}.{}", base.0, self.extension())
+    }
+}
+
+/// The base offset in the name of a segment's file.
+pub fn segment_of(name: &str) -> Option<Offset> {
+    let base = Offset(name.split_once('.')?.0.parse().ok()?);
+    Kind::ALL
+        .iter()
+        .any(|kind| kind.file_name(base) == name)
+        .then_some(base)
+}
+
+pub fn partition_folder(topic: &str, index: i32) -> String {
+    format!("{topic}-{index}")
+}
+
+pub fn is_partition_folder(name: &str) -> bool {
+    name.rsplit_once('-')
+        .is_some_and(|(_, index)| index.parse::<u32>().is_ok())
+}
+
+pub fn partition_metadata(topic: TopicId) -> String {
+    format!("version: 0\ntopic_id: {topic}")
+}
+
+pub fn topic_in_partition_metadata(contents: &[u8]) -> Option<TopicId> {
+    str::from_utf8(contents)
+        .ok()?
+        .rsplit_once("topic_id: ")?
+        .1
+        .parse()
+        .ok()
+}
+
+pub fn own_folder(root: &Path) -> PathBuf {
+    root.join("corelog")
+}
+
+pub fn trash_folder(root: &Path) -> PathBuf {
+    own_folder(root).join("trash")
+}
+
+pub fn base_checkpoint(root: &Path) -> PathBuf {
+    own_folder(root).join("checkpoint")
+}
+
+pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
+    own_folder(root).join(format!("checkpoint-{}", shard.0))
+}
+
+pub fn shard_of_checkpoint(name: &str) -> Option<ShardId> {
+    name.strip_prefix("checkpoint-")?.parse().ok().map(ShardId)
+}
+
+pub fn journal_file(root: &Path, shard: ShardId, number: u32) -> PathBuf {
+    own_folder(root).join(format!("journal-{}-{number}", shard.0))
+}
+
+pub fn parse_journal_name(name: &str) -> Option<(ShardId, u32)> {
+    let (shard, number) = name.strip_prefix("journal-")?.split_once('-')?;
+    Some((ShardId(shard.parse().ok()?), number.parse().ok()?))
+}

@@ -1,0 +1,316 @@
+//! One partition's log, as memory knows it.
+//!
+//! Appending only changes memory. [`super::commit`] makes appends durable and then raises
+//! the high watermark, below which alone readers see. [`super::flush`] writes the files.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::epochs::Epochs;
+use super::flush::Folder;
+use super::layout;
+use super::segment::{Segment, SegmentLimits};
+use super::snapshot::{LogState, Outline};
+use super::subscription::Subscription;
+use super::volume::Volume;
+use crate::model::{LeaderEpoch, Offset, PartitionId, Timestamp};
+use crate::producer::{ProducerError, Producers};
+use crate::record::Header;
+
+/// How many ticks a reader without a subscription keeps the pages ahead of it cached.
+const READER_TICKS: u64 = 20;
+
+/// Where a batch is in its log.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    /// The batch's greatest time, as it was first stored.
+    pub timestamp: Timestamp,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Producer(#[from] ProducerError),
+    #[error("the disk that holds this partition is full")]
+    DiskFull,
+    #[error("the partition is closed")]
+    Closed,
+}
+
+pub struct Log {
+    pub(super) id: PartitionId,
+    pub(super) topic: Arc<str>,
+    pub(super) volume: Rc<Volume>,
+    pub(super) state: RefCell<State>,
+    /// Held while the log's files change, so that no two writes of a block overlap.
+    pub(super) folder: Mutex<Folder>,
+}
+
+pub(super) struct State {
+    /// Never empty. The last one is appended to.
+    pub segments: VecDeque<Segment>,
+    pub start_offset: Offset,
+    pub high_watermark: Offset,
+    pub end_offset: Offset,
+    pub epochs: Epochs,
+    pub epochs_changed: bool,
+    pub producers: Producers,
+    pub limits: SegmentLimits,
+    pub subscriptions: Vec<Rc<Subscription>>,
+    /// The offset last read, and the tick of that read.
+    pub last_read: Option<(Offset, u64)>,
+    pub last_append_tick: u64,
+    /// The commit that holds the last append, and the log's last part in it.
+    pub last_commit: u64,
+    pub last_part: usize,
+    /// Whether a checkpoint or an earlier commit gives recovery the topic's name.
+    pub named: bool,
+    pub closed: bool,
+    pub queued: Queued,
+}
+
+/// Which of its store's queues the log is in.
+#[derive(Default)]
+pub(super) struct Queued {
+    pub changed: bool,
+    pub active: bool,
+    pub cached: bool,
+    pub flush: bool,
+}
+
+impl Log {
+    pub(super) fn new(
+        volume: Rc<Volume>,
+        id: PartitionId,
+        topic: Arc<str>,
+        limits: SegmentLimits,
+    ) -> Rc<Self> {
+        let outline = Outline {
+            topic,
+            start_offset: Offset(0),
+            end_offset: Offset(0),
+            segments: Vec::new(),
+            epochs: Epochs::default(),
+            limits,
+        };
+        Self::restore(
+            volume,
+            id,
+            LogState {
+                outline,
+                producers: Producers::default(),
+            },
+        )
+    }
+
+    pub(super) fn restore(volume: Rc<Volume>, id: PartitionId, stored: LogState) -> Rc<Self> {
+        let LogState { outline, producers } = stored;
+        let on_disk = !outline.segments.is_empty();
+        let restored = outline.segments.into_iter().map(Segment::restore);
+        let first = (!on_disk).then(|| Segment::new(outline.end_offset));
+        let mut segments: VecDeque<_> = restored.chain(first).collect();
+        segments.shrink_to_fit();
+        let state = State {
+            segments,
+            start_offset: outline.start_offset,
+            high_watermark: outline.end_offset,
+            end_offset: outline.end_offset,
+            epochs: outline.epochs,
+            epochs_changed: !on_disk,
+            producers,
+            limits: outline.limits,
+            subscriptions: Vec::new(),
+            last_read: None,
+            last_append_tick: 0,
+            last_commit: 0,
+            last_part: 0,
+            named: on_disk,
+            closed: false,
+            queued: Queued::default(),
+        };
+        Rc::new(Self {
+            id,
+            topic: outline.topic,
+            volume,
+            state: RefCell::new(state),
+            folder: Mutex::new(Folder::new(on_disk)),
+        })
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.state.borrow().start_offset
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.state.borrow().high_watermark
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.state.borrow().end_offset
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.borrow().closed
+    }
+
+    /// The bytes in its segments, written or not.
+    pub fn size(&self) -> u64 {
+        self.state.borrow().segments.iter().map(Segment::size).sum()
+    }
+
+    pub fn max_timestamp(&self) -> Option<Timestamp> {
+        let state = self.state.borrow();
+        let greatest = state
+            .segments
+            .iter()
+            .map(|segment| segment.summary.max_timestamp)
+            .max();
+        greatest.filter(|&timestamp| timestamp > Timestamp::NONE)
+    }
+
+    /// The epoch that wrote the record at `offset`.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        let state = self.state.borrow();
+        state
+            .epochs
+            .at(offset)
+            .filter(|_| offset < state.end_offset)
+    }
+
+    /// The newest epoch up to `epoch` that wrote records, and where they end.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
+        let state = self.state.borrow();
+        let (found, end) = state.epochs.end_of(epoch);
+        (found, end.unwrap_or(state.end_offset))
+    }
+
+    pub fn set_limits(&self, limits: SegmentLimits) {
+        self.state.borrow_mut().limits = limits;
+    }
+
+    /// Forgets the producers that have appended nothing since `idle_since`.
+    pub fn expire_producers(&self, idle_since: Timestamp) {
+        self.state.borrow_mut().producers.expire(idle_since);
+    }
+
+    /// Has `subscription` notified whenever the log's bounds move, or it closes.
+    pub fn subscribe(&self, subscription: Rc<Subscription>) {
+        self.state.borrow_mut().subscriptions.push(subscription);
+    }
+
+    pub fn unsubscribe(&self, subscription: &Rc<Subscription>) {
+        self.state
+            .borrow_mut()
+            .subscriptions
+            .retain(|known| !Rc::ptr_eq(known, subscription));
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.volume
+            .root
+            .join(layout::partition_folder(&self.topic, self.id.index))
+    }
+}
+
+impl State {
+    pub fn active(&self) -> &Segment {
+        self.segments.back().expect("a log has a segment")
+    }
+
+    fn active_mut(&mut self) -> &mut Segment {
+        self.segments.back_mut().expect("a log has a segment")
+    }
+
+    /// The place in `segments` of the one that `offset` belongs to.
+    pub fn segment_index(&self, offset: Offset) -> usize {
+        if self.active().base() <= offset {
+            return self.segments.len() - 1;
+        }
+        self.segments
+            .partition_point(|segment| segment.base() <= offset)
+            .saturating_sub(1)
+    }
+
+    pub fn segment(&self, offset: Offset) -> &Segment {
+        &self.segments[self.segment_index(offset)]
+    }
+
+    pub fn segment_mut(&mut self, offset: Offset) -> &mut Segment {
+        let index = self.segment_index(offset);
+        &mut self.segments[index]
+    }
+
+    /// Seals the active segment and starts one at the end of the log.
+    pub fn roll(&mut self) {
+        self.active_mut().index_time();
+        self.segments.push_back(Segment::new(self.end_offset));
+    }
+
+    /// Adds a batch that has its offsets to the active segment.
+    pub fn push(&mut self, header: &Header, body: &[u8], now: Timestamp, volume: &Volume) {
+        let index_interval = self.limits.index_interval;
+        self.active_mut()
+            .append(header, body, index_interval, now, volume);
+        self.epochs_changed |= self
+            .epochs
+            .observe(header.leader_epoch(), header.base_offset());
+        self.producers.record(header, now);
+        self.end_offset = header.next_offset();
+        self.last_append_tick = volume.ticks.get();
+    }
+
+    pub fn notify(&self) {
+        self.subscriptions
+            .iter()
+            .for_each(|subscription| subscription.notify());
+    }
+
+    /// The place in `segments` from which some have pages.
+    pub fn first_with_pages(&self) -> usize {
+        let sealed = self.segments.range(..self.segments.len() - 1);
+        sealed
+            .rev()
+            .position(|segment| segment.tail.is_empty())
+            .map_or(0, |count| self.segments.len() - 1 - count)
+    }
+
+    pub fn unwritten(&self) -> u64 {
+        let segments = self.segments.range(self.first_with_pages()..);
+        segments
+            .map(|segment| segment.size() - segment.written)
+            .sum()
+    }
+
+    /// The lowest offset that a reader is expected to ask for, if it has been appended.
+    pub fn wanted(&self, tick: u64) -> Option<Offset> {
+        let subscribed = self
+            .subscriptions
+            .iter()
+            .map(|subscription| subscription.offset.get());
+        let recent = self
+            .last_read
+            .filter(|&(_, read)| tick - read < READER_TICKS);
+        let lowest = subscribed.chain(recent.map(|(offset, _)| offset)).min();
+        lowest.filter(|&offset| offset < self.end_offset)
+    }
+
+    /// Drops pages as [`Segment::evict`] does, oldest segment first.
+    pub fn evict(&mut self, wanted: Option<Offset>, entirely: bool) -> bool {
+        for index in self.first_with_pages()..self.segments.len() {
+            let next = self.segments.get(index + 1).map(Segment::base);
+            let wanted = wanted.filter(|&offset| next.is_none_or(|next| offset < next));
+            let segment = &mut self.segments[index];
+            let kept = segment.evict(wanted, entirely || next.is_some());
+            if !segment.tail.is_empty() {
+                return kept || (wanted.is_some() && next.is_some());
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,40 @@
+//! Partitions' logs on disk: Kafka-format segments behind a shared journal.
+//!
+//! A [`Store`] holds one shard's [`Log`]s in one log dir. An append is copied once, into the
+//! log's tail pages. A commit makes all pending appends durable with one sync. Segments
+//! catch up later in large writes, and a checkpoint then frees the journal.
+//!
+//! Storage knows no executor and no clock but its [`Disk`](crate::runtime::Disk), so the
+//! same code runs on a simulated disk, where one seed replays a run.
+
+mod chain;
+mod checkpoint;
+mod cold;
+mod commit;
+mod epochs;
+mod flush;
+mod index;
+mod journal;
+mod journal_format;
+mod layout;
+mod log;
+mod read;
+mod recovery;
+mod replay;
+mod segment;
+mod snapshot;
+mod store;
+mod subscription;
+mod trash;
+mod upkeep;
+mod volume;
+
+pub use commit::{CommitTimes, Committed};
+pub use log::{AppendError, Appended, Log};
+pub use read::{Location, ReadError, Records};
+pub use recovery::{Recovered, RecoveryError, Run, recover};
+pub use segment::SegmentLimits;
+pub use snapshot::LogState;
+pub use store::Store;
+pub use subscription::{Changes, Subscription};
+pub use volume::Resources;

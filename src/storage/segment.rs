@@ -1,0 +1,308 @@
+//! One segment as memory knows it: its summary, its indexes and its tail pages.
+//!
+//! # Invariants
+//! - The tail holds every byte that is unwritten or uncommitted.
+//! - Every batch before the tail's first mark is wholly in the file.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::chain::{Chain, block_floor};
+use super::index::{Entry, Index, OffsetEntry, TimeEntry};
+use super::layout::Kind;
+use super::volume::Volume;
+use crate::model::{Offset, Timestamp};
+use crate::record::Header;
+
+/// The most bytes of the tail that a look-up by offset walks.
+const MARK_INTERVAL: u64 = 4096;
+
+/// The settings that shape a log's segments.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SegmentLimits {
+    pub bytes: u64,
+    pub age_ms: i64,
+    pub index_interval: u64,
+}
+
+/// What a checkpoint keeps of a segment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub base: Offset,
+    pub size: u64,
+    /// The first batch's time, from which the segment's age counts.
+    pub first_timestamp: Timestamp,
+    pub max_timestamp: Timestamp,
+    offset_of_max_timestamp: Offset,
+    /// By the broker's clock, which stands in where records carry no time.
+    pub first_append: Timestamp,
+    pub last_append: Timestamp,
+    indexed_position: u64,
+    indexed_timestamp: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StoredSegment {
+    pub summary: Summary,
+    pub offset_index_size: u64,
+    pub time_index_size: u64,
+}
+
+/// A batch in the tail: no earlier one holds `offset`.
+#[derive(Clone, Copy)]
+struct Mark {
+    offset: Offset,
+    position: u64,
+}
+
+pub struct Segment {
+    pub summary: Summary,
+    pub tail: Chain,
+    marks: VecDeque<Mark>,
+    /// Bytes that are durable, in the journal or here.
+    pub committed: u64,
+    /// Bytes that the file holds, synced or not.
+    pub written: u64,
+    pub offset_index: Index,
+    pub time_index: Index,
+    /// The lengths of the files by [`Kind`], padding included. `None` until they are made.
+    pub lengths: Option<[u64; 3]>,
+}
+
+impl Segment {
+    pub fn new(base: Offset) -> Self {
+        let summary = Summary {
+            base,
+            size: 0,
+            first_timestamp: Timestamp::NONE,
+            max_timestamp: Timestamp::NONE,
+            offset_of_max_timestamp: base,
+            first_append: Timestamp::NONE,
+            last_append: Timestamp::NONE,
+            indexed_position: 0,
+            indexed_timestamp: Timestamp::NONE,
+        };
+        let stored = StoredSegment {
+            summary,
+            offset_index_size: 0,
+            time_index_size: 0,
+        };
+        Self {
+            lengths: None,
+            ..Self::restore(stored)
+        }
+    }
+
+    pub fn restore(stored: StoredSegment) -> Self {
+        let size = stored.summary.size;
+        Self {
+            summary: stored.summary,
+            tail: Chain::starting_at(size),
+            marks: VecDeque::new(),
+            committed: size,
+            written: size,
+            offset_index: Index::stored(stored.offset_index_size),
+            time_index: Index::stored(stored.time_index_size),
+            lengths: Some([size, stored.offset_index_size, stored.time_index_size]),
+        }
+    }
+
+    /// The segment once its files reach `ends`, by [`Kind`].
+    pub fn stored(&self, [_, offset_index, time_index]: [u64; 3]) -> StoredSegment {
+        StoredSegment {
+            summary: self.summary,
+            offset_index_size: offset_index - offset_index % OffsetEntry::SIZE,
+            time_index_size: time_index - time_index % TimeEntry::SIZE,
+        }
+    }
+
+    pub fn base(&self) -> Offset {
+        self.summary.base
+    }
+
+    pub fn size(&self) -> u64 {
+        self.summary.size
+    }
+
+    /// The sizes that the files will have, by [`Kind`].
+    pub fn sizes(&self) -> [u64; 3] {
+        [
+            self.size(),
+            self.offset_index.size(),
+            self.time_index.size(),
+        ]
+    }
+
+    /// How far the files are written, by [`Kind`].
+    pub fn written_ends(&self) -> [u64; 3] {
+        [
+            self.written,
+            self.offset_index.written,
+            self.time_index.written,
+        ]
+    }
+
+    /// Whether the files hold everything, and nothing more.
+    pub fn is_settled(&self) -> bool {
+        self.written_ends() == self.sizes() && self.lengths == Some(self.sizes())
+    }
+
+    pub fn index_mut(&mut self, kind: Kind) -> Option<&mut Index> {
+        match kind {
+            Kind::Log => None,
+            Kind::OffsetIndex => Some(&mut self.offset_index),
+            Kind::TimeIndex => Some(&mut self.time_index),
+        }
+    }
+
+    /// Whether the batch belongs in a new segment, by Kafka's rules.
+    pub fn is_full_for(&self, header: &Header, limits: &SegmentLimits, now: Timestamp) -> bool {
+        let summary = &self.summary;
+        let age = if summary.first_timestamp.0 >= 0 {
+            header.max_timestamp().millis_since(summary.first_timestamp)
+        } else {
+            now.millis_since(summary.first_append)
+        };
+        summary.size > 0
+            && (summary.size + header.size() as u64 > limits.bytes
+                || age > limits.age_ms
+                || header.last_offset().0 - summary.base.0 > i64::from(i32::MAX))
+    }
+
+    pub fn append(
+        &mut self,
+        header: &Header,
+        body: &[u8],
+        index_interval: u64,
+        now: Timestamp,
+        volume: &Volume,
+    ) {
+        let position = self.size();
+        if self
+            .marks
+            .back()
+            .is_none_or(|mark| position - mark.position >= MARK_INTERVAL)
+        {
+            self.marks.push_back(Mark {
+                offset: header.base_offset(),
+                position,
+            });
+        }
+        // Pages grow with the traffic, so a slow partition holds little.
+        let page_size = ((position - self.written) as usize / 2).max(header.size());
+        for bytes in [&header.as_bytes()[..], body] {
+            self.tail
+                .append(bytes, page_size, &volume.pages, &volume.tails);
+        }
+        self.summarise(header, index_interval, now);
+    }
+
+    fn summarise(&mut self, header: &Header, index_interval: u64, now: Timestamp) {
+        let summary = &mut self.summary;
+        let position = summary.size;
+        if position == 0 {
+            (summary.first_timestamp, summary.first_append) = (header.max_timestamp(), now);
+        }
+        if header.max_timestamp() > summary.max_timestamp {
+            summary.max_timestamp = header.max_timestamp();
+            summary.offset_of_max_timestamp = header.last_offset();
+        }
+        summary.last_append = now;
+        summary.size += header.size() as u64;
+        if position - summary.indexed_position > index_interval {
+            summary.indexed_position = position;
+            let entry = OffsetEntry {
+                last_offset: header.last_offset(),
+                position,
+            };
+            self.offset_index.push(entry, summary.base, position);
+            self.index_time();
+        }
+    }
+
+    /// Adds the greatest time so far to the time index, which a sealed segment must end with.
+    pub fn index_time(&mut self) {
+        let summary = &mut self.summary;
+        if summary.max_timestamp > summary.indexed_timestamp {
+            summary.indexed_timestamp = summary.max_timestamp;
+            let entry = TimeEntry {
+                timestamp: summary.max_timestamp,
+                offset: summary.offset_of_max_timestamp,
+            };
+            self.time_index.push(entry, summary.base, summary.size);
+        }
+    }
+
+    /// The position of the batch that holds `offset`, if the tail has it.
+    pub fn find_cached(&self, offset: Offset) -> Option<u64> {
+        let mut position = self.mark_before(|mark| mark.offset <= offset)?.position;
+        while position < self.committed {
+            let header = self.cached_header(position);
+            if header.last_offset() >= offset {
+                break;
+            }
+            position += header.size() as u64;
+        }
+        Some(position)
+    }
+
+    /// Where the cached, committed batches from `start` that fit in `max_bytes` end.
+    pub fn cached_end(&self, start: u64, max_bytes: u64) -> u64 {
+        let limit = start + max_bytes;
+        if self.committed <= limit {
+            return self.committed;
+        }
+        let mut end = self
+            .mark_before(|mark| mark.position <= limit)
+            .map_or(start, |mark| mark.position.max(start));
+        loop {
+            let next = end + self.cached_header(end).size() as u64;
+            if next > limit {
+                return end;
+            }
+            end = next;
+        }
+    }
+
+    pub fn cached_header(&self, position: u64) -> Header {
+        self.tail
+            .header_at(position)
+            .expect("the tail holds valid batches")
+    }
+
+    fn mark_before(&self, is_before: impl Fn(&Mark) -> bool) -> Option<Mark> {
+        let count = self.marks.partition_point(is_before);
+        count.checked_sub(1).map(|last| self.marks[last])
+    }
+
+    pub fn discard_tail(&mut self) {
+        self.tail.release_before(self.size());
+        self.marks = VecDeque::new();
+    }
+
+    /// Drops the pages that the file makes needless, except those from the offset `wanted`.
+    ///
+    /// The last page stays unless `entirely`, because the next write would have to read its
+    /// partial block back. Returns whether `wanted` kept any page.
+    pub fn evict(&mut self, wanted: Option<Offset>, entirely: bool) -> bool {
+        let safe = self.written.min(self.committed);
+        if entirely && safe == self.size() && wanted.is_none() {
+            self.discard_tail();
+            return false;
+        }
+        let Some(limit) = self.mark_before(|mark| mark.position <= safe) else {
+            return false;
+        };
+        let kept = self.mark_before(|mark| {
+            mark.position <= safe && wanted.is_none_or(|wanted| mark.offset <= wanted)
+        });
+        let keep_from = kept.map_or(0, |mark| mark.position);
+        self.tail.release_before(block_floor(keep_from));
+        let dropped = self
+            .marks
+            .partition_point(|mark| mark.position < self.tail.start());
+        self.marks.drain(..dropped);
+        keep_from < limit.position
+    }
+}

@@ -1,0 +1,341 @@
+//! Decides when tails are written and pages dropped, and watches the free space.
+//!
+//! A tail is written when it is large, when memory is short, or when its log has gone quiet.
+//! A written page is kept only while some reader has yet to reach it: reusing few pages keeps
+//! them in the processor's cache, and the process small.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::chain::BLOCK;
+use super::flush::Reach;
+use super::log::{AppendError, Log, State};
+use super::store::Store;
+use crate::model::Offset;
+use crate::runtime::Signal;
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// After this many ticks without an append, a store settles all its logs.
+pub const QUIET_STORE_TICKS: u64 = 4;
+
+/// A store that is in use settles a log after this many ticks without an append to it. It
+/// takes few in each tick, or a trickle over many partitions would cost a write per record.
+const QUIET_LOG_TICKS: u64 = 20;
+const SETTLED_PER_TICK: usize = 16;
+
+/// After this many ticks without use, a store gives back what it holds and stops ticking.
+const IDLE_TICKS: u64 = 240;
+
+/// Flushes in flight: few, so that commits do not queue behind them, unless that falls behind.
+const GENTLE_DEPTH: usize = 1;
+const BUSY_DEPTH: usize = 8;
+
+pub(super) struct Upkeep {
+    queues: RefCell<Queues>,
+    flush_wanted: Signal,
+    last_append_tick: Cell<u64>,
+    /// Bytes committed in this tick and in the one before.
+    traffic: Cell<[u64; 2]>,
+    /// This store's part of the free space when last measured, less what it has claimed.
+    disk_space: Cell<u64>,
+    disk_space_stale: Cell<bool>,
+    shards: u64,
+}
+
+#[derive(Default)]
+struct Queues {
+    /// Logs that have pages or unsettled files, in the order in which they are flushed.
+    active: VecDeque<Rc<Log>>,
+    /// Logs that keep written pages for a reader.
+    cached: VecDeque<Rc<Log>>,
+    flush: VecDeque<(Rc<Log>, Reach)>,
+}
+
+impl Upkeep {
+    pub fn new(free_space: u64, shards: usize) -> Self {
+        Self {
+            queues: RefCell::default(),
+            flush_wanted: Signal::default(),
+            last_append_tick: Cell::new(0),
+            traffic: Cell::default(),
+            disk_space: Cell::new(free_space / shards as u64),
+            disk_space_stale: Cell::new(true),
+            shards: shards as u64,
+        }
+    }
+}
+
+impl Store {
+    /// Refuses an append unless there will be room to write it, checkpoint and recover.
+    pub(super) fn claim_disk_space(&self, size: u64) -> Result<(), AppendError> {
+        let upkeep = &self.upkeep;
+        upkeep.disk_space_stale.set(true);
+        self.volume.activity.raise();
+        let reserve = self.volume.tails.used() as u64 + 3 * self.journal.file_size;
+        // Once in the journal and once in a segment.
+        let left = upkeep
+            .disk_space
+            .get()
+            .checked_sub(2 * size)
+            .filter(|&left| left >= reserve);
+        upkeep.disk_space.set(left.ok_or(AppendError::DiskFull)?);
+        upkeep.last_append_tick.set(self.volume.ticks.get());
+        Ok(())
+    }
+
+    /// Queues a log whose state has changed for flushing and for the next checkpoint.
+    pub(super) fn note_change(&self, log: &Rc<Log>, state: &mut State) {
+        if !std::mem::replace(&mut state.queued.changed, true) {
+            self.checkpoints.changed.borrow_mut().push(log.clone());
+        }
+        if !std::mem::replace(&mut state.queued.active, true) {
+            self.upkeep
+                .queues
+                .borrow_mut()
+                .active
+                .push_back(log.clone());
+        }
+    }
+
+    pub(super) fn note_growth(&self, bytes: u64) {
+        self.upkeep
+            .traffic
+            .update(|[now, before]| [now + bytes, before]);
+        self.advance_towards_checkpoint(bytes);
+    }
+
+    /// Whether the load is too heavy for background writes to go one at a time.
+    pub(super) fn is_busy(&self) -> bool {
+        self.upkeep
+            .traffic
+            .get()
+            .iter()
+            .any(|&bytes| bytes > 2 * self.journal.file_size)
+    }
+
+    pub(super) fn flush_depth(&self) -> usize {
+        let hurried = self.is_busy() || self.is_short_of_memory() || self.stopping.get();
+        if hurried || self.quiet_ticks() >= QUIET_STORE_TICKS {
+            BUSY_DEPTH
+        } else {
+            GENTLE_DEPTH
+        }
+    }
+
+    pub(super) fn quiet_ticks(&self) -> u64 {
+        self.volume.ticks.get() - self.upkeep.last_append_tick.get()
+    }
+
+    /// Looks at a log after a commit to its segment at `base`.
+    pub(super) fn review(&self, log: &Rc<Log>, state: &mut State, base: Offset) {
+        let active = state.active();
+        let ripe = active.committed.saturating_sub(active.written) >= self.journal.file_size / 16;
+        let wrote_directly =
+            active.written + BLOCK > active.committed && active.written > active.tail.start();
+        // A new segment's files are made at once, since users look for them.
+        if ripe || active.lengths.is_none() || active.base() != base {
+            self.queue_flush(log, state, Reach::Blocks);
+        } else if wrote_directly {
+            self.evict_unwanted(log, state, false);
+        }
+    }
+
+    pub(super) fn review_memory(&self) {
+        if self.is_short_of_memory() {
+            self.upkeep.flush_wanted.raise();
+        }
+    }
+
+    fn is_short_of_memory(&self) -> bool {
+        self.volume.tails.room() < self.volume.tails.limit() / 4
+    }
+
+    fn queue_flush(&self, log: &Rc<Log>, state: &mut State, reach: Reach) {
+        if !std::mem::replace(&mut state.queued.flush, true) {
+            self.upkeep
+                .queues
+                .borrow_mut()
+                .flush
+                .push_back((log.clone(), reach));
+            self.upkeep.flush_wanted.raise();
+        }
+    }
+
+    pub(super) fn evict_unwanted(&self, log: &Rc<Log>, state: &mut State, entirely: bool) {
+        let wanted = state
+            .wanted(self.volume.ticks.get())
+            .filter(|_| !self.is_short_of_memory());
+        if state.evict(wanted, entirely) && !std::mem::replace(&mut state.queued.cached, true) {
+            self.upkeep
+                .queues
+                .borrow_mut()
+                .cached
+                .push_back(log.clone());
+        }
+    }
+
+    pub(super) async fn flush_tails(&self) -> io::Result<()> {
+        let mut in_flight = FuturesUnordered::new();
+        poll_fn(|context| {
+            loop {
+                while let Poll::Ready(Some(flushed)) = in_flight.poll_next_unpin(context) {
+                    flushed?;
+                }
+                while self.upkeep.flush_wanted.poll_take(context).is_ready() {}
+                match (in_flight.len() < self.flush_depth())
+                    .then(|| self.next_flush())
+                    .flatten()
+                {
+                    Some((log, reach)) => in_flight.push(self.flush(log, reach)),
+                    None => return Poll::Pending,
+                }
+            }
+        })
+        .await
+    }
+
+    async fn flush(&self, log: Rc<Log>, reach: Reach) -> io::Result<()> {
+        log.flush(reach).await?;
+        let state = &mut *log.state.borrow_mut();
+        state.queued.flush = false;
+        self.evict_unwanted(&log, state, reach == Reach::Settled);
+        // A flush leaves files to be synced, even after the log's last checkpoint.
+        self.note_change(&log, state);
+        Ok(())
+    }
+
+    fn next_flush(&self) -> Option<(Rc<Log>, Reach)> {
+        let queues = &mut *self.upkeep.queues.borrow_mut();
+        while self.is_short_of_memory()
+            && let Some(log) = queues.cached.pop_front()
+        {
+            let mut state = log.state.borrow_mut();
+            state.queued.cached = false;
+            state.evict(None, false);
+        }
+        let queued = queues.flush.pop_front();
+        queued.or_else(|| {
+            self.is_short_of_memory()
+                .then(|| self.pick_for_memory(&mut queues.active))?
+        })
+    }
+
+    /// The next log in turn whose tail is not far below the average.
+    fn pick_for_memory(&self, active: &mut VecDeque<Rc<Log>>) -> Option<(Rc<Log>, Reach)> {
+        let average = (self.volume.tails.used() / active.len().max(1)) as u64;
+        // Where the tails are so many that partial pages fill the memory, those go too.
+        let (reach, least) = if average < 8 * BLOCK {
+            (Reach::Settled, 0)
+        } else {
+            (Reach::Blocks, average / 2)
+        };
+        for (reach, least) in [(reach, least), (Reach::Settled, 0)] {
+            for _ in 0..active.len() {
+                active.rotate_left(1);
+                let log = active.back()?;
+                let state = &mut *log.state.borrow_mut();
+                // Pages that wait for their commit cannot be freed yet.
+                let freeable = !state.active().tail.is_empty() || state.unwritten() > 0;
+                let committed = state.high_watermark == state.end_offset;
+                let worthwhile = match reach {
+                    Reach::Blocks => state.active().committed >= state.active().written + least,
+                    _ => committed,
+                };
+                if freeable && worthwhile && !state.queued.flush && !state.closed {
+                    state.queued.flush = true;
+                    return Some((log.clone(), reach));
+                }
+            }
+            if self.volume.tails.room() > 0 {
+                break;
+            }
+        }
+        None
+    }
+
+    pub(super) async fn keep_time(&self) -> io::Result<()> {
+        let volume = &self.volume;
+        loop {
+            volume.activity.take().await;
+            let mut idle_ticks = 0;
+            while idle_ticks < IDLE_TICKS {
+                if self.upkeep.disk_space_stale.take() {
+                    let free = volume.disk.free_space(&volume.root).await?;
+                    self.upkeep.disk_space.set(free / self.upkeep.shards);
+                }
+                volume.disk.pause(TICK).await;
+                self.tick();
+                idle_ticks = if volume.activity.lower() {
+                    0
+                } else {
+                    idle_ticks + 1
+                };
+            }
+            for surplus in self.journal.take_surplus() {
+                self.trash.put(volume, &surplus).await?;
+            }
+            volume.close_all();
+            volume.pages.shrink();
+        }
+    }
+
+    fn tick(&self) {
+        let tick = self.volume.ticks.get() + 1;
+        self.volume.ticks.set(tick);
+        self.upkeep.traffic.update(|[now, _]| [0, now]);
+        self.volume.streams.borrow_mut().expire(tick);
+
+        let cached = std::mem::take(&mut self.upkeep.queues.borrow_mut().cached);
+        for log in cached {
+            let state = &mut *log.state.borrow_mut();
+            state.queued.cached = false;
+            self.evict_unwanted(&log, state, false);
+        }
+        self.settle_quiet_logs(tick);
+        self.consider_checkpoint();
+    }
+
+    fn settle_quiet_logs(&self, tick: u64) {
+        let store_is_quiet = self.quiet_ticks() >= QUIET_STORE_TICKS;
+        let mut allowance = if store_is_quiet {
+            usize::MAX
+        } else {
+            SETTLED_PER_TICK
+        };
+        let mut active = std::mem::take(&mut self.upkeep.queues.borrow_mut().active);
+        active.retain(|log| {
+            let state = &mut *log.state.borrow_mut();
+            let quiet = store_is_quiet || tick - state.last_append_tick >= QUIET_LOG_TICKS;
+            if quiet && state.active().is_settled() {
+                self.evict_unwanted(log, state, true);
+                state.queued.active = !state.active().tail.is_empty();
+            } else if quiet && allowance > 0 && !state.closed {
+                allowance -= 1;
+                self.queue_flush(log, state, Reach::Settled);
+            }
+            state.queued.active && !state.closed
+        });
+        self.upkeep.queues.borrow_mut().active = active;
+    }
+
+    /// Has the next checkpoint take every log that is not settled.
+    pub(super) fn note_all_active(&self) {
+        let active = self.upkeep.queues.borrow().active.clone();
+        active
+            .iter()
+            .for_each(|log| self.note_change(log, &mut log.state.borrow_mut()));
+    }
+
+    pub(super) fn has_flushes_queued(&self) -> bool {
+        !self.upkeep.queues.borrow().flush.is_empty()
+    }
+}
