@@ -16,10 +16,17 @@ pub mod state_machine;
 
 // The machine.
 pub mod metrics;
+pub mod net;
 pub mod quorum;
+pub mod runtime;
+pub mod storage;
 
 // The broker.
+pub mod api;
+pub mod partition;
+pub mod shard;
 
 // Faces.
 pub mod cli;
+pub mod server;
 pub mod web;

@@ -1,0 +1,221 @@
+//! Serves one connection: reads requests, starts them in order, and answers in that order.
+//!
+//! Only produces overlap, so that a connection keeps the disk busy. Any other request starts
+//! when all before it are answered, and holds back all after it.
+//!
+//! # Limits
+//! Reading stops while [`IN_FLIGHT_MAX`] requests or [`UNSENT_MAX`] bytes of responses wait.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::{MaybeDone, maybe_done};
+use kafka_protocol::messages::ApiKey;
+
+use super::Client;
+use super::dispatch::{self, Answer, Answering, Closing};
+use crate::metrics::{Moment, Stage, Timeline};
+use crate::net::{Inbox, Outbox};
+use crate::runtime::{self, Sleep, Socket};
+use crate::shard::Shard;
+
+const IN_FLIGHT_MAX: usize = 512;
+const UNSENT_MAX: usize = 256 << 10;
+
+/// How long a peer may move no byte while it holds memory that others wait for.
+const STALL_MAX: Duration = Duration::from_secs(10);
+
+struct Connection {
+    shard: Rc<Shard>,
+    client: Rc<Client>,
+    socket: Socket,
+    inbox: Inbox,
+    in_flight: VecDeque<MaybeDone<Answering>>,
+    /// Whether the newest request in flight is a produce.
+    producing: bool,
+    outbox: Outbox<(ApiKey, Timeline)>,
+    peer_has_left: bool,
+    /// Whether bytes have moved since the last check, and when a check last found so.
+    moved: bool,
+    last_moved: Instant,
+    next_check: Sleep,
+}
+
+pub async fn serve(shard: Rc<Shard>, stream: TcpStream, client: Client) {
+    let address = client.address;
+    let served = async {
+        let mut connection = Connection {
+            socket: Socket::new(stream)?,
+            inbox: Inbox::new(shard.intake.clone()),
+            in_flight: VecDeque::new(),
+            producing: false,
+            outbox: Outbox::new(&shard.responses),
+            peer_has_left: false,
+            moved: true,
+            last_moved: runtime::now(),
+            next_check: runtime::sleep_until(runtime::now()),
+            client: Rc::new(client),
+            shard,
+        };
+        // Each turn reads and writes once, so that no connection keeps the shard.
+        while poll_fn(|context| connection.poll_turn(context)).await? {
+            runtime::yield_now().await;
+        }
+        Ok(())
+    };
+    match served.await {
+        Err(Closing::Socket(error)) if error.kind() != io::ErrorKind::InvalidData => {}
+        Err(cause) => tracing::warn!("closing the connection from {address}: {cause}"),
+        Ok(()) => {}
+    }
+}
+
+impl Connection {
+    /// Ready with true if there is more to do at once, and with false at the connection's end.
+    fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, Closing>> {
+        self.advance(context)?;
+        if self.wants_bytes() {
+            let idle = self.in_flight.is_empty();
+            if let Poll::Ready(more) = self.inbox.poll_fill(context, &self.socket, idle) {
+                // Frames that arrived whole are served even if the peer has since left.
+                self.peer_has_left = !more?;
+                self.moved = true;
+                self.advance(context)?;
+            }
+        }
+        if self.outbox.unsent() > 0 && self.outbox.poll_send(context, &self.socket)?.is_ready() {
+            self.moved = true;
+            let now = Moment::now();
+            while let Some((key, mut timeline)) = self.outbox.take_sent() {
+                timeline.end_at(Stage::Send, now);
+                self.record(key, timeline);
+            }
+        }
+        let appending =
+            self.producing && !self.in_flight.is_empty() && !self.client.may_overlap.get();
+        if (self.peer_has_left && !appending) || !self.poll_checks(context)? {
+            return Poll::Ready(Ok(false));
+        }
+        let can_read = self.wants_bytes()
+            && self
+                .inbox
+                .poll_can_fill(context, &self.socket, self.in_flight.is_empty());
+        let can_send = self.outbox.unsent() > 0 && self.socket.poll_writable(context).is_ready();
+        if can_read || can_send || self.can_start() {
+            Poll::Ready(Ok(true))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn wants_bytes(&self) -> bool {
+        !self.peer_has_left && self.inbox.peek().is_none()
+    }
+
+    fn can_start(&self) -> bool {
+        self.inbox.peek().is_some_and(|frame| {
+            let overlaps = is_produce(frame)
+                && self.client.may_overlap.get()
+                && self.in_flight.len() < IN_FLIGHT_MAX;
+            self.outbox.unsent() < UNSENT_MAX && (self.in_flight.is_empty() || overlaps)
+        })
+    }
+
+    /// Queues the answers that are ready, and starts the requests that may start.
+    fn advance(&mut self, context: &mut Context<'_>) -> Result<(), Closing> {
+        loop {
+            if !self.client.may_overlap.get()
+                && self.in_flight.len() > 1
+                && let Some(newest) = self.in_flight.back_mut()
+            {
+                let _ = newest.poll_unpin(context);
+            }
+            while let Some(oldest) = self.in_flight.front_mut()
+                && oldest.poll_unpin(context).is_ready()
+            {
+                let answer = std::pin::Pin::new(oldest)
+                    .take_output()
+                    .expect("it is done");
+                self.in_flight.pop_front();
+                self.queue(answer?);
+            }
+            if !self.can_start() {
+                return Ok(());
+            }
+            let frame = self.inbox.take();
+            self.producing = is_produce(&frame.bytes);
+            self.client.may_overlap.set(false);
+            // A bad frame closes the connection in its turn, after the answers before it.
+            let answering = dispatch::start(frame, &self.shard, &self.client);
+            self.in_flight
+                .push_back(answering.map_or_else(|cause| MaybeDone::Done(Err(cause)), maybe_done));
+        }
+    }
+
+    fn queue(
+        &mut self,
+        Answer {
+            key,
+            message,
+            timeline,
+        }: Answer,
+    ) {
+        match message {
+            Some(message) => self.outbox.push(message, (key, timeline)),
+            None => self.record(key, timeline),
+        }
+    }
+
+    fn record(&self, key: ApiKey, timeline: Timeline) {
+        timeline.finish(key, self.client.id.borrow().as_deref().unwrap_or_default());
+    }
+
+    /// Looks now and then whether the peer is idle or stalled. False if it is to be closed.
+    fn poll_checks(&mut self, context: &mut Context<'_>) -> Result<bool, Closing> {
+        while self.next_check.poll_unpin(context).is_ready() {
+            let now = runtime::now();
+            if std::mem::take(&mut self.moved) || !self.in_flight.is_empty() {
+                self.last_moved = now;
+            }
+            let silence = now - self.last_moved;
+            let pins_pages = self.outbox.unsent() > UNSENT_MAX && self.shard.responses.room() == 0;
+            if silence >= STALL_MAX && (pins_pages || self.inbox.is_holding_up_others()) {
+                return Err(Closing::Stalled);
+            }
+            let idle_max = self
+                .shard
+                .node()
+                .config
+                .connections_max_idle_ms
+                .map_or(Duration::MAX, Duration::from_millis);
+            if silence > idle_max {
+                return Ok(false);
+            }
+            self.next_check = runtime::sleep_until(
+                now + (idle_max / 4).clamp(Duration::from_millis(10), STALL_MAX / 2),
+            );
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Connection {
+    /// Sends what the socket will take of the answers that were ready before the end.
+    fn drop(&mut self) {
+        if self.outbox.unsent() > 0 {
+            let _ = self
+                .outbox
+                .poll_send(&Context::from_waker(std::task::Waker::noop()), &self.socket);
+        }
+    }
+}
+
+fn is_produce(frame: &[u8]) -> bool {
+    frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
+}

@@ -1,0 +1,213 @@
+//! From a frame to its handler, and from the handler's response to a frame.
+//!
+//! # Limits
+//! A request decodes to at most [`FIELDS_MAX`] fields, whatever its arrays claim.
+
+use std::ops::{Range, RangeInclusive};
+use std::rc::Rc;
+
+use bytes::{Buf, BufMut, Bytes};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use super::{APIS, Client, Context};
+use crate::metrics::{Stage, Timeline};
+use crate::net::{Frame, Message};
+use crate::shard::Shard;
+
+/// Enough for a fetch of 200,000 partitions. A field can take a hundred times its wire size.
+const FIELDS_MAX: usize = 1 << 21;
+
+/// A request that gets one response, after all before it on its connection have theirs.
+pub trait Handler: Request + 'static {
+    const VERSIONS: RangeInclusive<i16>;
+
+    /// The future is dropped if the client leaves. What must finish goes in [`Shard::call`].
+    fn handle(self, context: &Context) -> impl Future<Output = Self::Response>;
+}
+
+/// A row of the table of requests.
+pub struct Api {
+    pub key: i16,
+    /// As advertised.
+    pub versions: RangeInclusive<i16>,
+    pub start: fn(Call) -> Answering,
+}
+
+pub const fn handled<H: Handler>() -> Api {
+    Api {
+        key: H::KEY,
+        versions: <H as Handler>::VERSIONS,
+        start: |call| answer::<H>(call).boxed_local(),
+    }
+}
+
+async fn answer<H: Handler>(mut call: Call) -> Result<Answer, Closing> {
+    let request: H = call.decode()?;
+    let response = request.handle(&call.context).await;
+    // These wait for the other members of their group.
+    let waits = matches!(call.key, ApiKey::JoinGroup | ApiKey::SyncGroup);
+    call.timeline
+        .end(if waits { Stage::Wait } else { Stage::Handle });
+    call.respond(&response)
+}
+
+pub type Answering = LocalBoxFuture<'static, Result<Answer, Closing>>;
+
+pub struct Answer {
+    pub key: ApiKey,
+    /// `None` for a request that is not answered.
+    pub message: Option<Message>,
+    pub timeline: Timeline,
+}
+
+/// Why a connection is closed.
+#[derive(Debug, thiserror::Error)]
+pub enum Closing {
+    #[error("a request is too short to have a header")]
+    NoHeader,
+    #[error("version {version} of request {key} is not supported")]
+    Unsupported { key: i16, version: i16 },
+    #[error("a {0:?} request is malformed, or has more than {FIELDS_MAX} fields: {1:?}")]
+    Malformed(ApiKey, String),
+    #[error("a {0:?} response cannot be encoded: {1:?}")]
+    Unencodable(ApiKey, String),
+    #[error("a produce with acks=0 failed with {0}, and this is the only way to say so")]
+    SilentFailure(crate::model::ErrorCode),
+    #[error("it has stalled while holding memory that others need")]
+    Stalled,
+    #[error(transparent)]
+    Socket(#[from] std::io::Error),
+}
+
+/// A request whose body is yet to be decoded.
+pub struct Call {
+    pub key: ApiKey,
+    pub context: Context,
+    pub timeline: Timeline,
+    correlation_id: i32,
+    /// Its bytes are the body until that is decoded. Its charge lasts until the answer.
+    frame: Frame,
+}
+
+pub fn start(
+    mut frame: Frame,
+    shard: &Rc<Shard>,
+    client: &Rc<Client>,
+) -> Result<Answering, Closing> {
+    let mut prefix = frame.bytes.get(..4).ok_or(Closing::NoHeader)?;
+    let (number, version) = (prefix.get_i16(), prefix.get_i16());
+    // ApiVersions is answered at any version, since that is how a client learns ours.
+    let serves = |api: &&Api| {
+        api.key == number
+            && (api.versions.contains(&version) || number == ApiKey::ApiVersions as i16)
+    };
+    let served = APIS.iter().find(serves).zip(ApiKey::try_from(number).ok());
+    let (api, key) = served.ok_or(Closing::Unsupported {
+        key: number,
+        version,
+    })?;
+
+    let mut timeline = Timeline::start(frame.arrived);
+    timeline.end(Stage::Read);
+    let header: RequestHeader = decode(&mut frame.bytes, key, key.request_header_version(version))?;
+    let client_id = client.remember_id(header.client_id);
+    let context = Context {
+        shard: shard.clone(),
+        version,
+        client_id,
+        client: client.clone(),
+    };
+    Ok((api.start)(Call {
+        key,
+        context,
+        timeline,
+        correlation_id: header.correlation_id,
+        frame,
+    }))
+}
+
+impl Call {
+    pub fn decode<R: Decodable>(&mut self) -> Result<R, Closing> {
+        decode(
+            &mut std::mem::take(&mut self.frame.bytes),
+            self.key,
+            self.context.version,
+        )
+    }
+
+    /// A response with its header written, and room for `capacity` bytes more.
+    pub fn begin_response<R: HeaderVersion>(&self, capacity: usize) -> Message {
+        let mut message = Message::with_capacity(5 + capacity);
+        message.fields.put_i32(self.correlation_id);
+        if R::header_version(self.context.version) > 0 {
+            message.fields.put_u8(0);
+        }
+        message
+    }
+
+    pub fn respond<R: Encodable + HeaderVersion>(self, response: &R) -> Result<Answer, Closing> {
+        let mut message = self.begin_response::<R>(120);
+        let encoded = response.encode(&mut message.fields, self.context.version);
+        encoded.map_err(|error| Closing::Unencodable(self.key, error.to_string()))?;
+        Ok(self.finish(Some(message)))
+    }
+
+    pub fn finish(self, message: Option<Message>) -> Answer {
+        Answer {
+            key: self.key,
+            message,
+            timeline: self.timeline,
+        }
+    }
+}
+
+fn decode<R: Decodable>(bytes: &mut Bytes, key: ApiKey, version: i16) -> Result<R, Closing> {
+    R::decode(
+        &mut Rationed {
+            bytes,
+            fields: FIELDS_MAX,
+        },
+        version,
+    )
+    .map_err(|error| Closing::Malformed(key, error.to_string()))
+}
+
+/// Bytes that seem to end once too many fields have been read. The decoder refuses an array
+/// that is longer than what remains, so this bounds its allocations too.
+struct Rationed<'a> {
+    bytes: &'a mut Bytes,
+    fields: usize,
+}
+
+impl Buf for Rationed<'_> {
+    fn remaining(&self) -> usize {
+        self.bytes.len().min(self.fields)
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes[..self.remaining()]
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.fields = self.fields.saturating_sub(1);
+        self.bytes.advance(count);
+    }
+}
+
+impl ByteBuf for Rationed<'_> {
+    fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
+        self.bytes.slice(range)
+    }
+
+    fn get_bytes(&mut self, size: usize) -> Bytes {
+        self.bytes.split_to(size)
+    }
+
+    fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
+        self.bytes.try_get_bytes(size)
+    }
+}

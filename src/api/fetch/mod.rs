@@ -1,0 +1,201 @@
+//! Fetch: gathers records from the shards that own them, and sends them without a copy.
+//!
+//! The connection keeps a [`Session`], and each owner a watch on its part of it. Owners offer
+//! what they have. If that is under `min_bytes`, each is asked to speak up when it has its
+//! share of what is missing, so a wait is never polled. The offers are then cut to one
+//! `max_bytes`, and only then is the disk read.
+
+mod response;
+mod session;
+mod watch;
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::{Either, select, select_all};
+use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
+
+pub use session::Session;
+
+use super::dispatch::{Answer, Api, Call, Closing};
+use crate::metrics::{Stage, Timeline};
+use crate::model::ShardId;
+use crate::runtime;
+use watch::{Offer, Offers, Read};
+
+pub const API: Api = Api {
+    key: ApiKey::Fetch as i16,
+    versions: 4..=18,
+    start: |call| answer(call).boxed_local(),
+};
+
+/// What a response may hold even when unread responses have spent the shard's budget.
+const RESPONSE_SIZE_MIN: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+struct Limits {
+    min_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+}
+
+async fn answer(mut call: Call) -> Result<Answer, Closing> {
+    let request: FetchRequest = call.decode()?;
+    let (shard, client) = (call.context.shard.clone(), call.context.client.clone());
+    let mut kept = client.fetch_session.take();
+    let session = match Session::resume(&mut kept, &request, &call.context) {
+        Ok(session) => session,
+        Err(code) => {
+            client.fetch_session.set(kept);
+            return call.respond(&FetchResponse::default().with_error_code(code.code()));
+        }
+    };
+    let size = |number: i32| usize::try_from(number).unwrap_or_default();
+    let max_bytes = size(request.max_bytes).min(shard.node().config.fetch_max_bytes);
+    let limits = Limits {
+        min_bytes: size(request.min_bytes).min(max_bytes),
+        max_bytes,
+        deadline: runtime::now() + Duration::from_millis(size(request.max_wait_ms) as u64),
+    };
+    let read_committed = request.isolation_level == 1;
+    drop(request);
+
+    let offers = gather(session, limits, &mut call.timeline).await;
+    let message = response::encode(&call, session, offers, read_committed);
+    client.fetch_session.set(kept);
+    Ok(call.finish(Some(message)))
+}
+
+/// The offers that make up the response, in its order.
+async fn gather(session: &mut Session, limits: Limits, timeline: &mut Timeline) -> Vec<Offer> {
+    loop {
+        let mut by_owner = session.collect(limits.max_bytes).await;
+        if session.may_wait() && !is_enough(&by_owner, limits) && runtime::now() < limits.deadline {
+            timeline.end(Stage::Handle);
+            wait(session, &mut by_owner, limits).await;
+            timeline.end(Stage::Wait);
+        }
+        let estimated = by_owner.iter().any(|(_, offers)| offers.estimated);
+        let mut offers: Vec<_> = by_owner
+            .into_iter()
+            .flat_map(|(_, offers)| offers.list)
+            .collect();
+        offers.extend(session.lookup_failures());
+        offers.sort_unstable_by_key(|offer| session.turn(offer.key));
+
+        let budget = &session.shard().responses;
+        let max_bytes = limits
+            .max_bytes
+            .min((budget.room() / 2).max(RESPONSE_SIZE_MIN));
+        let (reads, planned) = allot(&mut offers, max_bytes);
+        let _reading = budget.charge(planned);
+        timeline.end(if read(session, &mut offers, reads).await {
+            Stage::ColdRead
+        } else {
+            Stage::CachedRead
+        });
+
+        // What is on disk is counted generously until it has been read once.
+        let size = enforce(&mut offers, max_bytes);
+        let failed = offers.iter().any(|offer| offer.bounds.is_err());
+        if !estimated
+            || failed
+            || size >= limits.min_bytes.min(max_bytes)
+            || runtime::now() >= limits.deadline
+        {
+            return offers;
+        }
+    }
+}
+
+fn available(by_owner: &[(ShardId, Offers)]) -> usize {
+    by_owner.iter().map(|(_, offers)| offers.available).sum()
+}
+
+fn is_enough(by_owner: &[(ShardId, Offers)], limits: Limits) -> bool {
+    available(by_owner) >= limits.min_bytes || by_owner.iter().any(|(_, offers)| offers.urgent)
+}
+
+/// Brings the offers up to date until they are enough or the time is up.
+async fn wait(session: &mut Session, by_owner: &mut Vec<(ShardId, Offers)>, limits: Limits) {
+    let mut timeout = pin!(runtime::sleep_until(limits.deadline));
+    while !is_enough(by_owner, limits) {
+        // By the time that all have what is missing between them, one has its share of it.
+        let share = (limits.min_bytes - available(by_owner)).div_ceil(by_owner.len());
+        let ask = |(owner, offers): &(ShardId, Offers)| {
+            session
+                .ask(*owner, offers.available + share, limits.max_bytes)
+                .boxed_local()
+        };
+        match select(select_all(by_owner.iter().map(ask)), &mut timeout).await {
+            Either::Left(((offers, index, _), _)) => by_owner[index].1 = offers,
+            Either::Right(_) => return *by_owner = session.collect(limits.max_bytes).await,
+        }
+    }
+    // The others may have more than they had, though less than their share.
+    if limits.min_bytes > by_owner.len() && by_owner.len() > 1 {
+        *by_owner = session.collect(limits.max_bytes).await;
+    }
+}
+
+/// Shares `max_bytes` out in order. Returns the reads that takes, by offer, and their size.
+fn allot(offers: &mut [Offer], max_bytes: usize) -> (Vec<(usize, Read)>, usize) {
+    let (mut reads, mut planned) = (Vec::new(), 0);
+    let (mut left, mut first) = (max_bytes, true);
+    for (index, offer) in offers
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, offer)| offer.available > 0)
+    {
+        let limit = offer.max_bytes.min(left);
+        let size = offer.records.size;
+        // Beyond the partition's limit, an offer is one batch, which cannot be cut.
+        let uncuttable = size > offer.max_bytes;
+        if size > 0 && (size <= limit || (uncuttable && first)) {
+            left = left.saturating_sub(size);
+        } else {
+            offer.records = Default::default();
+            if !uncuttable && (first || limit > 0) {
+                reads.push((
+                    index,
+                    Read {
+                        key: offer.key,
+                        max_bytes: limit,
+                        at_least_one: first,
+                    },
+                ));
+                let expected = offer.available.min(limit);
+                (left, planned) = (left - expected, planned + expected);
+            }
+        }
+        first = false;
+    }
+    (reads, planned)
+}
+
+/// Fills the offers in. Returns whether the disk was needed.
+async fn read(session: &Session, offers: &mut [Offer], reads: Vec<(usize, Read)>) -> bool {
+    let mut cold = false;
+    for (index, outcome) in session.read(reads).await {
+        match outcome {
+            Ok((records, from_disk)) => {
+                (offers[index].records, cold) = (records, cold || from_disk)
+            }
+            Err(code) => offers[index].bounds = Err(code),
+        }
+    }
+    cold
+}
+
+/// Drops what no longer fits after a first batch of unforeseen size. Returns the size left.
+fn enforce(offers: &mut [Offer], max_bytes: usize) -> usize {
+    let mut total = 0;
+    for offer in offers {
+        if total > 0 && total + offer.records.size > max_bytes {
+            offer.records = Default::default();
+        }
+        total += offer.records.size;
+    }
+    total
+}

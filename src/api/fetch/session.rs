@@ -1,0 +1,372 @@
+//! The connection's side of a fetch session: which partitions it has, and what was last said.
+//!
+//! A session lives and ends with its connection. A client that reconnects is told that its
+//! session is unknown, and starts another. Fetches without a session use one all the same,
+//! so that owners keep their place from one to the next.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use slab::Slab;
+use uuid::Uuid;
+
+use super::watch::{Bounds, Edit, Offer, Offers, Read, Watch, WatchId, Wish};
+use crate::api::Context;
+use crate::model::{ErrorCode, LeaderEpoch, Offset, ShardId, TopicId};
+use crate::shard::{Place, Shard, View};
+use crate::storage::Records;
+
+pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+const NO_SESSION: i32 = 0;
+const OPENING_EPOCH: i32 = 0;
+const CLOSING_EPOCH: i32 = -1;
+
+/// A session that grows past this many partitions is dropped.
+const PARTITIONS_MAX: usize = 250_000;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum TopicKey {
+    Name(Rc<str>),
+    Id(Uuid),
+}
+
+pub struct Entry {
+    pub topic: TopicKey,
+    pub index: i32,
+    wish: Wish,
+    place: Result<Place, ErrorCode>,
+    /// Its place in responses. One that gets records moves to the back, so that all get some.
+    turn: u64,
+    told: Option<Bounds>,
+}
+
+#[derive(Default)]
+struct Owner {
+    partitions: usize,
+    edits: Vec<Edit>,
+}
+
+#[derive(Default)]
+struct WatchCount(Cell<u64>);
+
+pub struct Session {
+    shard: Rc<Shard>,
+    watch: WatchId,
+    pub id: i32,
+    next_epoch: i32,
+    uses_ids: bool,
+    /// Whether the response has only what changed.
+    incremental: bool,
+    entries: Slab<Entry>,
+    keys: HashMap<(TopicKey, i32), usize>,
+    /// The entries that have no owner. Each request looks them up again.
+    unplaced: BTreeSet<usize>,
+    owners: BTreeMap<ShardId, Owner>,
+    next_turn: u64,
+}
+
+impl Session {
+    /// Applies a request to the connection's session, or to a new one.
+    pub fn resume<'a>(
+        kept: &'a mut Option<Box<Self>>,
+        request: &FetchRequest,
+        context: &Context,
+    ) -> Result<&'a mut Self, ErrorCode> {
+        let incremental = !matches!(request.session_epoch, OPENING_EPOCH | CLOSING_EPOCH);
+        let uses_ids = context.version >= FIRST_WITH_TOPIC_IDS;
+        kept.take_if(|session| session.entries.len() > PARTITIONS_MAX);
+        let session = kept.get_or_insert_with(|| Box::new(Self::new(&context.shard)));
+        if incremental {
+            session.check(request, uses_ids)?;
+        } else if request.session_epoch == OPENING_EPOCH {
+            session.id = fastrand::i32(1..);
+        } else {
+            session.id = NO_SESSION;
+        }
+        (session.incremental, session.uses_ids) = (incremental, uses_ids);
+        session.next_epoch = request.session_epoch.checked_add(1).unwrap_or(1);
+        session.apply(request, &context.shard.view());
+        if session.entries.is_empty() && incremental {
+            session.id = NO_SESSION;
+        }
+        Ok(session)
+    }
+
+    fn new(shard: &Rc<Shard>) -> Self {
+        let count = &shard.state::<WatchCount>().0;
+        Self {
+            watch: (shard.id(), count.replace(count.get() + 1)),
+            shard: shard.clone(),
+            id: NO_SESSION,
+            next_epoch: OPENING_EPOCH,
+            uses_ids: false,
+            incremental: false,
+            entries: Slab::new(),
+            keys: HashMap::new(),
+            unplaced: BTreeSet::new(),
+            owners: BTreeMap::new(),
+            next_turn: 0,
+        }
+    }
+
+    fn check(&self, request: &FetchRequest, uses_ids: bool) -> Result<(), ErrorCode> {
+        if self.id == NO_SESSION || request.session_id != self.id {
+            Err(ErrorCode::FetchSessionIdNotFound)
+        } else if request.session_epoch != self.next_epoch {
+            Err(ErrorCode::InvalidFetchSessionEpoch)
+        } else if uses_ids != self.uses_ids {
+            Err(ErrorCode::FetchSessionTopicIdError)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn apply(&mut self, request: &FetchRequest, view: &View) {
+        let first_turn = self.next_turn;
+        for topic in &request.topics {
+            let name = self.topic_key(&topic.topic, topic.topic_id);
+            topic
+                .partitions
+                .iter()
+                .for_each(|partition| self.set(&name, partition, first_turn, view));
+        }
+        let mut dropped = Vec::new();
+        if self.incremental {
+            for topic in &request.forgotten_topics_data {
+                let name = self.topic_key(&topic.topic, topic.topic_id);
+                dropped.extend(
+                    topic
+                        .partitions
+                        .iter()
+                        .filter_map(|&index| self.keys.get(&(name.clone(), index))),
+                );
+            }
+        } else {
+            dropped.extend(
+                self.entries
+                    .iter()
+                    .filter(|(_, entry)| entry.turn < first_turn)
+                    .map(|(key, _)| key),
+            );
+        }
+        for key in dropped {
+            self.remove(key);
+        }
+        for key in std::mem::take(&mut self.unplaced) {
+            self.place(key, view);
+        }
+    }
+
+    fn topic_key(&self, name: &TopicName, id: Uuid) -> TopicKey {
+        if self.uses_ids {
+            TopicKey::Id(id)
+        } else {
+            TopicKey::Name(name.as_str().into())
+        }
+    }
+
+    fn set(&mut self, topic: &TopicKey, asked: &FetchPartition, first_turn: u64, view: &View) {
+        let wish = Wish {
+            offset: Offset(asked.fetch_offset),
+            max_bytes: usize::try_from(asked.partition_max_bytes).unwrap_or_default(),
+            current_epoch: asked.current_leader_epoch,
+            last_fetched_epoch: LeaderEpoch::from_wire(asked.last_fetched_epoch),
+        };
+        let turn = self.take_turn();
+        let key = *self
+            .keys
+            .entry((topic.clone(), asked.partition))
+            .or_insert_with(|| {
+                let place = Err(ErrorCode::UnknownTopicOrPartition);
+                self.entries.insert(Entry {
+                    topic: topic.clone(),
+                    index: asked.partition,
+                    wish,
+                    place,
+                    turn,
+                    told: None,
+                })
+            });
+        let entry = &mut self.entries[key];
+        entry.wish = wish;
+        if !self.incremental && entry.turn < first_turn {
+            (entry.turn, entry.told) = (turn, None);
+        }
+        // The name may have passed to a new topic since the last request.
+        let place = entry.place;
+        match place
+            .ok()
+            .filter(|place| view.route_by_id(place.id.topic).is_some())
+        {
+            Some(place) => self.owner(place).edits.push(Edit::Set(key, place, wish)),
+            None => self.unplace(key),
+        }
+    }
+
+    fn take_turn(&mut self) -> u64 {
+        self.next_turn += 1;
+        self.next_turn - 1
+    }
+
+    fn owner(&mut self, place: Place) -> &mut Owner {
+        self.owners.entry(place.shard).or_default()
+    }
+
+    fn place(&mut self, key: usize, view: &View) {
+        let entry = &mut self.entries[key];
+        entry.place = match &entry.topic {
+            TopicKey::Name(name) => view.place(name, entry.index),
+            TopicKey::Id(id) => (view
+                .route_by_id(TopicId(*id))
+                .ok_or(ErrorCode::UnknownTopicId))
+            .and_then(|route| {
+                route
+                    .place(entry.index)
+                    .ok_or(ErrorCode::UnknownTopicOrPartition)
+            }),
+        };
+        let wish = entry.wish;
+        let Ok(place) = entry.place else {
+            self.unplaced.insert(key);
+            return;
+        };
+        let owner = self.owner(place);
+        owner.partitions += 1;
+        owner.edits.push(Edit::Set(key, place, wish));
+    }
+
+    fn unplace(&mut self, key: usize) {
+        self.unplaced.insert(key);
+        if let Ok(place) = std::mem::replace(
+            &mut self.entries[key].place,
+            Err(ErrorCode::UnknownTopicOrPartition),
+        ) {
+            let owner = self.owner(place);
+            owner.partitions -= 1;
+            owner.edits.push(Edit::Remove(key));
+        }
+    }
+
+    fn remove(&mut self, key: usize) {
+        if self.entries.contains(key) {
+            self.unplace(key);
+            self.unplaced.remove(&key);
+            let entry = self.entries.remove(key);
+            self.keys.remove(&(entry.topic, entry.index));
+        }
+    }
+
+    pub fn shard(&self) -> &Shard {
+        &self.shard
+    }
+
+    pub fn entry(&self, key: usize) -> &Entry {
+        &self.entries[key]
+    }
+
+    pub fn turn(&self, key: usize) -> u64 {
+        self.entries[key].turn
+    }
+
+    /// As in Kafka, unknown partitions do not end the wait for known ones.
+    pub fn may_wait(&self) -> bool {
+        !self.owners.is_empty()
+    }
+
+    pub fn is_placed(&self, key: usize) -> bool {
+        self.entries[key].place.is_ok()
+    }
+
+    pub fn lookup_failures(&self) -> impl Iterator<Item = Offer> {
+        self.unplaced
+            .iter()
+            .filter_map(|&key| Some(Offer::failed(key, self.entries[key].place.err()?)))
+    }
+
+    /// Brings the owners up to date, and gets what each has now.
+    pub async fn collect(&mut self, max_bytes: usize) -> Vec<(ShardId, Offers)> {
+        let watch = self.watch;
+        self.owners
+            .extract_if(.., |_, owner| owner.partitions == 0)
+            .for_each(|(owner, _)| close(&self.shard, owner, watch));
+        let calls = self.owners.iter_mut().map(|(&id, owner)| {
+            let edits = std::mem::take(&mut owner.edits);
+            self.shard.call(id, async move |shard| {
+                let watch = Watch::find(&shard, watch);
+                watch.edit(&shard, edits);
+                (id, watch.offers(0, max_bytes).await)
+            })
+        });
+        futures::future::join_all(calls).await
+    }
+
+    /// One owner's offers, once they reach `at_least` bytes.
+    pub fn ask(
+        &self,
+        owner: ShardId,
+        at_least: usize,
+        max_bytes: usize,
+    ) -> impl Future<Output = Offers> + use<> {
+        let watch = self.watch;
+        self.shard.call(owner, async move |shard| {
+            Watch::find(&shard, watch).offers(at_least, max_bytes).await
+        })
+    }
+
+    pub async fn read(
+        &self,
+        reads: Vec<(usize, Read)>,
+    ) -> impl Iterator<Item = (usize, Result<(Records, bool), ErrorCode>)> + use<> {
+        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+        for (tag, read) in reads {
+            let place = self.entries[read.key].place.expect("an offer has an owner");
+            by_owner.entry(place.shard).or_default().push((tag, read));
+        }
+        let watch = self.watch;
+        let ask = |(owner, reads)| {
+            self.shard.call(owner, async move |shard| {
+                Watch::find(&shard, watch).read(reads).await
+            })
+        };
+        futures::future::join_all(by_owner.into_iter().map(ask))
+            .await
+            .into_iter()
+            .flatten()
+    }
+
+    /// Notes what the client is about to be told. False if it knows that already.
+    pub fn tell(&mut self, offer: &Offer) -> bool {
+        if offer.records.size > 0 {
+            self.entries[offer.key].turn = self.take_turn();
+        }
+        let told = std::mem::replace(&mut self.entries[offer.key].told, offer.bounds.ok());
+        !self.incremental
+            || told.is_none()
+            || told != offer.bounds.ok()
+            || offer.records.size > 0
+            || offer.diverged.is_some()
+    }
+
+    /// Has the next request look up a partition that its owner no longer knows.
+    pub fn doubt(&mut self, offer: &Offer) {
+        if matches!(offer.bounds, Err(ErrorCode::UnknownTopicOrPartition)) {
+            self.unplace(offer.key);
+        }
+    }
+}
+
+fn close(shard: &Rc<Shard>, owner: ShardId, watch: WatchId) {
+    drop(shard.call(owner, async move |shard| Watch::close(&shard, watch)));
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.owners
+            .keys()
+            .for_each(|&owner| close(&self.shard, owner, self.watch));
+    }
+}

@@ -1,0 +1,151 @@
+//! ListOffsets: the ends of a log, and the first record at or after a time.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use super::{Context, Handler};
+use crate::model::{ErrorCode, LeaderEpoch, Offset, Timestamp};
+use crate::partition::Partition;
+
+const FIRST_WITH_EPOCHS: i16 = 4;
+
+enum Target {
+    Time(Timestamp),
+    Latest,
+    Earliest,
+    MaxTimestamp,
+    /// Asks about tiered storage, which holds nothing here.
+    Tiered,
+}
+
+impl Target {
+    fn from_wire(timestamp: i64, version: i16) -> Result<Self, ErrorCode> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Self::Time(Timestamp(timestamp))),
+            (-1, _) => Ok(Self::Latest),
+            (-2, _) | (-4, 8..) => Ok(Self::Earliest),
+            (-3, 7..) => Ok(Self::MaxTimestamp),
+            (-5, 9..) | (-6, 11..) => Ok(Self::Tiered),
+            _ => Err(ErrorCode::UnsupportedVersion),
+        }
+    }
+}
+
+struct Found {
+    offset: Offset,
+    timestamp: Timestamp,
+    epoch: LeaderEpoch,
+}
+
+impl Handler for ListOffsetsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=11;
+
+    async fn handle(self, context: &Context) -> ListOffsetsResponse {
+        let view = context.shard.view();
+        let asked = || {
+            self.topics.iter().flat_map(|topic| {
+                topic
+                    .partitions
+                    .iter()
+                    .map(|partition| (&topic.name, partition))
+            })
+        };
+        let mut mentions = HashMap::<_, usize>::new();
+        asked().for_each(|(topic, partition)| {
+            *mentions
+                .entry((topic, partition.partition_index))
+                .or_default() += 1
+        });
+        let questions = asked().map(|(topic, partition)| {
+            if mentions[&(topic, partition.partition_index)] > 1 {
+                return Err(ErrorCode::InvalidRequest);
+            }
+            let target = Target::from_wire(partition.timestamp, context.version)?;
+            Ok((
+                view.place(topic, partition.partition_index)?,
+                (target, partition.current_leader_epoch),
+            ))
+        });
+        let mut answers = context
+            .shard
+            .each_partition(questions, find)
+            .await
+            .into_iter();
+
+        let topics = self.topics.iter().map(|topic| {
+            let partitions = topic
+                .partitions
+                .iter()
+                .zip(&mut answers)
+                .map(|(asked, found)| describe(asked, found, context.version));
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn find(
+    partition: Rc<Partition>,
+    (target, known_epoch): (Target, i32),
+) -> Result<Option<Found>, ErrorCode> {
+    partition.check_epoch(known_epoch)?;
+    let log = partition.log();
+    let found = match target {
+        Target::Latest => {
+            let (offset, epoch) = (log.high_watermark(), partition.leader_epoch());
+            return Ok(Some(Found {
+                offset,
+                timestamp: Timestamp::NONE,
+                epoch,
+            }));
+        }
+        Target::Earliest => Some((log.start_offset(), Timestamp::NONE)),
+        Target::Time(time) => log.find_time(time).await?,
+        Target::MaxTimestamp => {
+            let Some(greatest) = log.max_timestamp() else {
+                return Ok(None);
+            };
+            partition.committed().await;
+            log.find_time(greatest).await?
+        }
+        Target::Tiered => None,
+    };
+    let epoch_at = |offset| log.epoch_at(offset).unwrap_or(partition.leader_epoch());
+    Ok(found.map(|(offset, timestamp)| Found {
+        offset,
+        timestamp,
+        epoch: epoch_at(offset),
+    }))
+}
+
+fn describe(
+    asked: &ListOffsetsPartition,
+    found: Result<Option<Found>, ErrorCode>,
+    version: i16,
+) -> ListOffsetsPartitionResponse {
+    let answer =
+        ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
+    match found {
+        Ok(Some(Found {
+            offset,
+            timestamp,
+            epoch,
+        })) => answer
+            .with_offset(offset.0)
+            .with_timestamp(timestamp.0)
+            .with_leader_epoch(LeaderEpoch::to_wire(
+                (version >= FIRST_WITH_EPOCHS).then_some(epoch),
+            )),
+        Ok(None) => answer,
+        Err(code) => answer.with_error_code(code.code()),
+    }
+}

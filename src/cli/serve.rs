@@ -1,0 +1,23 @@
+//! `corelog serve`: runs the broker until it is told to stop.
+
+use std::error::Error;
+
+use nix::sys::signal::{SigSet, Signal};
+
+use super::settings::Settings;
+use crate::server::Server;
+
+pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
+    // Every later thread inherits the mask, so the signals come only to the wait below.
+    let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    stop_signals.thread_block()?;
+    let server = Server::start(settings.load()?)?;
+    tracing::info!("corelog {} is ready", env!("CARGO_PKG_VERSION"));
+
+    tracing::info!("stopping on {}", stop_signals.wait()?);
+    // A second signal ends the process at once, which loses nothing that was acknowledged.
+    stop_signals.thread_unblock()?;
+    server.stop();
+    tracing::info!("stopped");
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! Length-prefixed frames over TCP, in and out, within a shard's memory budget.
+
+mod bind;
+mod inbox;
+mod outbox;
+
+pub use bind::{BindError, SocketOptions, bind};
+pub use inbox::{Frame, Inbox, Intake};
+pub use outbox::{Message, Outbox};

@@ -1,0 +1,151 @@
+//! Sends a connection's frames in order, many to a system call.
+//!
+//! Record bytes go from their pages to the socket by vectored sends, with no copy in user
+//! space. Only slices too small to be worth a vector of their own are copied.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll, ready};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use smallvec::SmallVec;
+
+use crate::runtime::{Budget, Charge, PageSlice, Socket};
+
+const COPIED_SLICE_MAX: usize = 512;
+const SLICES_PER_SEND: usize = 1024;
+
+/// A send takes about this much, so that a large response shares the shard with others.
+const SEND_SIZE: usize = 2 << 20;
+
+enum Piece {
+    Fields(Bytes),
+    Records(PageSlice),
+}
+
+impl Piece {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Fields(bytes) => bytes,
+            Self::Records(slice) => slice,
+        }
+    }
+}
+
+/// One frame in the making.
+pub struct Message {
+    /// Everything but the shared slices, starting with room for the length.
+    pub fields: BytesMut,
+    /// Each slice with the place in `fields` that it goes before.
+    shared: Vec<(usize, PageSlice)>,
+    shared_size: usize,
+}
+
+impl Message {
+    pub fn with_capacity(capacity: usize) -> Self {
+        let mut fields = BytesMut::with_capacity(4 + capacity);
+        fields.put_u32(0);
+        Self {
+            fields,
+            shared: Vec::new(),
+            shared_size: 0,
+        }
+    }
+
+    pub fn put_slice(&mut self, slice: PageSlice) {
+        if slice.len() <= COPIED_SLICE_MAX {
+            self.fields.extend_from_slice(&slice);
+        } else {
+            self.shared_size += slice.len();
+            self.shared.push((self.fields.len(), slice));
+        }
+    }
+}
+
+/// Each frame has a tag `T`, which comes back when the socket has taken the frame.
+pub struct Outbox<T> {
+    pieces: VecDeque<Piece>,
+    /// How much of the first piece is sent.
+    offset: usize,
+    /// Each with the total of bytes sent at its end.
+    tags: VecDeque<(u64, T)>,
+    sent: u64,
+    unsent: Charge,
+}
+
+impl<T> Outbox<T> {
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            pieces: VecDeque::new(),
+            offset: 0,
+            tags: VecDeque::new(),
+            sent: 0,
+            unsent: budget.charge(0),
+        }
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.unsent.bytes()
+    }
+
+    pub fn push(&mut self, mut message: Message, tag: T) {
+        let size = message.fields.len() + message.shared_size;
+        message.fields[..4].copy_from_slice(&(size as u32 - 4).to_be_bytes());
+        let mut fields = message.fields.freeze();
+        let mut taken = 0;
+        for (place, slice) in message.shared {
+            if place > taken {
+                self.pieces
+                    .push_back(Piece::Fields(fields.split_to(place - taken)));
+                taken = place;
+            }
+            self.pieces.push_back(Piece::Records(slice));
+        }
+        self.pieces
+            .extend((!fields.is_empty()).then_some(Piece::Fields(fields)));
+        self.unsent.set(self.unsent() + size);
+        self.tags.push_back((self.sent + self.unsent() as u64, tag));
+    }
+
+    /// What the next send would hand to the kernel.
+    pub fn next_slices(&self) -> SmallVec<[IoSlice<'_>; 8]> {
+        let (mut skip, mut size) = (self.offset, 0);
+        let mut slices = SmallVec::new();
+        for piece in self.pieces.iter().take(SLICES_PER_SEND) {
+            let bytes = &piece.bytes()[std::mem::take(&mut skip)..];
+            slices.push(IoSlice::new(bytes));
+            size += bytes.len();
+            if size >= SEND_SIZE {
+                break;
+            }
+        }
+        slices
+    }
+
+    /// Sends once. There must be something unsent.
+    pub fn poll_send(&mut self, context: &Context<'_>, socket: &Socket) -> Poll<io::Result<()>> {
+        ready!(socket.poll_writable(context));
+        let count = ready!(socket.poll_send(context, &self.next_slices()))?;
+        self.advance(count);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Drops the `count` bytes that have been sent.
+    pub fn advance(&mut self, count: usize) {
+        self.sent += count as u64;
+        self.unsent.set(self.unsent() - count);
+        self.offset += count;
+        while let Some(piece) = self
+            .pieces
+            .pop_front_if(|piece| piece.bytes().len() <= self.offset)
+        {
+            self.offset -= piece.bytes().len();
+        }
+    }
+
+    pub fn take_sent(&mut self) -> Option<T> {
+        self.tags
+            .pop_front_if(|(end, _)| *end <= self.sent)
+            .map(|(_, tag)| tag)
+    }
+}

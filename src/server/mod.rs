@@ -1,0 +1,183 @@
+//! Starts a broker's parts in order, and stops them.
+
+mod listeners;
+mod machine;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::try_join_all;
+
+use crate::config::BrokerConfig;
+use crate::metadata::Image;
+use crate::model::PartitionId;
+use crate::net::BindError;
+use crate::quorum::{self, Folders, Quorum};
+use crate::runtime::{self, Mailbox};
+use crate::shard::{Node, Placement, Shard};
+use crate::storage::{self, LogState, RecoveryError, Run};
+use listeners::Sockets;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Runtime(#[from] runtime::StartError),
+    #[error(transparent)]
+    Quorum(#[from] quorum::StartError),
+    #[error(transparent)]
+    Recovery(#[from] RecoveryError),
+    #[error(
+        "{} holds records of partition {index} of {topic:?}, which {problem}. Restore the log \
+         dirs from one backup, and set log.dirs as it was",
+        log_dir.display()
+    )]
+    Mismatch {
+        log_dir: PathBuf,
+        topic: String,
+        index: i32,
+        problem: &'static str,
+    },
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// A running broker. There can be one in a process.
+pub struct Server {
+    node: Arc<Node>,
+    /// Holds the locks on the log dirs.
+    _folders: Folders,
+}
+
+impl Server {
+    /// Returns once clients are served.
+    pub fn start(mut config: BrokerConfig) -> Result<Self, StartError> {
+        // What can fail without touching the data comes first.
+        let sockets = Sockets::bind(&mut config)?;
+        let cpus = machine::shard_cpus(&config)?;
+        let memory = machine::shard_memory(&config, cpus.len())?;
+        let start = |(shard, cpu)| runtime::start_executor(format!("shard-{shard}"), cpu);
+        let mailboxes = cpus
+            .into_iter()
+            .enumerate()
+            .map(start)
+            .collect::<Result<Vec<Arc<Mailbox>>, _>>()?;
+
+        let config = Arc::new(config);
+        let folders = Folders::claim(&config)?;
+        let quorum = Quorum::start(config.clone(), &folders)?;
+        let node = Arc::new(Node {
+            config,
+            memory,
+            quorum,
+            mailboxes,
+        });
+        let image = node.quorum.image();
+        let (runs, logs) = block_on(recover(&node, &folders, &image))?;
+
+        let mut placement = Placement::new(node.clone(), logs);
+        for (shard, mailbox) in node.shards().zip(&node.mailboxes) {
+            let (node, runs, view) = (node.clone(), runs.clone(), placement.view());
+            block_on(mailbox.run(async move || Shard::install(shard, node, &runs, view)));
+        }
+        block_on(placement.publish(image));
+        let placement = Arc::new(tokio::sync::Mutex::new(placement));
+        node.quorum.subscribe(move |image| {
+            let placement = placement.clone();
+            async move { placement.lock().await.publish(image).await }.boxed()
+        });
+        block_on(node.run_on_all(async |shard| start_duties(shard)));
+        sockets.serve(&node)?;
+        Ok(Self {
+            node,
+            _folders: folders,
+        })
+    }
+
+    /// Finishes the commits under way, and leaves the files as Kafka's tools expect them.
+    pub fn stop(self) {
+        self.node.quorum.stop();
+        block_on(self.node.run_on_all(async |shard| shard.stop().await));
+    }
+}
+
+/// Starts what a shard does unasked.
+fn start_duties(shard: std::rc::Rc<Shard>) {
+    runtime::spawn(expire_producers(shard.clone()));
+}
+
+async fn expire_producers(shard: std::rc::Rc<Shard>) {
+    let interval = std::time::Duration::from_millis(
+        shard.node().config.producer_id_expiration_check_interval_ms,
+    );
+    loop {
+        runtime::sleep_until(runtime::now() + interval).await;
+        let idle_since = crate::model::Timestamp(
+            runtime::wall_clock().0 - shard.view().config.producer_id_expiration_ms,
+        );
+        for partition in shard.partitions() {
+            partition.log().expire_producers(idle_since);
+            runtime::yield_if_needed().await;
+        }
+    }
+}
+
+type Logs = BTreeMap<PartitionId, (usize, LogState)>;
+
+/// Recovers the log dirs side by side, and checks what they hold against the metadata.
+async fn recover(
+    node: &Arc<Node>,
+    folders: &Folders,
+    image: &Arc<Image>,
+) -> Result<(Vec<Run>, Logs), StartError> {
+    let recoveries = folders
+        .paths()
+        .iter()
+        .zip(node.mailboxes.iter().cycle())
+        .map(|(root, mailbox)| {
+            let (root, node, image) = (root.clone(), node.clone(), image.clone());
+            mailbox.run(async move || {
+                let resources = node.memory.storage_resources(&node.config);
+                let salt = uuid::Uuid::new_v4().as_u64_pair().1;
+                let was_deleted = |topic| image.was_deleted(topic);
+                storage::recover(
+                    &root,
+                    &resources,
+                    node.shards().len(),
+                    salt,
+                    &was_deleted,
+                    runtime::wall_clock(),
+                )
+                .await
+            })
+        });
+    let (mut runs, mut logs) = (Vec::new(), Logs::new());
+    for (log_dir, recovered) in try_join_all(recoveries).await?.into_iter().enumerate() {
+        runs.push(recovered.run);
+        for (id, log) in recovered.logs {
+            let mismatch = |problem| StartError::Mismatch {
+                log_dir: folders.paths()[log_dir].clone(),
+                topic: log.topic().to_owned(),
+                index: id.index,
+                problem,
+            };
+            if image
+                .topic_by_id(id.topic)
+                .and_then(|topic| topic.partition(id.index))
+                .is_none()
+            {
+                return Err(mismatch("the metadata does not know"));
+            }
+            if logs.contains_key(&id) {
+                return Err(mismatch("is in another log dir too"));
+            }
+            logs.insert(id, (log_dir, log));
+        }
+    }
+    Ok((runs, logs))
+}

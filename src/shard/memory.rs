@@ -1,0 +1,55 @@
+//! Divides the process's memory and descriptors among shards, and a shard's among its uses.
+//!
+//! Each use has its own share, so that none can starve another. Memory is taken only as needed.
+
+use std::rc::Rc;
+
+use crate::config::BrokerConfig;
+use crate::runtime::{Durability, RingDisk};
+use crate::storage::Resources;
+
+/// Percentages of a shard's memory. The rest is for metadata, indexes, producers and groups.
+const TAILS: usize = 55;
+const READ_AHEAD: usize = 10;
+const REQUESTS: usize = 10;
+const RESPONSES: usize = 15;
+
+/// One shard's part.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub bytes: usize,
+    /// Descriptors for segment files.
+    pub open_files: usize,
+}
+
+impl Memory {
+    fn share(self, percent: usize) -> usize {
+        self.bytes / 100 * percent
+    }
+
+    pub fn requests(self) -> usize {
+        self.share(REQUESTS)
+    }
+
+    pub fn responses(self) -> usize {
+        self.share(RESPONSES)
+    }
+
+    /// What the shard's store in each log dir may use. They share one pool of pages.
+    pub fn storage_resources(self, config: &BrokerConfig) -> Resources {
+        let stores = config.log_dirs.len();
+        Resources {
+            disk: Rc::new(RingDisk),
+            pages: Rc::default(),
+            tail_bytes: self.share(TAILS) / stores,
+            cold_bytes: self.share(READ_AHEAD) / stores,
+            open_files: self.open_files / stores,
+            durability: if config.sync {
+                Durability::Synced
+            } else {
+                Durability::Written
+            },
+            journal_file_size: Resources::JOURNAL_FILE_SIZE,
+        }
+    }
+}

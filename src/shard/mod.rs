@@ -1,0 +1,232 @@
+//! A shard: one executor's partitions, and its way to those of the others.
+//!
+//! It routes and drives, and decides nothing. What a higher layer keeps on each shard hangs
+//! from [`Shard::state`].
+
+mod append;
+mod fan_out;
+mod memory;
+mod node;
+mod placement;
+mod view;
+
+use std::any::{Any, TypeId};
+use std::cell::{OnceCell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+use futures::future::Either;
+use futures::{StreamExt, TryStreamExt};
+use rustc_hash::FxHashMap;
+use tokio::sync::{Mutex, Notify};
+
+pub use append::{AppendOutcome, AppendTimes, Appends};
+pub use memory::Memory;
+pub use node::Node;
+pub use placement::Placement;
+pub use view::{Place, Route, View};
+
+use crate::controller;
+use crate::model::{ErrorCode, PartitionId, Refusal, ShardId};
+use crate::net::Intake;
+use crate::partition::Partition;
+use crate::quorum::Quorum;
+use crate::runtime::{self, Budget};
+use crate::storage::{Run, Store};
+use placement::Assignment;
+
+/// How many partitions' folders are moved away at once.
+const PARALLEL_DELETIONS: usize = 16;
+
+thread_local! {
+    static CURRENT: OnceCell<Rc<Shard>> = const { OnceCell::new() };
+}
+
+pub struct Shard {
+    id: ShardId,
+    node: Arc<Node>,
+    view: RefCell<Arc<View>>,
+    view_changed: Notify,
+    /// One for each log dir.
+    stores: Vec<Rc<Store>>,
+    partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
+    /// Keeps appends in order while they wait for memory.
+    admission: Mutex<()>,
+    states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
+    pub intake: Rc<Intake>,
+    /// For responses that clients have yet to take, and the pages that those pin.
+    pub responses: Budget,
+}
+
+impl Shard {
+    /// Makes the calling executor a shard, with a store in the log dir of each of `runs`.
+    pub fn install(id: ShardId, node: Arc<Node>, runs: &[Run], view: Arc<View>) {
+        let resources = node.memory.storage_resources(&node.config);
+        let stores: Vec<_> = runs
+            .iter()
+            .map(|run| Store::new(run, id, &resources))
+            .collect();
+        for store in stores.clone() {
+            runtime::spawn(async move { fail(&store.run().await) });
+        }
+        let intake = Intake::new(
+            Budget::new(node.memory.requests()),
+            node.config.socket_request_max_bytes,
+        );
+        let shard = Self {
+            id,
+            view: RefCell::new(view),
+            view_changed: Notify::new(),
+            stores,
+            partitions: RefCell::default(),
+            admission: Mutex::default(),
+            states: RefCell::default(),
+            intake: Rc::new(intake),
+            responses: Budget::new(node.memory.responses()),
+            node,
+        };
+        CURRENT.with(|current| assert!(current.set(Rc::new(shard)).is_ok()));
+    }
+
+    fn current() -> Rc<Self> {
+        CURRENT.with(|current| current.get().expect("the shard is installed").clone())
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.id
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
+    /// Resolves when the view is next replaced.
+    pub fn view_changed(&self) -> impl Future<Output = ()> {
+        self.view_changed.notified()
+    }
+
+    pub fn quorum(&self) -> &Quorum {
+        &self.node.quorum
+    }
+
+    /// Has the controller decide. By the reply, every shard's view shows what it changed.
+    pub async fn ask_controller<R: controller::Request>(
+        &self,
+        request: R,
+    ) -> Result<R::Reply, Refusal> {
+        let (sender, reply) = oneshot::channel();
+        self.quorum()
+            .submit(request, move |outcome| drop(sender.send(outcome)));
+        runtime::remote(reply)
+            .await
+            .expect("the quorum answers every request")
+    }
+
+    /// Starts `work` on a shard, this one or another, and runs it to its end whether or not
+    /// the result is awaited. Calls from one shard to another start in order.
+    pub fn call<T, Work, Task>(
+        self: &Rc<Self>,
+        to: ShardId,
+        work: Work,
+    ) -> impl Future<Output = T> + use<T, Work, Task>
+    where
+        T: Send + 'static,
+        Work: FnOnce(Rc<Self>) -> Task + Send + 'static,
+        Task: Future<Output = T> + 'static,
+    {
+        if to == self.id {
+            let (sender, result) = oneshot::channel();
+            let task = work(self.clone());
+            runtime::spawn(async move { drop(sender.send(task.await)) });
+            Either::Left(async { result.await.expect("a task runs to its end") })
+        } else {
+            Either::Right(runtime::remote(self.node.run_on(to, work)))
+        }
+    }
+
+    /// This shard's `T`, made on first use.
+    pub fn state<T: Default + 'static>(&self) -> Rc<T> {
+        let mut states = self.states.borrow_mut();
+        let state = states
+            .entry(TypeId::of::<T>())
+            .or_insert_with(|| Rc::new(T::default()));
+        state
+            .clone()
+            .downcast()
+            .expect("a state is filed under its type")
+    }
+
+    /// A partition of this shard. It fails if the topic was deleted since `place` was found.
+    pub fn partition(&self, place: Place) -> Result<Rc<Partition>, ErrorCode> {
+        self.partitions
+            .borrow()
+            .get(&place.id)
+            .cloned()
+            .ok_or(ErrorCode::UnknownTopicOrPartition)
+    }
+
+    pub fn partitions(&self) -> Vec<Rc<Partition>> {
+        self.partitions.borrow().values().cloned().collect()
+    }
+
+    /// Refuses further appends, and resolves once the files are complete.
+    pub async fn stop(&self) {
+        futures::future::join_all(self.stores.iter().map(Store::stop)).await;
+    }
+
+    fn assign(&self, assignments: Vec<Assignment>) {
+        let mut partitions = self.partitions.borrow_mut();
+        for Assignment {
+            id,
+            route,
+            recovered,
+        } in assignments
+        {
+            let index = id.index as usize;
+            let (epoch, config) = (
+                route.topic.partitions[index].leader_epoch,
+                route.config.clone(),
+            );
+            if let Some(partition) = partitions.get(&id) {
+                partition.update(epoch, config);
+                continue;
+            }
+            let (store, topic) = (
+                self.stores[route.homes[index].log_dir].clone(),
+                route.topic.name.clone(),
+            );
+            partitions.insert(
+                id,
+                Rc::new(Partition::open(store, id, topic, epoch, config, recovered)),
+            );
+        }
+    }
+
+    async fn delete(&self, ids: Vec<PartitionId>) {
+        let removed = ids
+            .iter()
+            .filter_map(|id| self.partitions.borrow_mut().remove(id));
+        let deletions: Vec<_> = removed.map(|partition| partition.delete()).collect();
+        let deleted = futures::stream::iter(deletions)
+            .buffer_unordered(PARALLEL_DELETIONS)
+            .try_collect::<()>();
+        deleted.await.unwrap_or_else(|error| fail(&error));
+    }
+
+    fn show(&self, view: Arc<View>) {
+        self.view.replace(view);
+        self.view_changed.notify_waiters();
+    }
+}
+
+/// After a failed write or sync, what the disk holds is unknown. Recovery finds out.
+pub fn fail(error: &io::Error) -> ! {
+    tracing::error!("stopping, because the disk failed: {error}");
+    std::process::exit(1)
+}

@@ -1,0 +1,193 @@
+//! Gives each partition a shard and a log dir, and brings each new image to the shards.
+//!
+//! Owners are told of their partitions before any shard sees the view that names them, so a
+//! request that is routed by a view always finds its partition.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::node::Node;
+use super::view::{Home, Route, View};
+use crate::config::TopicConfig;
+use crate::metadata::{Image, Topic, TopicChange};
+use crate::model::{PartitionId, ShardId};
+use crate::storage::LogState;
+
+/// Tells a shard to open a partition, or to bring it up to date.
+pub(super) struct Assignment {
+    pub id: PartitionId,
+    pub route: Arc<Route>,
+    pub recovered: Option<LogState>,
+}
+
+pub struct Placement {
+    node: Arc<Node>,
+    view: Arc<View>,
+    /// How many partitions each shard has in each log dir.
+    counts: Vec<Vec<usize>>,
+    /// Logs that are on disk, with their log dirs, until their partitions are placed.
+    recovered: BTreeMap<PartitionId, (usize, LogState)>,
+}
+
+impl Placement {
+    pub fn new(node: Arc<Node>, recovered: BTreeMap<PartitionId, (usize, LogState)>) -> Self {
+        let view = View {
+            image: Arc::default(),
+            config: node.config.clone(),
+            by_name: Default::default(),
+            by_id: Default::default(),
+        };
+        let counts = vec![vec![0; node.config.log_dirs.len()]; node.shards().len()];
+        Self {
+            node,
+            view: Arc::new(view),
+            counts,
+            recovered,
+        }
+    }
+
+    /// The view that was last published. At first it is empty.
+    pub fn view(&self) -> Arc<View> {
+        self.view.clone()
+    }
+
+    /// Resolves once every shard has applied the image.
+    pub async fn publish(&mut self, image: Arc<Image>) {
+        let old = self.view.clone();
+        let base = &self.node.config;
+        let config = base.with_dynamic(
+            image.broker_overrides(None),
+            image.broker_overrides(Some(base.node_id)),
+        );
+        let reconfigured = config != *old.config;
+        let mut view = View {
+            image: image.clone(),
+            ..View::clone(&old)
+        };
+        if reconfigured {
+            view.config = Arc::new(config);
+        }
+
+        let (mut deleted, mut changed) = (Vec::new(), Vec::new());
+        for change in image.topics_changed_since(&old.image) {
+            match change {
+                TopicChange::Deleted(topic) => deleted.push(topic),
+                TopicChange::Created(topic) | TopicChange::Changed { new: topic, .. } => {
+                    changed.push(topic)
+                }
+            }
+        }
+        if reconfigured {
+            changed = image.topics().collect();
+        }
+        // A new topic may need the folder names of a deleted one.
+        self.delete(&mut view, &deleted).await;
+        let mut assignments = self.by_shard();
+        for topic in changed {
+            self.route(&mut view, topic, &mut assignments);
+        }
+        for (shard, assignments) in self.node.shards().zip(assignments) {
+            drop(
+                self.node
+                    .run_on(shard, async move |shard| shard.assign(assignments)),
+            );
+        }
+        self.view = Arc::new(view);
+        let view = self.view.clone();
+        self.node
+            .run_on_all(async move |shard| shard.show(view))
+            .await;
+    }
+
+    fn by_shard<T>(&self) -> Vec<Vec<T>> {
+        self.node.shards().map(|_| Vec::new()).collect()
+    }
+
+    async fn delete(&mut self, view: &mut View, topics: &[&Arc<Topic>]) {
+        let mut ids = self.by_shard();
+        for topic in topics {
+            view.by_name.remove(&topic.name);
+            let route = view
+                .by_id
+                .remove(&topic.id)
+                .expect("every topic has a route");
+            for (home, index) in route.homes.iter().zip(0..) {
+                self.counts[home.shard.0][home.log_dir] -= 1;
+                ids[home.shard.0].push(PartitionId {
+                    topic: topic.id,
+                    index,
+                });
+            }
+        }
+        let owners = self
+            .node
+            .shards()
+            .zip(ids)
+            .filter(|(_, ids)| !ids.is_empty());
+        join_all(owners.map(|(shard, ids)| {
+            self.node
+                .run_on(shard, async move |shard| shard.delete(ids).await)
+        }))
+        .await;
+    }
+
+    fn route(&mut self, view: &mut View, topic: &Arc<Topic>, assignments: &mut [Vec<Assignment>]) {
+        let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
+            topic: topic.id,
+            index,
+        });
+        let mut homes = view
+            .by_id
+            .get(&topic.id)
+            .map_or_else(Vec::new, |route| route.homes.clone());
+        for id in ids.clone().skip(homes.len()) {
+            homes.push(self.choose_home(id));
+        }
+        let config = Arc::new(TopicConfig::stored(&view.config, &topic.overrides));
+        let route = Arc::new(Route {
+            topic: topic.clone(),
+            rules: config.rules(),
+            config,
+            homes,
+        });
+        for (id, home) in ids.zip(&route.homes) {
+            let recovered = self.recovered.remove(&id).map(|(_, state)| state);
+            assignments[home.shard.0].push(Assignment {
+                id,
+                route: route.clone(),
+                recovered,
+            });
+        }
+        view.by_name.insert(topic.name.clone(), route.clone());
+        view.by_id.insert(topic.id, route);
+    }
+
+    /// The shard with the fewest partitions, and likewise the log dir, unless it has one.
+    fn choose_home(&mut self, id: PartitionId) -> Home {
+        let counts = &self.counts;
+        let shard = (0..counts.len()).min_by_key(|&shard| counts[shard].iter().sum::<usize>());
+        let shard = shard.expect("there is a shard");
+        let load = |&log_dir: &usize| {
+            (
+                counts[shard][log_dir],
+                counts.iter().map(|counts| counts[log_dir]).sum::<usize>(),
+            )
+        };
+        let emptiest = || {
+            (0..counts[shard].len())
+                .min_by_key(load)
+                .expect("there is a log dir")
+        };
+        let log_dir = self
+            .recovered
+            .get(&id)
+            .map_or_else(emptiest, |&(log_dir, _)| log_dir);
+        self.counts[shard][log_dir] += 1;
+        Home {
+            shard: ShardId(shard),
+            log_dir,
+        }
+    }
+}
