@@ -115,10 +115,12 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// A message may quote a client's text, and must still fit a protocol string.
+    const MESSAGE_BYTES_MAX: usize = 2048;
+
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self {
-            code,
-            message: message.into(),
-        }
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(Self::MESSAGE_BYTES_MAX));
+        Self { code, message }
     }
 }

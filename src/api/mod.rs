@@ -1,13 +1,25 @@
 //! Kafka's requests: a file for each, and one table from which ApiVersions is derived.
 
 mod api_versions;
+mod auto_creation;
 mod connection;
 mod context;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_log_dirs;
+mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
+mod init_producer_id;
 mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
 mod offset_for_leader_epoch;
+mod operations;
 mod produce;
+mod topic_lists;
 
 use kafka_protocol::messages::*;
 
@@ -21,6 +33,15 @@ static APIS: &[Api] = &[
     produce::API,
     fetch::API,
     api_versions::API,
+    handled::<MetadataRequest>(),
+    handled::<DescribeClusterRequest>(),
+    handled::<CreateTopicsRequest>(),
+    handled::<CreatePartitionsRequest>(),
+    handled::<DeleteTopicsRequest>(),
+    handled::<DescribeTopicPartitionsRequest>(),
+    handled::<DescribeLogDirsRequest>(),
+    handled::<ListPartitionReassignmentsRequest>(),
+    handled::<InitProducerIdRequest>(),
     handled::<ListOffsetsRequest>(),
     handled::<OffsetForLeaderEpochRequest>(),
 ];

@@ -13,6 +13,7 @@ mod view;
 use std::any::{Any, TypeId};
 use std::cell::{OnceCell, RefCell};
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -169,6 +170,11 @@ impl Shard {
             .get(&place.id)
             .cloned()
             .ok_or(ErrorCode::UnknownTopicOrPartition)
+    }
+
+    /// In the order of `log.dirs`.
+    pub fn log_dirs(&self) -> impl Iterator<Item = &Path> {
+        self.stores.iter().map(|store| store.log_dir())
     }
 
     pub fn partitions(&self) -> Vec<Rc<Partition>> {

@@ -1,0 +1,54 @@
+//! DescribeCluster: the cluster's id and its brokers.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+
+use super::operations::Operations;
+use super::{Context, Handler};
+use crate::model::ErrorCode;
+
+const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
+
+impl Handler for DescribeClusterRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(self, context: &Context) -> DescribeClusterResponse {
+        let (code, message) = match self.endpoint_type {
+            BROKER_ENDPOINTS => return described(&self, context),
+            CONTROLLER_ENDPOINTS => (
+                ErrorCode::MismatchedEndpointType,
+                "The request was sent to an endpoint of type BROKER, \
+                 but we wanted an endpoint of type CONTROLLER"
+                    .to_owned(),
+            ),
+            other => (
+                ErrorCode::UnsupportedEndpointType,
+                format!("Unsupported endpoint type {other}"),
+            ),
+        };
+        DescribeClusterResponse::default()
+            .with_error_code(code.code())
+            .with_error_message(Some(message.into()))
+    }
+}
+
+fn described(request: &DescribeClusterRequest, context: &Context) -> DescribeClusterResponse {
+    let view = context.shard.view();
+    let endpoints = view.image.endpoints(&context.client.listener.name);
+    let brokers = endpoints.map(|(broker, endpoint)| {
+        DescribeClusterBroker::default()
+            .with_broker_id(BrokerId(broker.id.0))
+            .with_host(endpoint.host.clone().into())
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.clone().map(Into::into))
+    });
+    let operations = Operations::CLUSTER.to_wire(request.include_cluster_authorized_operations);
+    DescribeClusterResponse::default()
+        .with_cluster_id(view.image.cluster_id.clone().into())
+        .with_controller_id(BrokerId(view.config.node_id.0))
+        .with_brokers(brokers.collect())
+        .with_cluster_authorized_operations(operations)
+}

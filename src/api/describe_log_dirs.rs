@@ -1,0 +1,99 @@
+//! DescribeLogDirs: each log dir's space, and the size of each partition in it.
+//!
+//! A size counts every record of the partition, whether or not its segment has caught up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use nix::sys::statvfs::statvfs;
+
+use super::topic_lists::topic_name;
+use super::{Context, Handler};
+use crate::metadata::Image;
+use crate::model::ErrorCode;
+use crate::partition::Partition;
+use crate::runtime;
+
+/// The partitions of one log dir, by topic name.
+type Contents<'a> = BTreeMap<&'a str, Vec<DescribeLogDirsPartition>>;
+
+impl Handler for DescribeLogDirsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=5;
+
+    async fn handle(self, context: &Context) -> DescribeLogDirsResponse {
+        let (shard, view) = (&context.shard, context.shard.view());
+        let asked = selected(&self, &view.image);
+        let places = asked
+            .iter()
+            .map(|&(topic, index)| Ok((view.place(topic, index)?, index)));
+        let answers = shard.each_partition(places, measure).await;
+
+        // As in Kafka, a partition that is not here is left out.
+        let mut contents = BTreeMap::<PathBuf, Contents>::new();
+        for ((topic, _), answer) in asked.into_iter().zip(answers) {
+            if let Ok((log_dir, partition)) = answer {
+                let topics = contents.entry(log_dir).or_default();
+                topics.entry(topic).or_default().push(partition);
+            }
+        }
+        let mut results = Vec::new();
+        for log_dir in shard.log_dirs() {
+            results.push(described(log_dir, contents.remove(log_dir).unwrap_or_default()).await);
+        }
+        DescribeLogDirsResponse::default().with_results(results)
+    }
+}
+
+fn selected<'a>(request: &'a DescribeLogDirsRequest, image: &'a Image) -> BTreeSet<(&'a str, i32)> {
+    let mut selected = BTreeSet::new();
+    if let Some(topics) = &request.topics {
+        for topic in topics {
+            selected.extend(
+                topic
+                    .partitions
+                    .iter()
+                    .map(|&index| (topic.topic.as_str(), index)),
+            );
+        }
+    } else {
+        for topic in image.topics() {
+            selected.extend((0..topic.partitions.len() as i32).map(|index| (&*topic.name, index)));
+        }
+    }
+    selected
+}
+
+async fn measure(
+    partition: Rc<Partition>,
+    index: i32,
+) -> Result<(PathBuf, DescribeLogDirsPartition), ErrorCode> {
+    let measured = DescribeLogDirsPartition::default()
+        .with_partition_index(index)
+        .with_partition_size(partition.log().size() as i64);
+    Ok((partition.log_dir().to_owned(), measured))
+}
+
+async fn described(log_dir: &Path, contents: Contents<'_>) -> DescribeLogDirsResult {
+    let result =
+        DescribeLogDirsResult::default().with_log_dir(log_dir.display().to_string().into());
+    let path = log_dir.to_owned();
+    let Ok(space) = runtime::remote(blocking::unblock(move || statvfs(&path))).await else {
+        return result.with_error_code(ErrorCode::KafkaStorageError.code());
+    };
+    let bytes = |blocks: u64| (blocks * space.fragment_size()) as i64;
+    let topics = contents.into_iter().map(|(name, partitions)| {
+        DescribeLogDirsTopic::default()
+            .with_name(topic_name(name))
+            .with_partitions(partitions)
+    });
+    result
+        .with_topics(topics.collect())
+        .with_total_bytes(bytes(space.blocks()))
+        .with_usable_bytes(bytes(space.blocks_available()))
+}

@@ -1,0 +1,118 @@
+//! DescribeTopicPartitions: topics in order of name, a page of partitions at a time.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
+use kafka_protocol::messages::{
+    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
+};
+
+use super::metadata::absence;
+use super::operations::Operations;
+use super::topic_lists::{broker_ids, topic_name};
+use super::{Context, Handler};
+use crate::metadata::{Image, Partition, Topic};
+use crate::model::{ErrorCode, NodeId};
+
+impl Handler for DescribeTopicPartitionsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    async fn handle(self, context: &Context) -> DescribeTopicPartitionsResponse {
+        let view = context.shard.view();
+        let asked: BTreeSet<_> = self.topics.iter().map(|it| it.name.as_str()).collect();
+        let (first_name, first_index) = match &self.cursor {
+            Some(cursor) => (cursor.topic_name.as_str(), cursor.partition_index),
+            None => (asked.first().copied().unwrap_or_default(), 0),
+        };
+        let cursor_fits = asked.is_empty() || asked.contains(first_name);
+        let (Ok(first_index), true) = (usize::try_from(first_index), cursor_fits) else {
+            return malformed(&self);
+        };
+        let limit = self.response_partition_limit.max(1) as usize;
+        let page = Page {
+            image: &view.image,
+            first_name,
+            first_index,
+            limit: limit.min(view.config.max_request_partition_size_limit),
+        };
+        if asked.is_empty() {
+            page.fill(view.image.topics_from(first_name).map(|topic| &*topic.name))
+        } else {
+            page.fill(asked.range(first_name..).copied())
+        }
+    }
+}
+
+struct Page<'a> {
+    image: &'a Image,
+    first_name: &'a str,
+    first_index: usize,
+    limit: usize,
+}
+
+impl<'a> Page<'a> {
+    fn fill(&self, names: impl Iterator<Item = &'a str>) -> DescribeTopicPartitionsResponse {
+        let mut response = DescribeTopicPartitionsResponse::default();
+        let mut room = self.limit;
+        for name in names {
+            if room == 0 {
+                return response.with_next_cursor(cursor(name, 0));
+            }
+            let entry = named(name)
+                .with_is_internal(Topic::is_internal(name))
+                .with_topic_authorized_operations(Operations::TOPIC.to_wire(true));
+            let Some(topic) = self.image.topic_by_name(name) else {
+                response
+                    .topics
+                    .push(entry.with_error_code(absence(name).code()));
+                continue;
+            };
+            let start = if name == self.first_name {
+                self.first_index
+            } else {
+                0
+            };
+            let partitions = topic.partitions.iter().enumerate().skip(start).take(room);
+            let partitions: Vec<_> = partitions.map(described).collect();
+            let end = start + partitions.len();
+            room -= partitions.len();
+            response
+                .topics
+                .push(entry.with_topic_id(topic.id.0).with_partitions(partitions));
+            if end < topic.partitions.len() {
+                return response.with_next_cursor(cursor(name, end));
+            }
+        }
+        response
+    }
+}
+
+fn cursor(name: &str, index: usize) -> Option<Cursor> {
+    let cursor = Cursor::default().with_topic_name(topic_name(name));
+    Some(cursor.with_partition_index(index as i32))
+}
+
+fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
+    DescribeTopicPartitionsResponseTopic::default().with_name(Some(topic_name(name)))
+}
+
+fn described((index, partition): (usize, &Partition)) -> DescribeTopicPartitionsResponsePartition {
+    DescribeTopicPartitionsResponsePartition::default()
+        .with_partition_index(index as i32)
+        .with_leader_id(BrokerId(NodeId::to_wire(partition.leader)))
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(broker_ids(&partition.replicas))
+        .with_isr_nodes(broker_ids(&partition.in_sync))
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+}
+
+fn malformed(request: &DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
+    let code = ErrorCode::InvalidRequest.code();
+    let topics = request.topics.iter();
+    let refused = topics.map(|topic| named(&topic.name).with_error_code(code));
+    DescribeTopicPartitionsResponse::default().with_topics(refused.collect())
+}
