@@ -1,5 +1,6 @@
 //! Kafka's requests: a file for each, and one table from which ApiVersions is derived.
 
+mod alter_configs;
 mod api_versions;
 mod auto_creation;
 mod connection;
@@ -8,11 +9,14 @@ mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
+mod describe_configs;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
+mod incremental_alter_configs;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
@@ -42,6 +46,10 @@ static APIS: &[Api] = &[
     handled::<DescribeLogDirsRequest>(),
     handled::<ListPartitionReassignmentsRequest>(),
     handled::<InitProducerIdRequest>(),
+    handled::<DescribeConfigsRequest>(),
+    handled::<AlterConfigsRequest>(),
+    handled::<IncrementalAlterConfigsRequest>(),
+    handled::<ListConfigResourcesRequest>(),
     handled::<ListOffsetsRequest>(),
     handled::<OffsetForLeaderEpochRequest>(),
 ];

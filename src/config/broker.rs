@@ -20,7 +20,7 @@ settings! {
     /// The settings of this broker. Its defaults for topics are read through [`TopicConfig`].
     #[derive(Clone, Debug, PartialEq)]
     pub struct BrokerConfig {
-        /// This node's number.
+        /// This node's number. Kafka has no default.
         "node.id": Int = 1, at_least(0) => node_id: NodeId;
 
         /// The rack that clients are told this broker is in.
@@ -79,10 +79,6 @@ settings! {
 
         /// Most record bytes in one Fetch response, unless its first batch alone is larger.
         "fetch.max.bytes": Int = 57_671_680, at_least(1024) => fetch_max_bytes: usize;
-
-        /// Most fetch sessions that are kept.
-        "max.incremental.fetch.session.cache.slots": Int = 1000, at_least(0)
-            => max_incremental_fetch_session_cache_slots: usize;
 
         /// Most partitions in one DescribeTopicPartitions response.
         "max.request.partition.size.limit": Int = 2000, at_least(1)
@@ -232,7 +228,7 @@ const COMBINED: &[Setting] = rows! {
     /// The listener for other brokers. It must be one of `listeners`.
     "inter.broker.listener.name": String;
 
-    /// What this node does. A lone node must do both.
+    /// What this node does. A lone node must do both. Kafka has no default.
     "process.roles": List = "broker,controller", one_of(&["broker", "controller"]);
 
     /// The controllers, each `id@host:port`. It may name only this node.

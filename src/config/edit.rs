@@ -36,6 +36,30 @@ pub enum Operation {
     Subtract(String),
 }
 
+impl Edit {
+    pub const SET: i8 = 0;
+    const DELETE: i8 = 1;
+    const APPEND: i8 = 2;
+    const SUBTRACT: i8 = 3;
+
+    /// Reads the protocol's fields, in which the operation is a number.
+    pub fn from_wire(name: &str, operation: i8, value: Option<&str>) -> Result<Self, Refusal> {
+        let refuse = |message| Err(Refusal::new(ErrorCode::InvalidRequest, message));
+        let operation = match (operation, value.map(str::to_owned)) {
+            (Self::DELETE, _) => Operation::Delete,
+            (_, None) => {
+                return refuse(format!("Null value not supported for {:?}", excerpt(name)));
+            }
+            (Self::SET, Some(value)) => Operation::Set(value),
+            (Self::APPEND, Some(value)) => Operation::Append(value),
+            (Self::SUBTRACT, Some(value)) => Operation::Subtract(value),
+            _ => return refuse(format!("Unknown operations type {operation}")),
+        };
+        let name = name.to_owned();
+        Ok(Self { name, operation })
+    }
+}
+
 impl Scope {
     /// The overrides that `edits` make of `current`, under the broker's present settings.
     pub fn edit(

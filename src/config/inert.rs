@@ -325,6 +325,9 @@ pub const INERT: &[Setting] = inert_rows! {
         "log.flush.scheduler.interval.ms": Long = 9_223_372_036_854_775_807;
         "log.flush.start.offset.checkpoint.interval.ms": Int = 60_000;
     }
+    Silent "Each connection has room for one fetch session." {
+        "max.incremental.fetch.session.cache.slots": Int = 1000;
+    }
     Silent "Segments are closed without jitter." {
         "log.roll.jitter.hours": Int = 0, at_least(0);
     }

@@ -59,10 +59,6 @@ settings! {
             inherits("log.cleaner.max.compaction.lag.ms")
             => max_compaction_lag_ms: i64;
 
-        /// Time for which the files of a deleted segment stay on the disk.
-        "file.delete.delay.ms": Long = 60_000, at_least(0), inherits("log.segment.delete.delay.ms")
-            => file_delete_delay_ms: i64;
-
         /// Codec in which batches are stored; `producer` keeps the one they came in.
         "compression.type": String = "producer",
             one_of(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]),
@@ -121,6 +117,9 @@ const INERT: &[Setting] = inert_rows! {
     Silent "Segments are closed without jitter." {
         "segment.jitter.ms": Long = 0, at_least(0), inherits("log.roll.jitter.ms");
     }
+    Noticed "A deleted segment's space is freed at once, in paced steps." {
+        "file.delete.delay.ms": Long = 60_000, at_least(0), inherits("log.segment.delete.delay.ms");
+    }
     Noticed "The broker's lz4 has one level." {
         "compression.lz4.level": Int = 9, between(1, 17), inherits("compression.lz4.level");
     }
@@ -153,7 +152,7 @@ const INERT: &[Setting] = inert_rows! {
 };
 
 /// Kafka's tools print settings in the order of a hash table and, within one of its buckets,
-/// in the order received. These rows are in an order that makes them print as from Kafka.
+/// in the order received. The rows that work are so ordered that they print as from Kafka.
 pub static TOPIC: LazyLock<Table> =
     LazyLock::new(|| Table::new("topic", [INERT, TopicConfig::ROWS].concat()));
 

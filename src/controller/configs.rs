@@ -9,6 +9,9 @@ use crate::config::{BrokerConfig, Edit, Overrides, Scope, excerpt};
 use crate::metadata::{Image, Record, Resource, check_topic_name};
 use crate::model::{ErrorCode, NodeId, Refusal};
 
+/// Keeps one request from holding up the controller for long.
+const RESOURCES_PER_REQUEST_MAX: usize = 10_000;
+
 /// Something that has settings, as the protocol names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConfigResource {
@@ -34,6 +37,13 @@ impl ConfigResource {
         [Self::TOPIC, Self::BROKER, Self::GROUP].contains(&kind) || unsupported.contains(&kind)
     }
 
+    pub fn unknown_kind(kind: i8) -> Refusal {
+        Refusal::new(
+            ErrorCode::InvalidRequest,
+            format!("Unknown resource type {kind}"),
+        )
+    }
+
     /// Checks the kind and the name, as they arrived at the broker `this_node`.
     pub fn scope(&self, this_node: NodeId) -> Result<Scope, Refusal> {
         let problem = match (self.kind, self.name.as_str()) {
@@ -41,14 +51,14 @@ impl ConfigResource {
             (Self::GROUP, "") => "Group name must not be empty".to_owned(),
             (Self::GROUP, _) => return Ok(Scope::Group),
             (Self::BROKER, "") => return Ok(Scope::EveryBroker),
-            (Self::BROKER, id) if id.parse() == Ok(this_node.0) => return Ok(Scope::ThisBroker),
+            (Self::BROKER, id) if id == this_node.to_string() => return Ok(Scope::ThisBroker),
             (Self::BROKER, id) => format!(
                 "Unexpected broker id, expected {this_node} or empty string, but received {:?}",
                 excerpt(id)
             ),
             (Self::BROKER_LOGGER, _) => "Broker loggers are not supported".to_owned(),
             (Self::CLIENT_METRICS, _) => "Client metrics are not supported".to_owned(),
-            (kind, _) => format!("Unknown resource type {kind}"),
+            (kind, _) => return Err(Self::unknown_kind(kind)),
         };
         Err(Refusal::new(ErrorCode::InvalidRequest, problem))
     }
@@ -82,6 +92,11 @@ impl Request for AlterConfigs {
     type Reply = Vec<Result<(), Refusal>>;
 
     fn decide(self, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        if self.alterations.len() > RESOURCES_PER_REQUEST_MAX {
+            let message =
+                format!("A request may alter at most {RESOURCES_PER_REQUEST_MAX} resources");
+            return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+        }
         let mut mentions = HashMap::<_, usize>::new();
         for alteration in &self.alterations {
             *mentions.entry(&alteration.resource).or_default() += 1;
@@ -205,6 +220,14 @@ mod tests {
             assert_eq!(outcomes, Ok(vec![Ok(())]));
             assert_eq!(keys(&cluster, "a"), expected);
         }
+    }
+
+    #[test]
+    fn a_request_for_too_many_resources_is_refused_whole() {
+        let group = |number: usize| set(ConfigResource::GROUP, &number.to_string(), &[]);
+        let groups = Vec::from_iter((0..=RESOURCES_PER_REQUEST_MAX).map(group));
+        let refusal = cluster_of(1).decide(request(groups)).unwrap_err();
+        assert_eq!(refusal.code, ErrorCode::InvalidRequest);
     }
 
     #[test]

@@ -9,4 +9,5 @@ pub mod librdkafka;
 
 mod log_dirs;
 mod round_trip;
+mod settings;
 mod topics;

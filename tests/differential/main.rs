@@ -22,10 +22,12 @@ mod case;
 mod answer;
 pub mod peer;
 
+mod alter_configs;
 mod api_versions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod describe_configs;
 mod describe_topics;
 mod fetch;
 mod fetch_sessions;
@@ -43,10 +45,12 @@ use peer::Peer;
 
 const CASES: &[&[Case]] = &[
     // One line for each module.
+    alter_configs::CASES,
     api_versions::CASES,
     create_topics::CASES,
     delete_records::CASES,
     delete_topics::CASES,
+    describe_configs::CASES,
     describe_topics::CASES,
     fetch::CASES,
     fetch_sessions::CASES,
