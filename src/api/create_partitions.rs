@@ -9,6 +9,7 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 use super::topic_lists::{node_ids, outcomes_by_key, repeated_name, split_repeats};
 use super::{Context, Handler};
 use crate::controller::{CreatePartitions, Growth};
+use crate::model::ErrorCode;
 
 impl Handler for CreatePartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=3;
@@ -25,10 +26,13 @@ impl Handler for CreatePartitionsRequest {
 
         let results = repeated.chain(outcomes).map(|(name, outcome)| {
             let refusal = outcome.err();
+            let code = refusal.as_ref().map_or(0, |it| it.code.code());
+            // Kafka lets this code speak for itself.
+            let explained = refusal.filter(|it| it.code != ErrorCode::UnknownTopicOrPartition);
             CreatePartitionsTopicResult::default()
                 .with_name(name)
-                .with_error_code(refusal.as_ref().map_or(0, |it| it.code.code()))
-                .with_error_message(refusal.map(|it| it.message.into()))
+                .with_error_code(code)
+                .with_error_message(explained.map(|it| it.message.into()))
         });
         CreatePartitionsResponse::default().with_results(results.collect())
     }

@@ -67,7 +67,8 @@ fn created(topic: &Topic, context: &Context) -> CreatableTopicResult {
     if context.version < FIRST_VERSION_WITH_CONFIGS {
         return result;
     }
-    let configs = TopicConfig::describe(&context.shard.view().config, &topic.overrides);
+    let mut configs = TopicConfig::describe(&context.shard.view().config, &topic.overrides);
+    configs.sort_unstable_by_key(|config| config.name);
     result
         .with_topic_id(topic.id.0)
         .with_num_partitions(topic.partitions.len() as i32)

@@ -119,3 +119,12 @@ fn a_log_dir_of_apache_kafka_is_left_untouched() {
     assert_refused(&mut broker, "belongs to Apache Kafka", &data);
     assert_eq!(fs::read_dir(data).unwrap().count(), 1);
 }
+
+#[test]
+fn a_log_dir_that_cannot_be_made_is_refused() {
+    let mut broker = Broker::prepare(&[]);
+    fs::write(broker.scratch("file"), "").unwrap();
+    set_log_dirs(&mut broker, &["file/data"]);
+    let path = broker.scratch("file/data");
+    assert_refused(&mut broker, "needs to read and write", &path);
+}

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::fs;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{DescribeLogDirsRequest, MetadataRequest};
+use kafka_protocol::messages::create_topics_request::CreatableTopicConfig;
+use kafka_protocol::messages::{ApiKey, DescribeLogDirsRequest, MetadataRequest};
 
 use crate::fixture::batch::values;
 use crate::fixture::topics::{creatable, creation, grown, growth, metadata_of};
-use crate::fixture::{Batch, Broker, Client, wait_until};
+use crate::fixture::{Batch, Broker, Client, text, wait_until};
 
 const ENDINGS: [fn(&mut Broker); 2] = [Broker::restart, Broker::crash_and_restart];
 
@@ -145,6 +146,17 @@ fn automatic_creation_follows_the_settings() {
     broker.restart();
     broker.client().call(&metadata_of(&["other"]));
     assert_eq!(broker.client().look_up("other"), None);
+}
+
+#[test]
+fn a_refusal_that_quotes_the_longest_string_is_still_answered() {
+    let broker = Broker::start(&[]);
+    let mut client = broker.client();
+    client.pin(ApiKey::CreateTopics, 2);
+    let setting = CreatableTopicConfig::default().with_name(text(&"é".repeat(16_383)));
+    let request = creation([creatable("events", 1).with_configs(vec![setting.with_value(None)])]);
+    let code = client.call(&request).topics[0].error_code;
+    assert_eq!(code, ResponseError::InvalidConfig.code());
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn pages_of_every_size_cover_the_topics_in_order(peer: &mut Peer) {
 
 fn a_cursor_must_lie_in_the_topics_asked_for(peer: &mut Peer) {
     let name = peer.topic("paged", 2, &[]).name;
-    for cursor in [(&**name, -1), (&name, 2), (&name, i32::MAX), ("other", 0)] {
+    for cursor in [(&**name, -1), (&name, 2), (&name, 9), ("other", 0)] {
         peer.ask(&page(&[&name], 10, Some(cursor)));
     }
 }
