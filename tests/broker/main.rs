@@ -7,7 +7,15 @@
 pub mod fixture;
 pub mod librdkafka;
 
+mod connections;
+mod crashes;
+mod fetch;
+mod idempotence;
+mod lifecycle;
 mod log_dirs;
+mod memory;
+mod offsets;
+mod produce;
 mod round_trip;
 mod settings;
 mod topics;

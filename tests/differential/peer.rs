@@ -9,12 +9,10 @@ use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::panic::Location;
 
-use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, MetadataRequest};
+use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use kafka_protocol::protocol::Request;
 
 use crate::answer::{Normaliser, Transcript};
-use crate::fixture::requests::TIMEOUT_MS;
 use crate::fixture::{Client, Topic};
 
 const COMPATIBILITY: &str = include_str!("../../docs/compatibility.md");
@@ -139,15 +137,7 @@ impl Peer {
     pub fn finish(self) -> Transcript {
         let checked_something = self.declared_a_difference || !self.transcript.is_empty();
         assert!(checked_something, "the case compared nothing");
-        let by_id = |topic: &Topic| {
-            DeleteTopicState::default()
-                .with_name(None)
-                .with_topic_id(topic.id)
-        };
-        let request = DeleteTopicsRequest::default()
-            .with_timeout_ms(TIMEOUT_MS)
-            .with_topics(self.topics.iter().map(by_id).collect());
-        Client::connect(self.address()).call(&request);
+        Client::connect(self.address()).delete_topics(&self.topics);
         self.transcript
     }
 }

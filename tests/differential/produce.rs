@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, ProduceRequest};
 use crate::Peer;
 use crate::fixture::batch::{CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, RECORD_TIME, millis};
 use crate::fixture::client::frame;
-use crate::fixture::{Batch, Codec, Record, Topic, flawed, text};
+use crate::fixture::{Batch, Codec, Record, Topic, flawed, text, wait_until};
 use crate::peer::Difference;
 
 cases! {
@@ -232,7 +232,7 @@ fn the_offsets_topic_takes_no_writes(peer: &mut Peer) {
         name: text("__consumer_offsets"),
         ..Topic::unknown()
     };
-    crate::fixture::wait_until("the offsets topic exists", || {
+    wait_until("the offsets topic exists", || {
         peer.call(&topic.metadata()).topics[0].error_code == 0
     });
     produce(peer, &topic, Batch::new([Record::new("a").keyed("key")]));
