@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -76,5 +76,11 @@ def read_all(broker: Broker, topic: str, partition: int = 0) -> list[Record]:
 
 def offsets(broker: Broker, topic: str, partition: int = 0) -> range:
     """From the partition's start to its end."""
-    with consumer(broker) as source:
-        return range(*source.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE))
+
+    def ask() -> tuple[int, int] | None:
+        # Apache Kafka refuses for a moment after it starts.
+        with suppress(KafkaException), consumer(broker) as source:
+            return source.get_watermark_offsets(TopicPartition(topic, partition), PATIENCE)
+        return None
+
+    return range(*eventually(f"{topic} has a leader", ask))

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 from kafka import KafkaConsumer, KafkaProducer
 
@@ -89,8 +89,9 @@ def test_auto_offset_reset_decides_where_a_lost_group_starts(start: Start, commi
     create_topic(broker, "events", 1, "segment.bytes=1048576", "retention.bytes=1")
     produce(broker, "events", numbered(1))
     for policy in ["earliest", "latest", "error"] if committed else []:
-        with consumer(broker, f"group.id={policy}") as source:
-            source.commit(offsets=[TopicPartition("events", 0, 1)], asynchronous=False)
+        with consumer(broker, f"group.id={policy}", "auto.offset.reset=earliest") as source:
+            source.subscribe(["events"])
+            source.commit(message=next_message(source), asynchronous=False)
     produce(broker, "events", numbered(3, size=600_000))
     eventually("one record is left", lambda: offsets(broker, "events") == range(3, 4))
 

@@ -32,7 +32,13 @@ def test_older_values_go_and_a_tombstone_stays(start: Start) -> None:
 def test_a_tombstone_goes_after_delete_retention_ms(start: Start) -> None:
     broker = start(*EAGER_CLEANER)
     write_history(broker, "delete.retention.ms=300")
-    eventually("the tombstone goes", lambda: read_all(broker, "table") == [*HISTORY[2:4], LAST])
+
+    def cleaned_again() -> list[Record]:
+        # Apache Kafka comes back to a tombstone only when there is something new to clean.
+        produce(broker, "table", [LAST])
+        return [record for record in read_all(broker, "table") if record != LAST]
+
+    eventually("the tombstone goes", lambda: cleaned_again() == HISTORY[2:4])
 
 
 def test_nothing_is_compacted_while_the_cleaner_is_off(start: Start) -> None:

@@ -94,3 +94,18 @@ def test_a_compose_file_s_variables_start_a_broker(broker: Broker) -> None:
     }
     broker.start([str(Corelog.binary()), "serve"], env=variables)
     assert_serves(broker)
+
+
+def test_blocked_io_uring_stops_the_start_and_names_the_cure(broker: Broker) -> None:
+    # This is the answer that Docker's default seccomp profile gives.
+    blocking = "strace --follow-forks --output=/dev/null --inject=io_uring_setup:error=EPERM"
+    [message] = broker.refusal(blocking.split()).splitlines()
+    assert "io_uring" in message and "seccomp" in message
+
+
+def test_a_file_system_without_direct_io_stops_the_start_and_names_the_cure(broker: Broker) -> None:
+    broker.data.mkdir()
+    on_ramfs = f'mount -t ramfs ramfs {broker.data} && exec "$@"'
+    private_mounts = ["unshare", "--map-root-user", "--mount", "sh", "-c", on_ramfs, "sh"]
+    [message] = broker.refusal(private_mounts).splitlines()
+    assert "direct I/O" in message and "log.dirs" in message and str(broker.data) in message

@@ -13,6 +13,8 @@ HEALTHY = re.compile(
     r"Dumping |Log starting offset: |baseOffset: .* isvalid: true$|\| offset: "
     r"|offset: \d+ position: \d+$|timestamp: \d+ offset: \d+$|.* passed sanity check\.$"
 )
+# The tool takes each segment's first offset for a gap, in Apache Kafka's own files too.
+SEGMENT_START = re.compile(r"Non-consecutive offsets in \S+/0*(\d+)\.log\n  -1 is followed by \1\n")
 
 
 def fill(broker: Broker) -> None:
@@ -23,7 +25,7 @@ def fill(broker: Broker) -> None:
 
 def dump(files: list[Path], *flags: str) -> str:
     result = run(KAFKA_SCRIPT, "kafka-dump-log", "--files", ",".join(map(str, files)), *flags)
-    assert result.stderr == ""
+    assert SEGMENT_START.sub("", result.stderr) == ""
     assert [line for line in result.stdout.splitlines() if not HEALTHY.match(line)] == []
     return result.stdout
 

@@ -1,0 +1,96 @@
+"""The integration suites of franz-go and kafka-python pass as they do against Apache Kafka.
+
+Both skip tests silently when a broker lacks a version, so every skip is named here.
+"""
+
+import json
+import os
+import sys
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from brokers import Broker
+from conftest import Start
+from programs import CACHE, run
+
+FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
+# The tests of pkg/kgo that use a broker, apart from those of share groups and SASL.
+FRANZ_GO_TESTS = (
+    "^Test(Issue([3-8]|10|Fetch|Produce)|Consume(Topic|Regex$|Max)|Pause|Group(ETL|Simple)|TxnEtl"
+    "|Client_Produce|848Regex|AddRemove|DirectPartition|Pooling|HookPollStart$|Ping|UnknownGroup)"
+)
+# Tests of features that corelog does not have, by what they need.
+FRANZ_GO_UNSUPPORTED = {"TestTxnEtl": "transactions"}
+KAFKA_PYTHON_UNSUPPORTED = {
+    "test_transactional_producer_messages": "transactions",
+    "test_transactional_producer_offsets": "transactions",
+    "test_create_describe_delete_acls": "ACLs",
+}
+
+
+@pytest.mark.parametrize(
+    ("left_out", "passes"),
+    [
+        pytest.param(["TestGroupETL"], 28, id="short"),
+        pytest.param([], 29, id="whole", marks=pytest.mark.full),
+    ],
+)
+def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
+    module = json.loads(run("go", "mod", "download", "-json", FRANZ_GO).stdout)["Dir"]
+    environment = os.environ | {
+        "KGO_SEEDS": broker.address,
+        "KGO_TEST_RF": "1",
+        "KGO_TEST_RECORDS": "10000",
+        "KGO_LOG_LEVEL": "none",
+    }
+    skipped = "|".join(f"^{name}$" for name in [*FRANZ_GO_UNSUPPORTED, *left_out])
+    command = f"go test ./pkg/kgo -v -count=1 -parallel=8 -run={FRANZ_GO_TESTS} -skip={skipped}"
+    report = run(*command.split(), cwd=module, env=environment).stdout.splitlines()
+
+    # Against Apache Kafka too, this one skips because Produce is offered from version 0.
+    skips = [line.split()[2] for line in report if "--- SKIP" in line]
+    assert skips == ["TestIssueProduceBrokerTooOldFailsRecords"]
+    assert sum(line.startswith("--- PASS") for line in report) == passes
+
+
+def kafka_python_source(into: Path) -> Path:
+    name = f"kafka_python-{version('kafka-python')}"
+    archive = CACHE / f"{name}.tar.gz"
+    if not archive.exists():
+        download = "-m pip download --no-deps --no-binary kafka-python --dest"
+        run(sys.executable, *download.split(), CACHE, name.replace("-", "=="))
+    with tarfile.open(archive) as files:
+        files.extractall(into, filter="data")
+    # The suite imports these two files, which the package leaves out. They only start brokers.
+    source = into / name
+    (source / "test/__init__.py").touch()
+    (source / "test/service.py").write_text("ExternalService = SpawnedService = lambda *_: None")
+    return source
+
+
+@pytest.mark.full
+def test_kafka_python(start: Start) -> None:
+    broker = start("num.partitions=4", "group.min.session.timeout.ms=1000")
+    source = kafka_python_source(broker.folder)
+    environment = os.environ | {
+        "KAFKA_URI": f"kafka://{broker.address}",
+        # The newest release that the suite knows. Without one it skips everything.
+        "KAFKA_VERSION": "4.3.0",
+        "KAFKA_ROOT": ".",
+    }
+    files = [
+        f"test/integration/test_{part}_integration.py" for part in ["admin", "consumer", "producer"]
+    ]
+    selection = f"not ({' or '.join(KAFKA_PYTHON_UNSUPPORTED)})"
+    flags = ["-k", selection, "--junit-xml=report.xml", "--tb=short", "--show-capture=no"]
+    run(sys.executable, "-m", "pytest", *files, *flags, cwd=source, env=environment)
+
+    cases = list(ElementTree.parse(source / "report.xml").iter("testcase"))
+    # Against Apache Kafka too, this one skips: it is for brokers before 0.10.1.
+    skips = [case.get("name") for case in cases if case.find("skipped") is not None]
+    assert skips == ["test_kafka_consumer_offsets_for_time_old"]
+    assert len(cases) - len(skips) == 52
