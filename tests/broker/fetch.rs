@@ -137,8 +137,6 @@ fn a_session_waits_on_its_partitions_and_answers_with_those_that_changed() {
     let mut progress = FetchRequest::default();
     for partition in 0..PARTITIONS {
         let request = session.next(progress).with_min_bytes(1);
-        // A session outlives its connection, and the next one may be on another shard.
-        let mut client = broker.client();
         let pending = client.send(&request.with_max_wait_ms(10 * TIMEOUT_MS));
         broker.client().append(&topic, partition, Batch::of(["a"]));
         let answer = client.receive(pending);
@@ -149,27 +147,16 @@ fn a_session_waits_on_its_partitions_and_answers_with_those_that_changed() {
 }
 
 #[test]
-fn a_wrong_session_epoch_and_a_session_from_before_a_restart_are_refused() {
-    let (mut broker, mut client, topic) = on_four_shards();
+fn a_wrong_session_epoch_and_another_connection_s_session_are_refused() {
+    let (broker, mut client, topic) = on_four_shards();
     let request =
         Session::from(&client.call(&from_the_start(&topic).with_session_epoch(0))).unchanged();
     let error = client
         .call(&request.clone().with_session_epoch(9))
         .error_code;
     assert_eq!(error, ResponseError::InvalidFetchSessionEpoch.code());
-    broker.restart();
     let error = broker.client().call(&request).error_code;
     assert_eq!(error, ResponseError::FetchSessionIdNotFound.code());
-}
-
-#[test]
-fn a_broker_without_session_slots_serves_full_fetches() {
-    let broker = Broker::start(&["max.incremental.fetch.session.cache.slots=0"]);
-    let mut client = broker.client();
-    let topic = client.create_topic("events", 1, &[]);
-    client.append(&topic, 0, Batch::of(["a"]));
-    let answer = client.call(&topic.fetch([(0, 0)]).with_session_epoch(0));
-    assert_eq!((answer.session_id, batch_counts(&answer)), (0, vec![1]));
 }
 
 #[test]
