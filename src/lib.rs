@@ -23,6 +23,7 @@ pub mod storage;
 
 // The broker.
 pub mod api;
+pub mod coordinator;
 pub mod partition;
 pub mod shard;
 

@@ -4,12 +4,16 @@ mod alter_configs;
 mod api_versions;
 mod auto_creation;
 mod connection;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod context;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod dispatch;
@@ -17,12 +21,23 @@ mod fetch;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod list_config_resources;
+mod find_coordinator;
+mod groups;
+mod heartbeat;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod operations;
 mod produce;
+mod sync_group;
 mod topic_lists;
 
 use kafka_protocol::messages::*;
@@ -50,6 +65,19 @@ static APIS: &[Api] = &[
     handled::<AlterConfigsRequest>(),
     handled::<IncrementalAlterConfigsRequest>(),
     handled::<ListConfigResourcesRequest>(),
+    handled::<FindCoordinatorRequest>(),
+    handled::<JoinGroupRequest>(),
+    handled::<SyncGroupRequest>(),
+    handled::<HeartbeatRequest>(),
+    handled::<LeaveGroupRequest>(),
+    handled::<ConsumerGroupHeartbeatRequest>(),
+    handled::<OffsetCommitRequest>(),
+    handled::<OffsetFetchRequest>(),
+    handled::<OffsetDeleteRequest>(),
+    handled::<ListGroupsRequest>(),
+    handled::<DescribeGroupsRequest>(),
+    handled::<ConsumerGroupDescribeRequest>(),
+    handled::<DeleteGroupsRequest>(),
     handled::<ListOffsetsRequest>(),
     handled::<OffsetForLeaderEpochRequest>(),
 ];

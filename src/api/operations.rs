@@ -42,6 +42,8 @@ impl Operations {
         IdempotentWrite,
     ]);
 
+    pub const GROUP: Self = Self(&[Read, Delete, Describe, DescribeConfigs, AlterConfigs]);
+
     /// A bit for each operation, or the protocol's "omitted" if the client did not ask.
     pub fn to_wire(&self, asked: bool) -> i32 {
         let bits = self.0.iter().map(|&operation| 1 << operation as i32);

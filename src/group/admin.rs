@@ -3,18 +3,17 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
 use kafka_protocol::messages::{
     OffsetDeleteRequest, consumer_group_describe_response, describe_groups_response,
 };
-use smallvec::SmallVec;
 
 use super::{Group, Groups, Members, Name, wire};
 use crate::metadata::Image;
 use crate::model::{ErrorCode, Refusal, Timestamp};
 use crate::state_machine::Turn;
-
-/// What became of each partition that a request names, in the request's order.
-pub type PartitionOutcomes = SmallVec<[Result<(), ErrorCode>; 16]>;
 
 /// The topics whose offsets a group's members may still want.
 pub(super) enum InUse {
@@ -99,7 +98,7 @@ impl Groups {
         &mut self,
         request: &OffsetDeleteRequest,
         turn: &mut Turn,
-    ) -> Result<PartitionOutcomes, ErrorCode> {
+    ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
         let id = request.group_id.as_str();
         if id.is_empty() {
             return Err(ErrorCode::InvalidGroupId);
@@ -124,12 +123,18 @@ impl Groups {
             }
             Ok(())
         };
-        let mut outcomes = PartitionOutcomes::new();
-        for topic in &request.topics {
-            let indexes = topic.partitions.iter().map(|it| it.partition_index);
-            outcomes.extend(indexes.map(|index| delete(&topic.name, index)));
-        }
-        Ok(outcomes)
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|partition| {
+                let error = delete(&topic.name, partition.partition_index).err();
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_error_code(error.map_or(0, |error| error.code()))
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        Ok(topics.collect())
     }
 
     /// Deletes the offsets that nobody has used for `offsets.retention.minutes`, and the

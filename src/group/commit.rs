@@ -11,12 +11,14 @@ use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartitio
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics,
 };
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
+};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::offsets::{Committed, Offsets};
-use super::{Groups, Members, PartitionOutcomes, wire};
+use super::{Groups, Members, wire};
 use crate::metadata::{Image, Topic};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 use crate::state_machine::{STRING_LENGTH_MAX, Turn};
@@ -32,55 +34,8 @@ const GROUP_NOT_FOUND_FROM: i16 = 9;
 /// One partition of a commit, with its topic looked up.
 type Entry<'a> = (&'a Topic, &'a OffsetCommitRequestPartition);
 
-#[derive(Debug, PartialEq)]
-pub struct FetchedTopic {
-    pub name: StrBytes,
-    pub id: Uuid,
-    pub partitions: Vec<FetchedOffset>,
-}
-
-/// As the protocol has it: `-1` and empty metadata where nothing is committed.
-#[derive(Debug, PartialEq)]
-pub struct FetchedOffset {
-    pub partition: i32,
-    pub offset: i64,
-    pub leader_epoch: i32,
-    pub metadata: StrBytes,
-    pub error: Option<ErrorCode>,
-}
-
-impl FetchedOffset {
-    fn new(partition: i32, committed: Option<&Committed>, error: Option<ErrorCode>) -> Self {
-        Self {
-            partition,
-            offset: Offset::to_wire(committed.map(|it| it.offset)),
-            leader_epoch: LeaderEpoch::to_wire(committed.and_then(|it| it.leader_epoch)),
-            metadata: committed.map(|it| wire(&it.metadata)).unwrap_or_default(),
-            error,
-        }
-    }
-}
-
-impl FetchedTopic {
-    /// An answer without offsets for each partition that `asked` names.
-    pub fn refused(asked: &OffsetFetchRequestTopics, error: ErrorCode) -> Self {
-        Self::answering(asked, |index| {
-            Some(FetchedOffset::new(index, None, Some(error)))
-        })
-    }
-
-    fn answering(
-        asked: &OffsetFetchRequestTopics,
-        answer: impl FnMut(i32) -> Option<FetchedOffset>,
-    ) -> Self {
-        let indexes = asked.partition_indexes.iter().copied();
-        Self {
-            name: asked.name.0.clone(),
-            id: asked.topic_id,
-            partitions: indexes.filter_map(answer).collect(),
-        }
-    }
-}
+/// What became of each partition of a commit, in the request's order.
+type Outcomes = SmallVec<[Result<(), ErrorCode>; 16]>;
 
 impl Groups {
     /// OffsetCommit.
@@ -89,8 +44,8 @@ impl Groups {
         request: &OffsetCommitRequest,
         version: i16,
         turn: &mut Turn,
-    ) -> PartitionOutcomes {
-        let mut outcomes = PartitionOutcomes::new();
+    ) -> Outcomes {
+        let mut outcomes = Outcomes::new();
         let mut entries = SmallVec::<[Entry; 16]>::new();
         for asked in &request.topics {
             let topic = find_topic(turn.image, version, &asked.name, asked.topic_id);
@@ -170,7 +125,7 @@ impl Groups {
         request: &OffsetFetchRequestGroup,
         version: i16,
         image: &Image,
-    ) -> Result<Vec<FetchedTopic>, ErrorCode> {
+    ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         let group = self.groups.get(request.group_id.as_str());
         if let Some(Members::Consumer(consumer)) = group.map(|group| &group.members) {
             consumer.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
@@ -185,16 +140,16 @@ impl Groups {
         let fetch_topic = |asked: &OffsetFetchRequestTopics| {
             let topic = match find_topic(image, version, &asked.name, asked.topic_id) {
                 Err(error @ ErrorCode::UnknownTopicId) => {
-                    return FetchedTopic::refused(asked, error);
+                    return refuse_fetch(asked, error);
                 }
                 found => found.ok(),
             };
-            FetchedTopic::answering(asked, |index| {
+            answer_topic(asked, |index| {
                 let committed = topic.and_then(|topic| offsets.get(&topic.name, index));
                 let is_repeat = committed.is_some_and(|committed| {
                     !committed.metadata.is_empty() && !answered.insert((committed.topic, index))
                 });
-                (!is_repeat).then(|| FetchedOffset::new(index, committed, None))
+                (!is_repeat).then(|| fetched(index, committed))
             })
         };
         Ok(topics.iter().map(fetch_topic).collect())
@@ -236,16 +191,48 @@ fn committed(
     }
 }
 
-fn fetch_all(offsets: &Offsets) -> Vec<FetchedTopic> {
+fn fetch_all(offsets: &Offsets) -> Vec<OffsetFetchResponseTopics> {
     let topics = offsets.topics().map(|(name, partitions)| {
         let id = partitions.values().find_map(|committed| committed.topic);
-        let fetched =
-            |(index, committed): (&i32, _)| FetchedOffset::new(*index, Some(committed), None);
-        FetchedTopic {
-            name: wire(name),
-            id: id.map(|id| id.0).unwrap_or_default(),
-            partitions: partitions.iter().map(fetched).collect(),
-        }
+        let partitions = partitions
+            .iter()
+            .map(|(index, committed)| fetched(*index, Some(committed)));
+        OffsetFetchResponseTopics::default()
+            .with_name(wire(name).into())
+            .with_topic_id(id.map(|id| id.0).unwrap_or_default())
+            .with_partitions(partitions.collect())
     });
     topics.collect()
+}
+
+/// Gives `error` for each partition that `asked` names.
+pub fn refuse_fetch(
+    asked: &OffsetFetchRequestTopics,
+    error: ErrorCode,
+) -> OffsetFetchResponseTopics {
+    answer_topic(asked, |index| {
+        Some(fetched(index, None).with_error_code(error.code()))
+    })
+}
+
+fn answer_topic(
+    asked: &OffsetFetchRequestTopics,
+    answer: impl FnMut(i32) -> Option<OffsetFetchResponsePartitions>,
+) -> OffsetFetchResponseTopics {
+    let indexes = asked.partition_indexes.iter().copied();
+    OffsetFetchResponseTopics::default()
+        .with_name(asked.name.clone())
+        .with_topic_id(asked.topic_id)
+        .with_partitions(indexes.filter_map(answer).collect())
+}
+
+/// The metadata is never null, which sarama cannot read.
+fn fetched(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions::default()
+        .with_partition_index(index)
+        .with_committed_offset(Offset::to_wire(committed.map(|it| it.offset)))
+        .with_committed_leader_epoch(LeaderEpoch::to_wire(
+            committed.and_then(|it| it.leader_epoch),
+        ))
+        .with_metadata(Some(wire(committed.map_or("", |it| &it.metadata))))
 }

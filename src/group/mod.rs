@@ -27,8 +27,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use admin::PartitionOutcomes;
-pub use commit::{FetchedOffset, FetchedTopic};
+pub use classic::{refuse_join, refuse_sync};
+pub use commit::refuse_fetch;
 use kafka_protocol::protocol::StrBytes;
 
 use self::classic::ClassicGroup;

@@ -108,6 +108,9 @@ impl Server {
 
 /// Starts what a shard does unasked.
 fn start_duties(shard: std::rc::Rc<Shard>) {
+    runtime::spawn(crate::coordinator::follow::<crate::group::Groups>(
+        shard.clone(),
+    ));
     runtime::spawn(expire_producers(shard.clone()));
 }
 

@@ -10,7 +10,7 @@ use uuid::Uuid;
 pub const STRING_LENGTH_MAX: usize = i16::MAX as usize;
 
 /// Why a stored record cannot be replayed.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it ends in the middle of a field")]
     Truncated,

@@ -20,13 +20,14 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
-pub(super) use join::{check_join, refuse_join};
+pub(super) use join::check_join;
+pub use join::refuse_join;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{
     HeartbeatRequest, JoinGroupResponse, OffsetCommitRequest, SyncGroupResponse,
 };
-pub(super) use rebalance::refuse_sync;
+pub use rebalance::refuse_sync;
 
 use super::admin::InUse;
 use super::tally::Tally;

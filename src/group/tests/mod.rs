@@ -188,7 +188,9 @@ impl Fixture {
             .with_topics(None);
         let topics = self.groups.fetch(&request, 9, &self.image).unwrap();
         let partitions = topics.into_iter().flat_map(|topic| topic.partitions);
-        partitions.map(|it| (it.partition, it.offset)).collect()
+        partitions
+            .map(|it| (it.partition_index, it.committed_offset))
+            .collect()
     }
 }
 

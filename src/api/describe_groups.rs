@@ -1,0 +1,41 @@
+//! DescribeGroups: the state and members of classic groups.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_groups_response::DescribedGroup;
+use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
+
+use super::groups::distinct;
+use super::operations::Operations;
+use super::{Context, Handler};
+use crate::coordinator;
+use crate::group::Groups;
+use crate::state_machine::Turn;
+
+/// Before this version a group that does not exist is just "Dead".
+const NOT_FOUND_FROM: i16 = 6;
+
+impl Handler for DescribeGroupsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=6;
+
+    async fn handle(self, context: &Context) -> DescribeGroupsResponse {
+        let ids = distinct(self.groups, GroupId::clone);
+        let describe =
+            |groups: &mut Groups, id: &GroupId, _: &mut Turn| groups.describe_classic(id);
+        let outcomes = coordinator::run_each(&context.shard, &ids, |id| id, describe).await;
+        let operations = Operations::GROUP.to_wire(self.include_authorized_operations);
+        let dead = || DescribedGroup::default().with_group_state("Dead".into());
+        let groups = ids.into_iter().zip(outcomes).map(|(id, outcome)| {
+            let group = match outcome {
+                Ok(Ok(group)) => group.with_authorized_operations(operations),
+                Ok(Err(refusal)) if context.version >= NOT_FOUND_FROM => dead()
+                    .with_error_code(refusal.code.code())
+                    .with_error_message(Some(refusal.message.into())),
+                Ok(Err(_)) => dead().with_authorized_operations(operations),
+                Err(error) => DescribedGroup::default().with_error_code(error.code()),
+            };
+            group.with_group_id(id)
+        });
+        DescribeGroupsResponse::default().with_groups(groups.collect())
+    }
+}

@@ -1,0 +1,36 @@
+//! ListGroups: every group that this broker coordinates, or those of some states or types.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::groups::error_code;
+use super::{Context, Handler};
+use crate::coordinator;
+use crate::group::Groups;
+use crate::state_machine::Turn;
+
+impl Handler for ListGroupsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(self, context: &Context) -> ListGroupsResponse {
+        let list = |groups: &mut Groups, _: &mut Turn| Vec::from_iter(groups.list());
+        let lists = coordinator::run_all(&context.shard, list).await;
+        let response = ListGroupsResponse::default().with_error_code(error_code(&lists));
+        let (has_state, has_type) = (filter(&self.states_filter), filter(&self.types_filter));
+        let groups = lists.into_iter().flatten().flatten();
+        let wanted = groups.filter(|it| has_state(&it.group_state) && has_type(&it.group_type));
+        response.with_groups(wanted.collect())
+    }
+}
+
+/// Ignores case. An empty filter lets everything pass.
+fn filter(names: &[StrBytes]) -> impl Fn(&str) -> bool {
+    let names: HashSet<_> = names
+        .iter()
+        .map(|name| name.trim().to_lowercase())
+        .collect();
+    move |name| names.is_empty() || names.contains(&name.to_lowercase())
+}

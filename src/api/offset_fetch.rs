@@ -1,0 +1,90 @@
+//! OffsetFetch: reads the committed offsets of groups.
+//!
+//! A request of an older version, which names one group, is served as a batch of one.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+
+use super::groups::{distinct, error_code};
+use super::{Context, Handler};
+use crate::coordinator;
+use crate::group::{Groups, refuse_fetch};
+use crate::state_machine::Turn;
+
+const GROUP_ERROR_FROM: i16 = 2;
+const BATCHED_FROM: i16 = 8;
+
+impl Handler for OffsetFetchRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=10;
+
+    async fn handle(self, context: &Context) -> OffsetFetchResponse {
+        let version = context.version;
+        let asked = match version {
+            BATCHED_FROM.. => distinct(self.groups, |group| group.group_id.clone()),
+            _ => vec![as_batched(self)],
+        };
+        let fetch = move |groups: &mut Groups, asked: &_, turn: &mut Turn| {
+            groups.fetch(asked, version, turn.image)
+        };
+        let outcomes =
+            coordinator::run_each(&context.shard, &asked, |it| &it.group_id, fetch).await;
+        let mut groups = asked.into_iter().zip(outcomes).map(|(asked, outcome)| {
+            let outcome = outcome.flatten();
+            let group = OffsetFetchResponseGroup::default()
+                .with_group_id(asked.group_id)
+                .with_error_code(error_code(&outcome));
+            group.with_topics(outcome.unwrap_or_else(|error| {
+                let topics = asked
+                    .topics
+                    .iter()
+                    .flatten()
+                    .filter(|_| version < GROUP_ERROR_FROM);
+                topics.map(|topic| refuse_fetch(topic, error)).collect()
+            }))
+        });
+        match version {
+            BATCHED_FROM.. => OffsetFetchResponse::default().with_groups(groups.collect()),
+            _ => as_single(groups.next().expect("one group was asked for")),
+        }
+    }
+}
+
+fn as_batched(request: OffsetFetchRequest) -> OffsetFetchRequestGroup {
+    let topics = request.topics.map(|topics| {
+        let topics = topics.into_iter().map(|topic| {
+            OffsetFetchRequestTopics::default()
+                .with_name(topic.name)
+                .with_partition_indexes(topic.partition_indexes)
+        });
+        topics.collect()
+    });
+    OffsetFetchRequestGroup::default()
+        .with_group_id(request.group_id)
+        .with_topics(topics)
+}
+
+fn as_single(group: OffsetFetchResponseGroup) -> OffsetFetchResponse {
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_metadata(partition.metadata)
+                .with_error_code(partition.error_code)
+        });
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
+            .with_partitions(partitions.collect())
+    });
+    OffsetFetchResponse::default()
+        .with_error_code(group.error_code)
+        .with_topics(topics.collect())
+}
