@@ -100,6 +100,10 @@ impl LogDir {
         let own = path.join(OWN_FOLDER);
         let identity = if own.exists() {
             check_writable(&own)?;
+            let metadata = own.join(METADATA_FOLDER);
+            if metadata.exists() {
+                check_writable(&metadata)?;
+            }
             Some(Identity::read(&own)?)
         } else if holds_partitions(&path).map_err(StartError::unusable(&path))? {
             return Err(StartError::MetadataMissing { path: own });
