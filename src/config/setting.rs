@@ -65,13 +65,13 @@ pub struct Setting {
     choice: Choice,
 }
 
-/// A value that its setting does not allow.
+/// A value that its setting does not allow, in the words that Kafka's users know.
 #[derive(Debug, thiserror::Error)]
-#[error("Invalid value {:?} for configuration {name}: it must be {expected}", excerpt(.value))]
+#[error("Invalid value {} for configuration {name}: {demand}", excerpt(.value).escape_debug())]
 pub struct InvalidValue {
     name: &'static str,
     value: String,
-    expected: String,
+    demand: String,
 }
 
 impl Setting {
@@ -151,9 +151,9 @@ impl Setting {
                 Kind::Password => "(hidden)".to_owned(),
                 _ => text.to_owned(),
             },
-            expected: match fits {
-                true => self.allowed().to_string(),
-                false => format!("at most {VALUE_BYTES_MAX} bytes long"),
+            demand: match fits {
+                true => self.demand(text.trim()),
+                false => format!("Value must be at most {VALUE_BYTES_MAX} bytes long"),
             },
         })
     }
@@ -163,7 +163,7 @@ impl Setting {
         self.canonical(text).ok().as_deref() != Some(self.default.unwrap_or_default())
     }
 
-    /// The type and range in words, to follow "it must be".
+    /// The type and range in words, to follow "must be".
     pub fn allowed(&self) -> impl fmt::Display {
         let number = |formatter: &mut fmt::Formatter<'_>, noun| match (self.minimum, self.maximum) {
             (i64::MIN, i64::MAX) => write!(formatter, "{noun}"),
@@ -180,6 +180,23 @@ impl Setting {
             (_, Kind::List) => formatter.write_str("a list with a comma between items"),
             (_, Kind::String | Kind::Class | Kind::Password) => formatter.write_str("text"),
         })
+    }
+
+    /// The bound that a refused text breaks or, if it is not even of the type, the whole range.
+    fn demand(&self, text: &str) -> String {
+        let Self {
+            minimum, maximum, ..
+        } = *self;
+        match (self.choice, text.parse::<f64>()) {
+            (Choice::OneOf(all), _) => format!("String must be one of: {}", all.join(", ")),
+            (Choice::Any, Ok(number)) if number < minimum as f64 => {
+                format!("Value must be at least {minimum}")
+            }
+            (Choice::Any, Ok(number)) if number > maximum as f64 => {
+                format!("Value must be no more than {maximum}")
+            }
+            _ => format!("Value must be {}", self.allowed()),
+        }
     }
 
     fn parse(&self, text: &str) -> Option<String> {

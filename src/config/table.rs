@@ -125,12 +125,8 @@ impl Table {
     /// The setting that a client named.
     pub fn find(&self, name: &str) -> Result<&Setting, Refusal> {
         self.get(name).ok_or_else(|| {
-            invalid_config(format!(
-                "Unknown {} config name: {:?}. The nearest is {}",
-                self.resource,
-                excerpt(name),
-                self.nearest(name)
-            ))
+            let name = excerpt(name).escape_debug();
+            invalid_config(format!("Unknown {} config name: {name}", self.resource))
         })
     }
 

@@ -18,6 +18,7 @@ cases! {
     }
     IncrementalAlterConfigs {
         values_of_topics_are_checked: ..,
+        a_value_out_of_range_is_explained_in_the_same_words: ..,
         values_of_brokers_are_checked: ..,
         values_of_groups_are_checked: ..,
         lists_are_appended_to_and_subtracted_from: ..,
@@ -147,6 +148,25 @@ fn values_of_topics_are_checked(peer: &mut Peer) {
         }
     }
     compare_settings(peer, &topic);
+}
+
+fn a_value_out_of_range_is_explained_in_the_same_words(peer: &mut Peer) {
+    let topic = topic(peer, &[]);
+    peer.compare_messages();
+    for setting in [
+        "segment.bytes=1000",
+        "retention.ms=-2",
+        "compression.zstd.level=23",
+        "min.cleanable.dirty.ratio=1.5",
+        "cleanup.policy=shred",
+        "compression.type=brotli",
+        "no.such.key=1",
+    ] {
+        validate(peer, &topic, SET, &[setting]);
+    }
+    for setting in ["log.segment.bytes=1000", "num.partitions=3"] {
+        validate(peer, &Resource::new(BROKER, "0"), SET, &[setting]);
+    }
 }
 
 fn values_of_brokers_are_checked(peer: &mut Peer) {

@@ -135,9 +135,11 @@ fn a_bad_resource_is_refused(peer: &mut Peer) {
         (99, "name"),
     ] {
         let mut request = Resource::new(kind, name).describe(&[]);
-        request
-            .resources
-            .extend(Resource::new(BROKER, "0").describe(&["broker.id"]).resources);
+        request.resources.extend(
+            Resource::new(BROKER, "0")
+                .describe(&["broker.id"])
+                .resources,
+        );
         ask(peer, &request);
     }
 }

@@ -78,16 +78,16 @@ fn values_are_spelled_as_kafka_prints_them() {
 }
 
 #[test]
-fn a_refusal_gives_the_range_or_the_nearest_name_and_stays_short() {
+fn a_refusal_gives_the_range_and_stays_short() {
     let broker = BrokerConfig::default();
     let message = |setting: &str| {
         let refusal = TopicConfig::resolve(&broker, &overrides(&[setting]));
         refusal.unwrap_err().message
     };
-    assert_says(&message("segment.bytes=5"), &["1048576 to 2147483647"]);
-    assert_says(&message("retention.ms=1d"), &["\"1d\"", "at least -1"]);
+    assert_says(&message("segment.bytes=5"), &["at least 1048576"]);
+    assert_says(&message("retention.ms=1d"), &["1d", "at least -1"]);
     assert_says(&message("cleanup.policy=x"), &["compact, delete"]);
-    assert_says(&message("retension.ms=1"), &["nearest is retention.ms"]);
+    assert_says(&message("compression.lz4.level=18"), &["no more than 17"]);
     let long = "é".repeat(20_000);
     assert!(message(&format!("{long}=1")).len() < 400);
     assert!(message(&format!("segment.ms={long}")).len() < 400);
