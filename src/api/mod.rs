@@ -10,6 +10,7 @@ mod context;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -78,5 +79,6 @@ static APIS: &[Api] = &[
     handled::<ConsumerGroupDescribeRequest>(),
     handled::<DeleteGroupsRequest>(),
     handled::<ListOffsetsRequest>(),
+    handled::<DeleteRecordsRequest>(),
     handled::<OffsetForLeaderEpochRequest>(),
 ];

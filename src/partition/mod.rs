@@ -2,6 +2,8 @@
 //!
 //! It joins a log to the metadata that governs it, and gives storage's errors Kafka's codes.
 
+mod cleanup;
+
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::path::Path;

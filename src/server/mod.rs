@@ -111,23 +111,7 @@ fn start_duties(shard: std::rc::Rc<Shard>) {
     runtime::spawn(crate::coordinator::follow::<crate::group::Groups>(
         shard.clone(),
     ));
-    runtime::spawn(expire_producers(shard.clone()));
-}
-
-async fn expire_producers(shard: std::rc::Rc<Shard>) {
-    let interval = std::time::Duration::from_millis(
-        shard.node().config.producer_id_expiration_check_interval_ms,
-    );
-    loop {
-        runtime::sleep_until(runtime::now() + interval).await;
-        let idle_since = crate::model::Timestamp(
-            runtime::wall_clock().0 - shard.view().config.producer_id_expiration_ms,
-        );
-        for partition in shard.partitions() {
-            partition.log().expire_producers(idle_since);
-            runtime::yield_if_needed().await;
-        }
-    }
+    shard.start_cleanup();
 }
 
 type Logs = BTreeMap<PartitionId, (usize, LogState)>;

@@ -4,6 +4,7 @@
 //! from [`Shard::state`].
 
 mod append;
+mod cleanup;
 mod fan_out;
 mod memory;
 mod node;

@@ -183,6 +183,7 @@ impl Log {
     ) -> Result<Option<Records>, ReadError> {
         let volume = &*self.volume;
         volume.activity.raise();
+        let _files = self.files.read().await;
         let (base, limit, end_offset) = {
             let state = self.state.borrow();
             let index = state.segment_index(offset);

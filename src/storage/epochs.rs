@@ -20,6 +20,17 @@ impl Epochs {
         begins
     }
 
+    /// Forgets what lies before the log's new `start`. Whether that changed anything.
+    pub fn start_at(&mut self, start: Offset) -> bool {
+        let begun = self.0.partition_point(|&(_, first)| first <= start);
+        let Some(current) = begun.checked_sub(1) else {
+            return false;
+        };
+        self.0.drain(..current);
+        self.0[0].1 = start;
+        true
+    }
+
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let later = self.0.partition_point(|&(_, start)| start <= offset);
         later.checked_sub(1).map(|index| self.0[index].0)

@@ -144,6 +144,7 @@ impl Log {
             end_offset: state.end_offset,
             segments: state.segments.iter().map(stored).collect(),
             epochs: state.epochs.clone(),
+            cleaning: state.cleaning.clone(),
             limits: state.limits,
         };
         LogState::encode(&outline, &state.producers)
@@ -344,12 +345,12 @@ impl Log {
 
     /// Waits out the writes to a closed log, and gives its folder if it has one.
     pub(super) async fn release_folder(&self) -> Option<PathBuf> {
+        let _files = self.files.write().await;
         let folder = self.folder.lock().await;
         let path = self.path();
         for segment in &mut self.state.borrow_mut().segments {
-            for kind in Kind::ALL {
-                self.volume
-                    .close(&path.join(kind.file_name(segment.base())));
+            for path in self.segment_paths(segment.base()) {
+                self.volume.close(&path);
             }
             segment.discard_tail();
         }

@@ -6,6 +6,7 @@
 //! corelog/checkpoint             every log, as this run found it
 //! corelog/checkpoint-<shard>     the logs that a shard has changed since
 //! corelog/journal-<shard>-<n>    commits that no checkpoint covers yet
+//! corelog/staging-<name>/        compacted segments, until they replace the old ones
 //! corelog/trash/                 files whose space is being freed
 //! ```
 
@@ -77,6 +78,14 @@ pub fn own_folder(root: &Path) -> PathBuf {
 
 pub fn trash_folder(root: &Path) -> PathBuf {
     own_folder(root).join("trash")
+}
+
+pub fn staging_name(unique: &str) -> String {
+    format!("staging-{unique}")
+}
+
+pub fn is_staging_name(name: &str) -> bool {
+    name.starts_with(&staging_name(""))
 }
 
 pub fn base_checkpoint(root: &Path) -> PathBuf {

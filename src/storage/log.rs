@@ -5,12 +5,13 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 
+use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::flush::Folder;
 use super::layout;
@@ -50,6 +51,10 @@ pub struct Log {
     pub(super) state: RefCell<State>,
     /// Held while the log's files change, so that no two writes of a block overlap.
     pub(super) folder: Mutex<Folder>,
+    /// Shared by readers of the files, and held alone while segments are removed or replaced.
+    pub(super) files: RwLock<()>,
+    /// The folder of a log that only stages another's compacted segments.
+    pub(super) staging: Option<Box<Path>>,
 }
 
 pub(super) struct State {
@@ -62,6 +67,7 @@ pub(super) struct State {
     pub epochs_changed: bool,
     pub producers: Producers,
     pub limits: SegmentLimits,
+    pub cleaning: Cleaning,
     pub subscriptions: Vec<Rc<Subscription>>,
     /// The offset last read, and the tick of that read.
     pub last_read: Option<(Offset, u64)>,
@@ -97,6 +103,7 @@ impl Log {
             end_offset: Offset(0),
             segments: Vec::new(),
             epochs: Epochs::default(),
+            cleaning: Cleaning::default(),
             limits,
         };
         Self::restore(
@@ -125,6 +132,7 @@ impl Log {
             epochs_changed: !on_disk,
             producers,
             limits: outline.limits,
+            cleaning: outline.cleaning,
             subscriptions: Vec::new(),
             last_read: None,
             last_append_tick: 0,
@@ -140,6 +148,8 @@ impl Log {
             volume,
             state: RefCell::new(state),
             folder: Mutex::new(Folder::new(on_disk)),
+            files: RwLock::default(),
+            staging: None,
         })
     }
 
@@ -211,7 +221,15 @@ impl Log {
             .retain(|known| !Rc::ptr_eq(known, subscription));
     }
 
+    pub(super) fn segment_paths(&self, base: Offset) -> [PathBuf; 3] {
+        let folder = self.path();
+        layout::Kind::ALL.map(|kind| folder.join(kind.file_name(base)))
+    }
+
     pub(super) fn path(&self) -> PathBuf {
+        if let Some(staging) = &self.staging {
+            return staging.to_path_buf();
+        }
         self.volume
             .root
             .join(layout::partition_folder(&self.topic, self.id.index))
@@ -223,7 +241,7 @@ impl State {
         self.segments.back().expect("a log has a segment")
     }
 
-    fn active_mut(&mut self) -> &mut Segment {
+    pub fn active_mut(&mut self) -> &mut Segment {
         self.segments.back_mut().expect("a log has a segment")
     }
 
@@ -244,6 +262,13 @@ impl State {
     pub fn segment_mut(&mut self, offset: Offset) -> &mut Segment {
         let index = self.segment_index(offset);
         &mut self.segments[index]
+    }
+
+    /// The segments from the one that holds the start offset, each with the offset it ends at.
+    pub fn spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        let segments = self.segments.range(self.segment_index(self.start_offset)..);
+        let ends = segments.clone().skip(1).map(Segment::base);
+        segments.zip(ends.chain([self.end_offset]))
     }
 
     /// Seals the active segment and starts one at the end of the log.

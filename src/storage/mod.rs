@@ -9,6 +9,8 @@
 
 mod chain;
 mod checkpoint;
+mod cleaner;
+mod cleaning;
 mod cold;
 mod commit;
 mod epochs;
@@ -21,18 +23,24 @@ mod log;
 mod read;
 mod recovery;
 mod replay;
+mod retention;
 mod segment;
 mod snapshot;
+mod staging;
 mod store;
 mod subscription;
+mod swap;
 mod trash;
 mod upkeep;
 mod volume;
 
+pub use cleaner::Cleaner;
+pub use cleaning::CompactionPolicy;
 pub use commit::{CommitTimes, Committed};
 pub use log::{AppendError, Appended, Log};
 pub use read::{Location, ReadError, Records};
 pub use recovery::{Recovered, RecoveryError, Run, recover};
+pub use retention::{Expired, RetentionLimits};
 pub use segment::SegmentLimits;
 pub use snapshot::LogState;
 pub use store::Store;

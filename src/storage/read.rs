@@ -184,6 +184,7 @@ impl Log {
         let mut offset = self.start_offset();
         let mut searched = None;
         loop {
+            let files = self.files.read().await;
             let (base, index) = {
                 let state = self.state.borrow();
                 let mut later = state.segments.range(state.segment_index(offset)..);
@@ -208,6 +209,7 @@ impl Log {
                     .max(offset);
                 searched = Some(base);
             }
+            drop(files);
             offset = offset.max(self.start_offset());
             let records = self.read(offset, SEARCH_READ_SIZE, true).await?;
             if records.size == 0 {

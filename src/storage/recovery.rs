@@ -73,7 +73,7 @@ pub(super) struct Recovery<'a> {
     /// Filled only after a crash.
     pub logs: BTreeMap<PartitionId, Rc<Log>>,
     pub flush_at: Cell<usize>,
-    trash: Trash,
+    pub trash: Trash,
 }
 
 /// Recovers the log dir at `root` for a run of `shards` shards. `salt` must be random.
@@ -111,6 +111,7 @@ pub async fn recover(
     base.logs.retain(|id, _| !was_deleted(id.topic));
     let mut logs = decode_logs(&base)?;
     let mut unknown = recovery.unknown_folders(&logs).await?;
+    recovery.finish_swaps(&mut logs, &mut base, &names).await?;
     // A shard that has no journal has never appended.
     let crashed = |shard| {
         !shard_checkpoints

@@ -42,6 +42,18 @@ pub struct Summary {
     indexed_timestamp: Timestamp,
 }
 
+impl Summary {
+    /// The time of the first batch, or of its append if it has none.
+    pub fn oldest(&self) -> Timestamp {
+        Timestamp::from_wire(self.first_timestamp.0).unwrap_or(self.first_append)
+    }
+
+    /// The greatest time of any record, or that of the last append if none has one.
+    pub fn newest(&self) -> Timestamp {
+        Timestamp::from_wire(self.max_timestamp.0).unwrap_or(self.last_append)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct StoredSegment {
     pub summary: Summary,

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::journal::Cursor;
 use super::segment::{SegmentLimits, StoredSegment};
@@ -47,6 +48,7 @@ pub struct Outline {
     pub end_offset: Offset,
     pub segments: Vec<StoredSegment>,
     pub epochs: Epochs,
+    pub cleaning: Cleaning,
     pub limits: SegmentLimits,
 }
 

@@ -46,10 +46,23 @@ impl Trash {
         }
     }
 
+    /// A name that no store, in this run or another, gives again.
+    pub fn unique_name(&self) -> String {
+        let count = self.count.replace(self.count.get() + 1);
+        format!("{}-{count}", self.prefix)
+    }
+
+    /// For work that a crash may have left half done.
+    pub async fn put_if_present(&self, volume: &Volume, path: &Path) -> io::Result<()> {
+        match self.put(volume, path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
     /// Moves a file or a folder away, to be deleted.
     pub async fn put(&self, volume: &Volume, path: &Path) -> io::Result<()> {
-        let count = self.count.replace(self.count.get() + 1);
-        let target = layout::trash_folder(&volume.root).join(format!("{}-{count}", self.prefix));
+        let target = layout::trash_folder(&volume.root).join(self.unique_name());
         volume.disk.rename(path, &target).await?;
         volume.close(path);
         self.waiting.borrow_mut().push_back(target);

@@ -7,6 +7,7 @@
 pub mod fixture;
 pub mod librdkafka;
 
+mod cleanup;
 mod connections;
 mod crashes;
 mod fetch;

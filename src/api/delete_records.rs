@@ -1,0 +1,61 @@
+//! DeleteRecords: raises the start offset of partitions.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+
+use super::{Context, Handler};
+use crate::metadata::Topic;
+use crate::model::{ErrorCode, Offset};
+use crate::partition::Partition;
+
+/// The offset that asks for every committed record to go.
+const HIGH_WATERMARK: i64 = -1;
+
+impl Handler for DeleteRecordsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(self, context: &Context) -> DeleteRecordsResponse {
+        let view = &context.shard.view();
+        let questions = self.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(move |asked| {
+                let place = view.place(&topic.name, asked.partition_index)?;
+                if Topic::is_internal(&topic.name) {
+                    return Err(ErrorCode::InvalidTopicException);
+                }
+                Ok((place, asked.offset))
+            })
+        });
+        let mut starts = context
+            .shard
+            .each_partition(questions, delete)
+            .await
+            .into_iter();
+
+        let topics = self.topics.iter().map(|topic| {
+            let partitions = topic
+                .partitions
+                .iter()
+                .zip(&mut starts)
+                .map(|(asked, start)| {
+                    DeleteRecordsPartitionResult::default()
+                        .with_partition_index(asked.partition_index)
+                        .with_low_watermark(Offset::to_wire(start.ok()))
+                        .with_error_code(start.err().map_or(0, |code| code.code()))
+                });
+            DeleteRecordsTopicResult::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        DeleteRecordsResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn delete(partition: Rc<Partition>, offset: i64) -> Result<Offset, ErrorCode> {
+    let offset = (offset != HIGH_WATERMARK).then_some(Offset(offset));
+    partition.delete_before(offset).await
+}

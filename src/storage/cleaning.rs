@@ -1,0 +1,91 @@
+//! How far a log is compacted, and when it is due again.
+//!
+//! The rules are Kafka's, with two additions that let a quiet log keep its promises: the active
+//! segment is sealed when it reaches the greatest lag, and expired tombstones make a log due.
+
+use serde::{Deserialize, Serialize};
+
+use super::log::State;
+use super::swap::Swap;
+use crate::model::{Offset, Timestamp};
+
+/// A topic's settings for compaction.
+#[derive(Clone, Copy, Debug)]
+pub struct CompactionPolicy {
+    /// `min.cleanable.dirty.ratio`.
+    pub dirty_ratio: f64,
+    /// `min.compaction.lag.ms`.
+    pub min_lag_ms: i64,
+    /// `max.compaction.lag.ms`.
+    pub max_lag_ms: i64,
+    /// `delete.retention.ms`.
+    pub tombstone_ms: i64,
+    /// Whether segments also expire by age. Merging then respects `segment.ms`, because
+    /// one segment that took in ever newer records would never expire.
+    pub expires: bool,
+}
+
+/// What the passes so far have achieved.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// Before this offset, no key occurs twice. The log is dirty from here on.
+    pub clean_end: Offset,
+    pub tombstones_due: Option<Timestamp>,
+}
+
+/// What a log knows of its compaction.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Cleaning {
+    pub progress: Progress,
+    /// Rewritten segments that are yet to take their places.
+    pub swap: Option<Box<Swap>>,
+    /// No pass starts before this time, since the last one failed.
+    #[serde(skip)]
+    pub retry_at: Option<Timestamp>,
+}
+
+impl State {
+    pub fn dirty_start(&self) -> Offset {
+        self.cleaning.progress.clean_end.max(self.start_offset)
+    }
+
+    /// Whether the active segment holds a record that should have been compacted by now.
+    pub fn is_active_overdue(&self, policy: &CompactionPolicy, now: Timestamp) -> bool {
+        now.millis_since(self.active().summary.oldest()) > policy.max_lag_ms
+    }
+
+    /// If a pass is due, the offset up to which it may map keys.
+    pub fn cleanable_end(&self, policy: &CompactionPolicy, now: Timestamp) -> Option<Offset> {
+        let cleaning = &self.cleaning;
+        if self.closed || cleaning.swap.is_some() || Some(now) < cleaning.retry_at {
+            return None;
+        }
+        let (mut clean, mut dirty, mut overdue) = (0, 0, false);
+        let mut cleanable_end = self.dirty_start();
+        let sealed = self
+            .spans()
+            .filter(|(segment, _)| segment.base() < self.active().base());
+        for (segment, end) in sealed {
+            if end <= self.dirty_start() {
+                clean += segment.size();
+                continue;
+            }
+            let age = now.millis_since(segment.summary.newest());
+            let young = policy.min_lag_ms > 0 && age < policy.min_lag_ms;
+            if young || end > self.high_watermark || !segment.is_settled() {
+                break;
+            }
+            dirty += segment.size();
+            overdue |= now.millis_since(segment.summary.oldest()) > policy.max_lag_ms;
+            cleanable_end = end;
+        }
+        let Progress {
+            clean_end,
+            tombstones_due,
+        } = cleaning.progress;
+        let tombstones_expired =
+            clean_end > self.start_offset && tombstones_due.is_some_and(|due| due <= now);
+        let too_dirty = dirty as f64 > policy.dirty_ratio * (clean + dirty) as f64;
+        (too_dirty || overdue || tombstones_expired).then_some(cleanable_end)
+    }
+}
