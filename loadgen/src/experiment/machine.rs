@@ -1,0 +1,147 @@
+//! What Linux says of this machine: its make, and the CPU and disk that have been used.
+
+use std::time::{Duration, Instant};
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_getcpuclockid};
+use nix::unistd::Pid;
+
+use crate::engine::interrupt;
+use crate::error::{Error, Result};
+use crate::report::observation::Usage;
+
+/// The unit of `/proc/stat`, which is fixed by the kernel's ABI.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// A broker is idle when, for this long, it stays below both of the next two.
+const IDLE_SPAN: Duration = Duration::from_millis(150);
+const IDLE_CORES: f64 = 0.04;
+const IDLE_WRITTEN_BYTES: u64 = 256 << 10;
+const IDLE_WAIT_MAX: Duration = Duration::from_secs(10);
+
+/// Counters at one instant.
+pub struct Sample {
+    at: Instant,
+    cpus: usize,
+    /// Summed over CPUs. Idle time is kept exactly, whereas busy time is only sampled.
+    unused_seconds: f64,
+    generator: Duration,
+    broker: Duration,
+    disk_written_bytes: u64,
+    broker_written_bytes: u64,
+}
+
+impl Sample {
+    pub fn take(broker: Option<Pid>) -> Result<Self> {
+        let stat = read("/proc/stat")?;
+        let ticks = |column| {
+            stat.split_whitespace()
+                .nth(column)
+                .and_then(|ticks| ticks.parse::<f64>().ok())
+        };
+        let [idle, io_wait, stolen] = [4, 5, 8].map(|column| ticks(column).unwrap_or(0.0));
+        let cpu_time = |clock: nix::Result<ClockId>| {
+            let time = clock.and_then(ClockId::now).map(Duration::from);
+            time.map_err(Error::system(
+                "read the CPU time of the process that pid= names",
+            ))
+        };
+        let io = broker.and_then(|pid| read(&format!("/proc/{pid}/io")).ok());
+        Ok(Self {
+            at: Instant::now(),
+            cpus: stat.lines().filter(|line| line.starts_with("cpu")).count() - 1,
+            unused_seconds: (idle + io_wait + stolen) / TICKS_PER_SECOND,
+            generator: cpu_time(Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID))?,
+            broker: broker.map_or(Ok(Duration::ZERO), |pid| cpu_time(clock_getcpuclockid(pid)))?,
+            disk_written_bytes: number(&read("/proc/vmstat")?, "pgpgout") << 10,
+            broker_written_bytes: io.map_or(0, |io| number(&io, "write_bytes")),
+        })
+    }
+
+    pub fn since(&self, earlier: &Self) -> Usage {
+        let seconds = (self.at - earlier.at).as_secs_f64();
+        Usage {
+            seconds,
+            machine_cpu: seconds * self.cpus as f64
+                - (self.unused_seconds - earlier.unused_seconds),
+            generator_cpu: (self.generator - earlier.generator).as_secs_f64(),
+            process_cpu: self.broker.saturating_sub(earlier.broker).as_secs_f64(),
+            written_bytes: self.disk_written_bytes - earlier.disk_written_bytes,
+        }
+    }
+}
+
+/// Waits until `not_before`, and then until the broker is idle or a bounded time has passed.
+pub fn wait_until_idle(broker: Pid, not_before: Instant) -> Result<()> {
+    let give_up_at = not_before.max(Instant::now()) + IDLE_WAIT_MAX;
+    let mut earlier = Sample::take(Some(broker))?;
+    loop {
+        interrupt::pause(IDLE_SPAN)?;
+        let later = Sample::take(Some(broker))?;
+        let usage = later.since(&earlier);
+        let is_idle = usage.process_cpu < IDLE_CORES * usage.seconds
+            && later.broker_written_bytes < earlier.broker_written_bytes + IDLE_WRITTEN_BYTES;
+        if (is_idle && later.at >= not_before) || later.at >= give_up_at {
+            return Ok(());
+        }
+        earlier = later;
+    }
+}
+
+/// How many CPUs a process may run on.
+pub fn allowed_cpus(pid: Pid) -> usize {
+    let count = |set: CpuSet| {
+        (0..CpuSet::count())
+            .filter(|cpu| set.is_set(*cpu) == Ok(true))
+            .count()
+    };
+    sched_getaffinity(pid).map_or(1, count)
+}
+
+/// Raises the limit on open files, and refuses more `sockets` than it allows.
+pub fn allow_sockets(sockets: u64) -> Result<()> {
+    const OTHER_FILES: u64 = 64;
+    let limit = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| hard))
+        .map_err(Error::system("raise the limit on open files"))?;
+    if sockets + OTHER_FILES > limit {
+        return Err(Error::Settings(format!(
+            "{sockets} connections are needed, but `ulimit -Hn` allows {limit} open files"
+        )));
+    }
+    Ok(())
+}
+
+pub fn describe() -> String {
+    let [cpus, memory, kernel] = [
+        "/proc/cpuinfo",
+        "/proc/meminfo",
+        "/proc/sys/kernel/osrelease",
+    ]
+    .map(|path| read(path).unwrap_or_default());
+    format!(
+        "{} CPUs ({}), {} GiB, Linux {}",
+        cpus.lines()
+            .filter(|line| line.starts_with("processor"))
+            .count(),
+        field(&cpus, "model name").unwrap_or(std::env::consts::ARCH),
+        number(&memory, "MemTotal") >> 20,
+        kernel.trim()
+    )
+}
+
+fn read(path: &str) -> Result<String> {
+    std::fs::read_to_string(path).map_err(Error::file(path))
+}
+
+/// The rest of the line that starts with `name`.
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(rest.trim_start_matches([':', ' ', '\t']))
+}
+
+fn number(text: &str, name: &str) -> u64 {
+    let digits = field(text, name).and_then(|rest| rest.split(' ').next());
+    digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,104 @@
+//! The figures of a run. Tables, JSON and CSV are all derived from this list.
+
+use hdrhistogram::Histogram;
+
+use super::observation::{Costs, Observation};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Section {
+    Throughput,
+    Latency,
+    Groups,
+    Sizes,
+    /// Only in JSON and CSV.
+    Detail,
+}
+
+pub struct Metric {
+    /// In JSON and CSV.
+    pub key: &'static str,
+    pub title: &'static str,
+    pub section: Section,
+    /// `None` if the run has no such figure.
+    pub compute: fn(&Observation) -> Option<f64>,
+}
+
+macro_rules! metrics {
+    ($($section:ident { $($name:ident $key:literal $title:literal = $compute:expr;)* })*) => {
+        $($(pub const $name: Metric =
+            Metric { key: $key, title: $title, section: Section::$section, compute: $compute };)*)*
+        pub const METRICS: &[Metric] = &[$($($name,)*)*];
+    };
+}
+
+metrics! {
+    Throughput {
+        RATE "records_per_second" "records/s" = |run| per_second(run, run.volume().0);
+        BYTE_RATE "megabytes_per_second" "MB/s" = |run| Some(per_second(run, run.volume().1)? / 1e6);
+        CPU_PER_RECORD "cpu_micros_per_record" "CPU µs/record" = |run| Some(cpu_per(run, run.volume().0)? * 1e6);
+        CPU_PER_GIGABYTE "cpu_seconds_per_gigabyte" "CPU s/GB" = |run| Some(cpu_per(run, run.volume().1)? * 1e9);
+        BROKER_CORES "broker_cores" "broker cores" = |run| under_load(run, |costs| costs.broker_cpu(&costs.under_load));
+        GENERATOR_CORES "generator_cores" "generator cores" = |run| under_load(run, |costs| Some(costs.under_load.generator_cpu));
+        DISK_RATE "disk_megabytes_per_second" "disk MB/s" = |run| {
+            under_load(run, |costs| costs.broker_cpus.map(|_| costs.under_load.written_bytes as f64 / 1e6))
+        };
+        UNSENT "unsent_records" "unsent" = |run| share(run.total.counts.unsent_records, 1);
+    }
+    Latency {
+        PRODUCE_P50 "produce_p50_ms" "produce p50" = |run| millis(&run.total.latencies.produce, 0.5);
+        PRODUCE_P99 "produce_p99_ms" "produce p99" = |run| millis(&run.total.latencies.produce, 0.99);
+        PRODUCE_P999 "produce_p999_ms" "produce p99.9" = |run| millis(&run.total.latencies.produce, 0.999);
+        PRODUCE_MAX "produce_max_ms" "produce max" = |run| millis(&run.total.latencies.produce, 1.0);
+        END_TO_END_P50 "end_to_end_p50_ms" "end-to-end p50" = |run| millis(&run.total.latencies.end_to_end, 0.5);
+        END_TO_END_P99 "end_to_end_p99_ms" "end-to-end p99" = |run| millis(&run.total.latencies.end_to_end, 0.99);
+        END_TO_END_P999 "end_to_end_p999_ms" "end-to-end p99.9" = |run| millis(&run.total.latencies.end_to_end, 0.999);
+        END_TO_END_MAX "end_to_end_max_ms" "end-to-end max" = |run| millis(&run.total.latencies.end_to_end, 1.0);
+    }
+    Groups {
+        COMMIT_RATE "commits_per_second" "commits/s" = |run| per_second(run, run.total.counts.commits);
+        CPU_PER_COMMIT "cpu_micros_per_commit" "CPU µs/commit" = |run| {
+            Some(cpu_per(run, run.total.counts.commits).filter(|_| run.volume().0 == 0)? * 1e6)
+        };
+        COMMIT_P50 "commit_p50_ms" "commit p50 ms" = |run| millis(&run.total.latencies.commit, 0.5);
+        COMMIT_P99 "commit_p99_ms" "commit p99 ms" = |run| millis(&run.total.latencies.commit, 0.99);
+        SETTLING "settling_ms" "settled in ms" = |run| millis(&run.total.latencies.join, 1.0);
+    }
+    Sizes {
+        BATCH_BYTES "batch_bytes" "bytes/batch" = |run| share(run.total.counts.produced_bytes, run.total.counts.produced_batches);
+        BATCH_RECORDS "batch_records" "records/batch" = |run| share(run.total.counts.produced_records, run.total.counts.produced_batches);
+        REQUEST_BATCHES "request_batches" "batches/request" = |run| share(run.total.counts.produced_batches, run.total.counts.produce_requests);
+        FETCH_BYTES "fetch_bytes" "bytes/fetch" = |run| share(run.total.counts.consumed_bytes, run.total.counts.fetches);
+    }
+    Detail {
+        SECONDS "seconds" "seconds" = |run| Some(run.elapsed.as_secs_f64());
+        PRODUCED "produced_records" "produced" = |run| share(run.total.counts.produced_records, 1);
+        CONSUMED "consumed_records" "consumed" = |run| share(run.total.counts.consumed_records, 1);
+        PROCESS_CPU "broker_process_cpu_seconds" "process CPU s" = |run| {
+            run.costs.as_ref().and_then(|costs| costs.broker_cpus.map(|_| costs.until_idle.process_cpu))
+        };
+    }
+}
+
+fn share(amount: u64, among: u64) -> Option<f64> {
+    (amount > 0 && among > 0).then(|| amount as f64 / among as f64)
+}
+
+fn per_second(run: &Observation, amount: u64) -> Option<f64> {
+    Some(share(amount, 1)? / run.elapsed.as_secs_f64())
+}
+
+/// The broker's CPU seconds for each of `amount`.
+fn cpu_per(run: &Observation, amount: u64) -> Option<f64> {
+    let costs = run.costs.as_ref()?;
+    Some(costs.broker_cpu(&costs.until_idle)? / share(amount, 1)?)
+}
+
+/// An amount for each second of load.
+fn under_load(run: &Observation, amount: fn(&Costs) -> Option<f64>) -> Option<f64> {
+    let costs = run.costs.as_ref()?;
+    Some(amount(costs)? / costs.under_load.seconds)
+}
+
+pub fn millis(micros: &Histogram<u64>, quantile: f64) -> Option<f64> {
+    (!micros.is_empty()).then(|| micros.value_at_quantile(quantile) as f64 / 1e3)
+}
