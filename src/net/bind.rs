@@ -2,8 +2,12 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -23,6 +27,8 @@ pub struct SocketOptions {
     pub send_buffer: Option<usize>,
     pub receive_buffer: Option<usize>,
     pub backlog: i32,
+    /// How long a taken port is waited for.
+    pub patience: Duration,
 }
 
 /// An empty `host` means every interface. `setting` is where the address came from.
@@ -34,7 +40,15 @@ pub fn bind(
     options: SocketOptions,
     setting: &'static str,
 ) -> Result<TcpListener, BindError> {
-    let listen_on = |address| listen(address, options);
+    let deadline = Instant::now() + options.patience;
+    let listen_on = |address| loop {
+        match listen(address, options) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                thread::sleep(RETRY_INTERVAL);
+            }
+            outcome => break outcome,
+        }
+    };
     let bound = if host.is_empty() {
         listen_on((Ipv6Addr::UNSPECIFIED, port).into())
             .or_else(|_| listen_on((Ipv4Addr::UNSPECIFIED, port).into()))

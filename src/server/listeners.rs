@@ -19,6 +19,10 @@ use crate::{metrics, runtime, web};
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(200);
 
+/// The kernel frees a killed broker's rings, and with them its ports, some milliseconds after
+/// the process has ended. A supervisor may start the next one sooner.
+const PORT_PATIENCE: Duration = Duration::from_secs(1);
+
 pub struct Sockets {
     /// In the order of the configured listeners.
     kafka: Vec<TcpListener>,
@@ -32,6 +36,7 @@ impl Sockets {
             send_buffer: config.socket_send_buffer_bytes,
             receive_buffer: config.socket_receive_buffer_bytes,
             backlog: config.socket_listen_backlog_size,
+            patience: PORT_PATIENCE,
         };
         let mut kafka = Vec::new();
         for listener in &mut config.listeners {
@@ -43,6 +48,11 @@ impl Sockets {
         }
         let mut http = None;
         if let Some(listener) = &config.http_listener {
+            // No ring holds this one.
+            let options = SocketOptions {
+                patience: Duration::ZERO,
+                ..options
+            };
             match bind(
                 &listener.host,
                 listener.port,

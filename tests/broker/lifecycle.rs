@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::thread;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
@@ -27,6 +29,18 @@ fn sigterm_and_sigint_leave_whole_segments_even_with_clients_waiting() {
         broker.launch();
         assert_eq!(values(&broker.client().read_all(&topic, 0)), ["a", "b"]);
     }
+}
+
+#[test]
+fn a_port_that_a_killed_broker_holds_a_moment_longer_is_waited_for() {
+    let mut broker = Broker::prepare(&[]);
+    let occupant = TcpListener::bind(broker.address()).unwrap();
+    thread::spawn(move || {
+        thread::sleep(Duration::from_millis(100));
+        drop(occupant);
+    });
+    broker.launch();
+    assert!(broker.client().is_usable());
 }
 
 #[test]
