@@ -15,8 +15,6 @@ pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
     tracing::info!("corelog {} is ready", env!("CARGO_PKG_VERSION"));
 
     tracing::info!("stopping on {}", stop_signals.wait()?);
-    // A second signal ends the process at once, which loses nothing that was acknowledged.
-    stop_signals.thread_unblock()?;
     server.stop();
     tracing::info!("stopped");
     Ok(())

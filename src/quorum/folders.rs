@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{self, Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{AccessFlags, access};
 use uuid::Uuid;
@@ -26,6 +28,9 @@ use crate::controller::random_id;
 const OWN_FOLDER: &str = "corelog";
 const METADATA_FOLDER: &str = "metadata";
 
+/// A broker that has just ended holds its locks until the kernel has finished its writes.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
 /// Apache Kafka leaves these in its log dirs, and corelog never does.
 const KAFKA_FILES: [&str; 3] = [
     "meta.properties",
@@ -37,7 +42,7 @@ const KAFKA_FILES: [&str; 3] = [
 #[derive(Debug)]
 pub struct Folders {
     paths: Vec<PathBuf>,
-    _locks: Vec<File>,
+    locks: Vec<File>,
     pub(super) cluster_id: String,
     pub(super) voter: Voter,
     pub(super) metadata: PathBuf,
@@ -72,13 +77,18 @@ impl Folders {
             },
             cluster_id: shared.cluster_id,
             paths: log_dirs.iter().map(|it| it.path.clone()).collect(),
-            _locks: log_dirs.into_iter().filter_map(|it| it.lock).collect(),
+            locks: log_dirs.into_iter().filter_map(|it| it.lock).collect(),
         })
     }
 
     /// Absolute, in the order of `log.dirs`. Each holds a folder named `corelog`.
     pub fn paths(&self) -> &[PathBuf] {
         &self.paths
+    }
+
+    /// The log dirs stay locked while any copy of these descriptors is open.
+    pub fn share_locks(&self) -> io::Result<Vec<File>> {
+        self.locks.iter().map(File::try_clone).collect()
     }
 }
 
@@ -133,10 +143,16 @@ impl LogDir {
 fn lock(path: &Path) -> Result<File, StartError> {
     // Through `.`, a path that is not a folder fails to open.
     let folder = File::open(path.join(".")).map_err(StartError::unusable(path))?;
-    match folder.try_lock() {
-        Ok(()) => Ok(folder),
-        Err(TryLockError::WouldBlock) => Err(StartError::Locked { path: path.into() }),
-        Err(TryLockError::Error(cause)) => Err(StartError::unusable(path)(cause)),
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match folder.try_lock() {
+            Ok(()) => return Ok(folder),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                sleep(LOCK_PATIENCE / 200)
+            }
+            Err(TryLockError::WouldBlock) => return Err(StartError::Locked { path: path.into() }),
+            Err(TryLockError::Error(cause)) => return Err(StartError::unusable(path)(cause)),
+        }
     }
 }
 

@@ -186,6 +186,12 @@ impl Driver {
     }
 }
 
+/// Keeps file locks held until this shard's last write has ended. The kernel goes on with a
+/// killed process's writes, and they must not land on what the next process has recovered.
+pub fn hold_locks(locks: &[std::fs::File]) -> io::Result<()> {
+    with_driver(|driver| driver.ring.borrow().hold_open(locks))
+}
+
 /// Awaits a future that another thread completes, with its wake-up sent by mailbox.
 pub async fn remote<T>(future: impl Future<Output = T>) -> T {
     struct Relay(Arc<Mailbox>, usize);

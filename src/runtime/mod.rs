@@ -20,7 +20,7 @@ use std::time::{Instant, SystemTime};
 
 pub use budget::{Budget, Charge};
 pub use disk::{Disk, Durability, File, Io, Presence};
-pub use driver::{remote, yield_if_needed, yield_now};
+pub use driver::{hold_locks, remote, yield_if_needed, yield_now};
 pub use executor::{StartError, spawn, start_executor};
 pub use mailbox::Mailbox;
 pub use ring_disk::RingDisk;

@@ -70,6 +70,10 @@ impl Server {
 
         let config = Arc::new(config);
         let folders = Folders::claim(&config)?;
+        for mailbox in &mailboxes {
+            let locks = folders.share_locks()?;
+            block_on(mailbox.run(async move || runtime::hold_locks(&locks)))?;
+        }
         let quorum = Quorum::start(config.clone(), &folders)?;
         let node = Arc::new(Node {
             config,

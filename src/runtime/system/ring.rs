@@ -149,6 +149,12 @@ impl<T: Clone> Ring<T> {
         self.track(submission, token, held);
     }
 
+    /// Keeps the files open for as long as the kernel has any operation of this ring.
+    pub fn hold_open(&self, files: &[std::fs::File]) -> io::Result<()> {
+        let descriptors: Vec<_> = files.iter().map(AsRawFd::as_raw_fd).collect();
+        self.ring.submitter().register_files(&descriptors)
+    }
+
     /// Makes a watch complete for the last time.
     pub fn cancel(&mut self, key: OperationKey) {
         self.push(
