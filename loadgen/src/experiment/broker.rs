@@ -22,6 +22,7 @@ pub struct Broker {
     pub defers: Duration,
     /// Added to the settings of topics that are created on it.
     pub topic_config: Vec<(String, String)>,
+    pub keeps_topics: bool,
 }
 
 impl FromStr for Broker {
@@ -42,6 +43,10 @@ impl FromStr for Broker {
             match key.as_str() {
                 "name" => broker.name = value,
                 "version" => broker.version = Some(value),
+                "keep-topics" => {
+                    broker.keeps_topics =
+                        value.parse().map_err(|_| "keep-topics is true or false")?
+                }
                 "http" => broker.http = Some(value),
                 "topic-config" => broker.topic_config.push(parse_pair(&value)?),
                 "defers" => {
@@ -55,7 +60,8 @@ impl FromStr for Broker {
                 }
                 _ => {
                     return Err(
-                        "expected name, pid, http, version, defers or topic-config".to_owned()
+                        "expected name, pid, http, version, defers, topic-config or keep-topics"
+                            .to_owned(),
                     );
                 }
             }

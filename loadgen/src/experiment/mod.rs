@@ -29,7 +29,8 @@ use target::Target;
 #[derive(Args, Clone)]
 pub struct Method {
     /// HOST:PORT, then any of ",name=", ",pid=" (to measure its CPU), ",http=" (corelog's HTTP
-    /// listener), ",version=", ",defers=" (how long it may put work off) and ",topic-config="
+    /// listener), ",version=", ",defers=" (how long it may put work off), ",topic-config=" and
+    /// ",keep-topics=true"
     #[arg(
         short,
         long = "broker",
@@ -54,9 +55,6 @@ pub struct Method {
     /// Add to the report in that folder; a workload that is run again replaces its figures
     #[arg(long, requires = "output")]
     append: bool,
-    /// Leave the created topics in place
-    #[arg(long)]
-    keep_topics: bool,
     /// Count as the broker's CPU the whole machine's less the generator's, until a sync returns
     #[arg(long)]
     whole_machine: bool,
@@ -163,7 +161,7 @@ impl Experiment {
     fn measure(&mut self, target: usize, plan: &Plan) -> Result<Run> {
         self.give_machine_to(target)?;
         if self.targets[target].check_room(plan, false).is_err() {
-            self.clean_up()?;
+            self.each_target(Target::delete_topic)?;
             self.give_machine_to(target)?;
             self.targets[target].check_room(plan, true)?;
         }
@@ -201,14 +199,18 @@ impl Experiment {
             .fold(Ok(()), Result::and)
     }
 
-    /// Cleans up after every broker, even if one fails.
     fn clean_up(&mut self) -> Result<()> {
+        self.each_target(Target::clean_up)
+    }
+
+    /// Does something with every broker, even if it fails with one.
+    fn each_target(&mut self, action: fn(&mut Target) -> Result<()>) -> Result<()> {
         let mut outcome = Ok(());
         for target in 0..self.targets.len() {
-            let cleaned = self
+            let done = self
                 .give_machine_to(target)
-                .and_then(|()| self.targets[target].clean_up());
-            outcome = outcome.and(cleaned);
+                .and_then(|()| action(&mut self.targets[target]));
+            outcome = outcome.and(done);
         }
         outcome
     }

@@ -325,20 +325,24 @@ impl Target {
         self.session = None;
     }
 
-    /// Closes the clients and deletes the topic, if it was created here.
+    /// Closes the clients, and deletes the topic unless it is to be kept.
     pub fn clean_up(&mut self) -> Result<()> {
-        (self.session, self.topic) = (None, None);
-        let Some(created) = self.created.take() else {
-            return Ok(());
-        };
-        if self.method.keep_topics {
+        if let Some(created) = self.created.take_if(|_| self.broker.keeps_topics) {
             eprintln!(
                 "kept the topic {} on {}",
                 created.name(),
                 self.broker.address
             );
-            return Ok(());
         }
+        self.delete_topic()
+    }
+
+    /// Closes the clients and deletes the topic, if it was created here.
+    pub fn delete_topic(&mut self) -> Result<()> {
+        (self.session, self.topic) = (None, None);
+        let Some(created) = self.created.take() else {
+            return Ok(());
+        };
         created.delete(&mut self.cluster).inspect_err(|_| {
             eprintln!(
                 "the topic {} may be left on {}",

@@ -38,11 +38,9 @@ presets! {
     "steady-keyed": "keyed" => "--request-batches 10 --consumers 1 --rate 10000",
     "backlog": "bulk" => "--batch-records 59 --consumers 1 --backlog 3GB --backlog-cover 1GB",
     "steady-retention": "steady" => "--topic-config segment.bytes=1048576 \
-                                     --topic-config retention.bytes=1048576 \
-                                     --topic-config file.delete.delay.ms=0",
+                                     --topic-config retention.bytes=1048576",
     "steady-compaction": "steady" => "--topic-config segment.bytes=1048576 \
                                       --topic-config cleanup.policy=compact \
-                                      --topic-config file.delete.delay.ms=0 \
                                       --prebuilt-size 32MiB --key-count 500 --allow-gaps true",
     "commits" => "--partitions 10 --producers 0 --consumers 200 --group-members 1 --fetch false \
                   --auto.commit.interval.ms 0",

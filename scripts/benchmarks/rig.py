@@ -1,0 +1,149 @@
+"""What every benchmark works with: the binaries, two CPUs, the brokers and the result pages.
+
+Kafka is started and warmed up once, when first needed, and is stopped with SIGSTOP whenever
+it is not being measured. corelog starts afresh for each benchmark.
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from . import machine
+from .brokers import SCRIPTS, BenchError, Broker, Corelog, Kafka, pinned
+
+ROOT = SCRIPTS.parent
+
+
+@dataclass
+class Options:
+    duration: float | None
+    repeats: int
+    output: Path
+    data: Path
+    binaries: Path | None
+    flush: bool
+    no_kafka: bool
+    kafka_warm_up: float
+    stored: float
+    override: list[str]
+    load_options: list[str]
+
+
+def summary(values: Sequence[float]) -> str:
+    """The median to three digits, and half the range."""
+    median = statistics.median(values)
+    shown = f"{median:,.0f}" if median >= 100 else f"{median:.3g}"
+    if len(values) < 2 or not median:
+        return shown
+    return f"{shown} ±{(max(values) - min(values)) / 2 / median:.0%}"
+
+
+def build() -> Path:
+    subprocess.run(["cargo", "build", "--release", "--workspace"], cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
+
+
+class Rig:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.seconds = options.duration or 5
+        self.cpus = sorted(os.sched_getaffinity(0))[:2]
+        self.broker_cpus, self.client_cpus = self.cpus[:1], self.cpus[-1:]
+        if len(self.cpus) < 2:
+            print("warning: broker and generator must share the only CPU", file=sys.stderr)
+        self.binaries = (options.binaries or build()).resolve()
+        self.pages: list[Path] = []
+        self.started = time.monotonic()
+        self.kafka: Kafka | None = None
+        for folder in (options.output, options.data):
+            folder.mkdir(parents=True, exist_ok=True)
+        self.scratch = Path(tempfile.mkdtemp(prefix="bench-data-", dir=options.data)).resolve()
+
+    def close(self) -> None:
+        if self.kafka:
+            self.kafka.kill()
+        shutil.rmtree(self.scratch)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    @cached_property
+    def disk_rate(self) -> int | None:
+        rate = machine.disk_rate(self.scratch)
+        if rate is None:
+            print("warning: without fio, a disk at its limit goes unnoticed", file=sys.stderr)
+        else:
+            job = "fio: 2 MiB synced direct writes, 4 deep"
+            self.publish_table("disk", ["", "MB/s"], [[job, summary([rate / 1e6])]])
+        return rate
+
+    def corelog(self, *settings: str, cpus: Sequence[int] = ()) -> closing[Corelog]:
+        """A corelog that is yet to be started, and whose data goes when the block ends."""
+        binary, overrides = self.binaries / "corelog", [*settings, *self.options.override]
+        folder = self.scratch / "corelog"
+        return closing(Corelog(folder, binary, cpus or self.broker_cpus, overrides))
+
+    @contextmanager
+    def brokers(self, *settings: str, cpus: Sequence[int] = ()) -> Iterator[list[Broker]]:
+        """corelog with `settings`, and Kafka unless it is left out. Both are running."""
+        peers = [] if self.options.no_kafka else [self.kafka or self.start_kafka()]
+        with self.corelog(*settings, cpus=cpus) as corelog:
+            corelog.start()
+            try:
+                for kafka in peers:
+                    kafka.pin(cpus or self.broker_cpus)
+                    kafka.resume()
+                yield [corelog, *peers]
+            finally:
+                for kafka in peers:
+                    kafka.pause()
+
+    def start_kafka(self) -> Kafka:
+        self.kafka = kafka = Kafka(self.scratch / "kafka", self.broker_cpus)
+        kafka.start()
+        small_requests = ["chatty", "--consumers=1", "--rate=100000", "--warm-up=0s"]
+        duration = f"--duration={self.options.kafka_warm_up}s"
+        with self.start_load("run", *small_requests, duration, kafka.option()) as warm_up:
+            kafka.fill_page_cache()
+        if warm_up.returncode:
+            raise BenchError("Kafka's warm-up failed")
+        return kafka
+
+    def start_load(self, *arguments: str, cpus: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+        generator = [*pinned(cpus or self.client_cpus), str(self.binaries / "corelog-loadgen")]
+        return subprocess.Popen([*generator, *arguments], stdout=subprocess.DEVNULL)
+
+    def load(self, *arguments: str, cpus: Sequence[int] = ()) -> None:
+        with self.start_load(*arguments, cpus=cpus) as generator:
+            try:
+                generator.wait()
+            finally:
+                generator.terminate()
+                generator.wait()
+        if generator.returncode:
+            raise BenchError(f"corelog-loadgen ended with status {generator.returncode}")
+
+    def report_option(self, name: str) -> str:
+        """Has the generator write its report to a folder of this name."""
+        folder = self.options.output / name
+        self.note_page(folder / "report.md")
+        return f"--output={folder}"
+
+    def publish_table(self, name: str, header: list[str], rows: list[list[str]]) -> None:
+        lines = [header, ["---"] * len(header), *rows]
+        page = self.options.output / f"{name}.md"
+        page.write_text("".join(f"| {' | '.join(line)} |\n" for line in lines))
+        self.note_page(page)
+
+    def note_page(self, page: Path) -> None:
+        if page not in self.pages:
+            self.pages.append(page)
