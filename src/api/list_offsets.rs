@@ -1,6 +1,6 @@
 //! ListOffsets: the ends of a log, and the first record at or after a time.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
-use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
 use super::{Context, Handler};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, Timestamp};
@@ -47,31 +47,18 @@ struct Found {
 impl Handler for ListOffsetsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=11;
 
-    async fn handle(self, context: &Context) -> ListOffsetsResponse {
+    async fn handle(mut self, context: &Context) -> ListOffsetsResponse {
         let view = context.shard.view();
-        let asked = || {
-            self.topics.iter().flat_map(|topic| {
-                topic
-                    .partitions
-                    .iter()
-                    .map(|partition| (&topic.name, partition))
+        let repeated = drop_repeats(&mut self);
+        let questions = self.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|partition| {
+                if repeated.contains(&(topic.name.clone(), partition.partition_index)) {
+                    return Err(ErrorCode::InvalidRequest);
+                }
+                let target = Target::from_wire(partition.timestamp, context.version)?;
+                let place = view.place(&topic.name, partition.partition_index)?;
+                Ok((place, (target, partition.current_leader_epoch)))
             })
-        };
-        let mut mentions = HashMap::<_, usize>::new();
-        asked().for_each(|(topic, partition)| {
-            *mentions
-                .entry((topic, partition.partition_index))
-                .or_default() += 1
-        });
-        let questions = asked().map(|(topic, partition)| {
-            if mentions[&(topic, partition.partition_index)] > 1 {
-                return Err(ErrorCode::InvalidRequest);
-            }
-            let target = Target::from_wire(partition.timestamp, context.version)?;
-            Ok((
-                view.place(topic, partition.partition_index)?,
-                (target, partition.current_leader_epoch),
-            ))
         });
         let mut answers = context
             .shard
@@ -91,6 +78,20 @@ impl Handler for ListOffsetsRequest {
         });
         ListOffsetsResponse::default().with_topics(topics.collect())
     }
+}
+
+/// Leaves each partition in the request once, and returns those that it had more often.
+fn drop_repeats(request: &mut ListOffsetsRequest) -> HashSet<(TopicName, i32)> {
+    let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
+    for topic in &mut request.topics {
+        topic.partitions.retain(|partition| {
+            let earlier = seen.replace((topic.name.clone(), partition.partition_index));
+            let is_first = earlier.is_none();
+            repeated.extend(earlier);
+            is_first
+        });
+    }
+    repeated
 }
 
 async fn find(

@@ -124,6 +124,16 @@ fn min_bytes_counts_over_all_shards() {
 }
 
 #[test]
+fn a_full_fetch_that_waits_in_vain_still_answers_for_every_partition() {
+    let (_broker, mut client, topic) = on_four_shards();
+    for session_epoch in [-1, -1, 0] {
+        let request = from_the_start(&topic).with_session_epoch(session_epoch);
+        let answer = client.call(&request.with_min_bytes(1).with_max_wait_ms(20));
+        assert_eq!(batch_counts(&answer), [0; 8]);
+    }
+}
+
+#[test]
 fn a_session_waits_on_its_partitions_and_answers_with_those_that_changed() {
     let (broker, mut client, topic) = on_four_shards();
     let mut session = Session::from(&client.call(&from_the_start(&topic).with_session_epoch(0)));

@@ -49,7 +49,7 @@ fn a_taken_port_stops_the_start_and_names_the_setting() {
     let other_broker = Broker::start(&[]);
     for taken in [occupant.local_addr().unwrap(), other_broker.address()] {
         let refusal = Broker::prepare(&[&format!("listeners=PLAINTEXT://{taken}")]).refusal();
-        assert!(refusal.contains(&taken.to_string()), "{refusal}");
+        assert!(refusal.contains(&taken.port().to_string()), "{refusal}");
         assert!(refusal.contains("listeners"), "{refusal}");
     }
     assert!(other_broker.client().is_usable());

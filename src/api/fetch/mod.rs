@@ -69,8 +69,8 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
 
 /// The offers that make up the response, in its order.
 async fn gather(session: &mut Session, limits: Limits, timeline: &mut Timeline) -> Vec<Offer> {
+    let mut by_owner = session.begin(limits.max_bytes).await;
     loop {
-        let mut by_owner = session.collect(limits.max_bytes).await;
         if session.may_wait() && !is_enough(&by_owner, limits) && runtime::now() < limits.deadline {
             timeline.end(Stage::Handle);
             wait(session, &mut by_owner, limits).await;
@@ -106,6 +106,7 @@ async fn gather(session: &mut Session, limits: Limits, timeline: &mut Timeline) 
         {
             return offers;
         }
+        by_owner = session.collect(limits.max_bytes).await;
     }
 }
 
@@ -118,7 +119,7 @@ fn is_enough(by_owner: &[(ShardId, Offers)], limits: Limits) -> bool {
 }
 
 /// Brings the offers up to date until they are enough or the time is up.
-async fn wait(session: &mut Session, by_owner: &mut Vec<(ShardId, Offers)>, limits: Limits) {
+async fn wait(session: &Session, by_owner: &mut Vec<(ShardId, Offers)>, limits: Limits) {
     let mut timeout = pin!(runtime::sleep_until(limits.deadline));
     while !is_enough(by_owner, limits) {
         // By the time that all have what is missing between them, one has its share of it.

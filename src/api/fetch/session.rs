@@ -287,8 +287,9 @@ impl Session {
             .filter_map(|&key| Some(Offer::failed(key, self.entries[key].place.err()?)))
     }
 
-    /// Brings the owners up to date, and gets what each has now.
-    pub async fn collect(&mut self, max_bytes: usize) -> Vec<(ShardId, Offers)> {
+    /// Tells the owners of a new request, and gets what each has now. Once for each request:
+    /// owners take what they offered before this as told.
+    pub async fn begin(&mut self, max_bytes: usize) -> Vec<(ShardId, Offers)> {
         let watch = self.watch;
         self.owners
             .extract_if(.., |_, owner| owner.partitions == 0)
@@ -302,6 +303,12 @@ impl Session {
             })
         });
         futures::future::join_all(calls).await
+    }
+
+    /// What each owner has now.
+    pub async fn collect(&self, max_bytes: usize) -> Vec<(ShardId, Offers)> {
+        let ask = async |&owner| (owner, self.ask(owner, 0, max_bytes).await);
+        futures::future::join_all(self.owners.keys().map(ask)).await
     }
 
     /// One owner's offers, once they reach `at_least` bytes.
