@@ -178,6 +178,10 @@ impl Transcript {
                         "{place} round {round} {path}: Kafka {kafka:.300}, corelog {corelog:.300}"
                     ));
                 }
+                // The fields after a missing one rarely line up, and would bury the cause.
+                if sides.iter().any(|fields| !fields.contains_key(path)) {
+                    break;
+                }
             }
         }
         lines

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use crate::Peer;
@@ -46,6 +47,21 @@ pub fn base_offsets(answer: &FetchResponse) -> Vec<(i32, Vec<i64>)> {
     summaries.collect()
 }
 
+/// Compares an answer partition by partition. Kafka moves failed ones to the end, where it
+/// names their topic again.
+#[track_caller]
+pub fn ask_in_any_order(peer: &mut Peer, request: &FetchRequest) -> FetchResponse {
+    let mut answer = peer.call(request);
+    for topic in std::mem::take(&mut answer.responses) {
+        let alone =
+            |partition: &PartitionData| topic.clone().with_partitions(vec![partition.clone()]);
+        answer.responses.extend(topic.partitions.iter().map(alone));
+    }
+    peer.unordered("responses");
+    peer.note(&answer);
+    answer
+}
+
 fn any_offset_gets_its_whole_batch_or_is_out_of_range(peer: &mut Peer) {
     let topic = filled(peer, "events", 1);
     for offset in [0, 1, 3, 4, 5, 6, -1, i64::MAX, i64::MIN] {
@@ -59,14 +75,12 @@ fn an_empty_partition_has_empty_records(peer: &mut Peer) {
 }
 
 fn unknown_topics_and_partitions_fail_alone(peer: &mut Peer) {
-    peer.unordered("responses");
-    peer.unordered("partitions");
     let topic = filled(peer, "events", 1);
     let mut request = topic.fetch([(1, 0), (0, 3), (-1, 0)]);
     request
         .topics
         .extend(Topic::unknown().fetch([(0, 0)]).topics);
-    peer.ask(&request);
+    ask_in_any_order(peer, &request);
 }
 
 fn read_committed_is_served(peer: &mut Peer) {

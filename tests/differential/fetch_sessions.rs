@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::ForgottenTopic;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
 
 use crate::Peer;
-use crate::fetch::{base_offsets, filled};
+use crate::fetch::{ask_in_any_order, base_offsets, filled};
 use crate::fixture::requests::{Session, TIMEOUT_MS};
 use crate::fixture::{Batch, Topic};
+use crate::peer::Difference;
 
 cases! {
     Fetch {
@@ -21,6 +22,7 @@ cases! {
         partitions_take_turns_under_a_limit: 7..,
         a_new_start_offset_is_a_change: 7..,
         a_session_keeps_to_names_or_to_ids: 12..=13,
+        a_session_belongs_to_its_connection: 7..,
     }
 }
 
@@ -93,17 +95,15 @@ fn a_session_is_closed_or_replaced(peer: &mut Peer) {
 }
 
 fn a_failing_partition_is_answered_every_time(peer: &mut Peer) {
-    peer.unordered("responses");
-    peer.unordered("partitions");
     let topic = filled(peer, "events", 2);
     let mut request = topic.fetch([(0, 5), (1, 9), (2, 0)]);
     request
         .topics
         .extend(Topic::unknown().fetch([(0, 0)]).topics);
-    let mut session = open(peer, request);
-    peer.ask(&session.unchanged());
-    peer.ask(&session.next(topic.fetch([(1, 5)])));
-    peer.ask(&session.unchanged());
+    let mut session = Session::from(&ask_in_any_order(peer, &request.with_session_epoch(0)));
+    ask_in_any_order(peer, &session.unchanged());
+    ask_in_any_order(peer, &session.next(topic.fetch([(1, 5)])));
+    ask_in_any_order(peer, &session.unchanged());
 }
 
 fn partitions_take_turns_under_a_limit(peer: &mut Peer) {
@@ -121,14 +121,27 @@ fn a_new_start_offset_is_a_change(peer: &mut Peer) {
     let topic = filled(peer, "events", 2);
     let mut session = open(peer, topic.fetch([(0, 5), (1, 5)]));
     peer.call(&topic.delete_records([(1, 2)]));
-    peer.ask(&session.unchanged());
-    peer.ask(&session.unchanged());
+    for _ in 0..2 {
+        peer.ask(&session.unchanged().with_min_bytes(1).with_max_wait_ms(20));
+    }
 }
 
 fn a_session_keeps_to_names_or_to_ids(peer: &mut Peer) {
     let topic = filled(peer, "events", 1);
     let mut session = open(peer, topic.fetch([(0, 5)]));
     let other_version = if peer.version == 12 { 13 } else { 12 };
-    peer.pin(kafka_protocol::messages::ApiKey::Fetch, other_version);
+    peer.pin(ApiKey::Fetch, other_version);
     peer.ask(&session.unchanged());
+}
+
+fn a_session_belongs_to_its_connection(peer: &mut Peer) {
+    let topic = filled(peer, "events", 1);
+    let request = open(peer, topic.fetch([(0, 5)])).unchanged();
+    let error = peer.another().call(&request).error_code;
+    let difference = Difference {
+        documented_as: "Fetch in a session that another connection opened",
+        kafka: 0,
+        corelog: 70,
+    };
+    peer.differs(error, difference);
 }

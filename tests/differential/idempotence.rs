@@ -2,6 +2,7 @@
 
 use crate::Peer;
 use crate::fixture::{Batch, Topic};
+use crate::peer::Difference;
 use crate::produce::produce;
 
 cases! {
@@ -12,12 +13,15 @@ cases! {
         an_unknown_producer_may_start_anywhere: 3..,
         sequences_wrap_inside_a_batch: 3..,
         a_retry_gets_the_original_append_time: 3..,
+        a_retry_gets_no_append_time_under_create_time: 3..,
     }
 }
 
 /// Compares the answers to batches of two records, each sent with an epoch and a sequence.
 #[track_caller]
 fn send_pairs(peer: &mut Peer, topic: &Topic, stamps: &[(i16, i32)]) {
+    // The last case declares how it differs.
+    peer.ignore("log_append_time_ms");
     let producer = peer.new_producer();
     for &(epoch, sequence) in stamps {
         let batch = Batch::of(["a", "b"]).from_producer(producer, epoch, sequence);
@@ -68,4 +72,16 @@ fn a_retry_gets_the_original_append_time(peer: &mut Peer) {
     std::thread::sleep(std::time::Duration::from_millis(5));
     let retry = peer.produce(&topic, 0, batch);
     peer.note(&(retry == original, original));
+}
+
+fn a_retry_gets_no_append_time_under_create_time(peer: &mut Peer) {
+    let topic = peer.topic("events", 1, &[]);
+    let batch = Batch::of(["a"]).from_producer(peer.new_producer(), 0, 0);
+    let times = [(); 2].map(|()| peer.produce(&topic, 0, batch.clone()).log_append_time_ms);
+    let difference = Difference {
+        documented_as: "A retry on a topic with `CreateTime`",
+        kafka: [-1, batch.max_timestamp],
+        corelog: [-1, -1],
+    };
+    peer.differs(times, difference);
 }

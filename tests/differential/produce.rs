@@ -35,13 +35,21 @@ cases! {
         wrong_offset_deltas_are_refused: 3..,
         a_client_s_delete_horizon_is_cleared: 3..,
         null_records_are_refused: 13..,
+        a_refusal_has_a_message_and_no_start_offset: 8..,
+        an_endless_varint_is_an_invalid_record: 3..,
     }
 }
 
-/// Compares the answer to a produce to partition 0.
+/// Compares the answer to a produce to partition 0, but for what
+/// [`a_refusal_has_a_message_and_no_start_offset`] declares.
 #[track_caller]
 pub fn produce(peer: &mut Peer, topic: &Topic, records: impl Into<Bytes>) {
-    peer.ask(&topic.produce([(0, records)]));
+    let mut answer = peer.call(&topic.produce([(0, records)]));
+    let partition = &mut answer.responses[0].partition_responses[0];
+    if partition.error_code != 0 {
+        (partition.error_message, partition.log_start_offset) = (None, -1);
+    }
+    peer.note(&answer);
 }
 
 /// Compares what partition 0 holds.
@@ -154,8 +162,7 @@ fn null_and_empty_stay_apart(peer: &mut Peer) {
 fn flawed_batches_are_refused(peer: &mut Peer) {
     let topic = peer.topic("events", 1, &[]);
     for flawed in flawed::batches() {
-        let answer = peer.produce(&topic, 0, flawed.records);
-        peer.note(&(flawed.flaw, answer));
+        produce(peer, &topic, flawed.records);
     }
     let control = Batch::of(["a"]).changed(|batch| batch.flags = CONTROL);
     produce(peer, &topic, control.compressed(Codec::Gzip));
@@ -277,6 +284,32 @@ fn null_records_are_refused(peer: &mut Peer) {
         documented_as: "null records",
         kafka: None,
         corelog: Some(87),
+    };
+    peer.differs(error, difference);
+}
+
+fn a_refusal_has_a_message_and_no_start_offset(peer: &mut Peer) {
+    let topic = peer.topic("events", 1, &[]);
+    let answer = peer.produce(&topic, 0, Batch::new([]));
+    let difference = Difference {
+        documented_as: "a batch that fails validation",
+        kafka: (false, 0),
+        corelog: (true, -1),
+    };
+    peer.differs(
+        (answer.error_message.is_some(), answer.log_start_offset),
+        difference,
+    );
+}
+
+fn an_endless_varint_is_an_invalid_record(peer: &mut Peer) {
+    let topic = peer.topic("events", 1, &[]);
+    let records = Batch::of(["a"]).encode_with_body(&[0xff; 40]);
+    let error = peer.produce(&topic, 0, records).error_code;
+    let difference = Difference {
+        documented_as: "a varint that never ends",
+        kafka: -1,
+        corelog: 87,
     };
     peer.differs(error, difference);
 }
