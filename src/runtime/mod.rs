@@ -11,6 +11,7 @@ mod executor;
 mod mailbox;
 mod ring_disk;
 mod signal;
+mod simulation;
 mod socket;
 #[allow(unsafe_code)]
 mod system;
@@ -25,6 +26,7 @@ pub use executor::{StartError, spawn, start_executor};
 pub use mailbox::Mailbox;
 pub use ring_disk::RingDisk;
 pub use signal::Signal;
+pub use simulation::{Crash, SimulatedDisk, Simulation};
 pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
 pub use timer::{Sleep, sleep_until};
