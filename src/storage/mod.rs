@@ -30,6 +30,8 @@ mod staging;
 mod store;
 mod subscription;
 mod swap;
+#[cfg(test)]
+mod tests;
 mod trash;
 mod upkeep;
 mod volume;

@@ -1,0 +1,79 @@
+//! The model of one partition: the batches it was given, and how many it has promised to keep.
+
+use crate::model::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use crate::record::Batch;
+use crate::storage::Records;
+
+#[derive(Default)]
+pub struct History {
+    /// With their offsets.
+    pub batches: Vec<Batch>,
+    /// Everything below this was acknowledged or visible to readers.
+    pub promised: Offset,
+    /// Everything below this outlasts a power loss, even where commits are not synced.
+    pub checkpointed: Offset,
+}
+
+impl History {
+    pub fn end(&self) -> Offset {
+        let last = self.batches.last();
+        last.map_or(Offset(0), |batch| batch.header.next_offset())
+    }
+
+    pub fn push(&mut self, mut batch: Batch, epoch: LeaderEpoch) {
+        batch.header.place(self.end(), epoch);
+        self.batches.push(batch);
+    }
+
+    /// The batches from the one that holds `offset`.
+    pub fn from(&self, offset: Offset) -> &[Batch] {
+        let is_before = |batch: &Batch| batch.header.last_offset() < offset;
+        &self.batches[self.batches.partition_point(is_before)..]
+    }
+
+    /// A producer's batches, newest first.
+    pub fn sent_by(&self, producer: ProducerId) -> impl Iterator<Item = &Batch> {
+        let is_own = move |batch: &&Batch| {
+            let stamp = batch.header.producer();
+            stamp.is_some_and(|stamp| stamp.id == producer)
+        };
+        self.batches.iter().rev().filter(is_own)
+    }
+
+    pub fn find_time(&self, target: Timestamp) -> Option<(Offset, Timestamp)> {
+        let search = |batch: &Batch| batch.first_at_or_after(target, Offset(0)).unwrap();
+        self.batches.iter().find_map(search)
+    }
+
+    /// Takes the end that recovery found, which may drop only whole batches, never promised.
+    pub fn recover_to(&mut self, end: Offset) {
+        let promised = self.promised;
+        assert!(end >= promised, "lost offsets {end} to {promised}");
+        let dropped = self.from(end).len();
+        self.batches.truncate(self.batches.len() - dropped);
+        assert_eq!(self.end(), end, "recovery invented or split a batch");
+        (self.promised, self.checkpointed) = (end, end);
+    }
+
+    /// Checks what a read at `offset` gave, and returns the offset after it.
+    pub fn check_read(&self, offset: Offset, records: &Records) -> Offset {
+        let bytes = records.to_bytes();
+        assert_eq!(bytes.len(), records.size);
+        self.check_bytes(offset, &bytes)
+    }
+
+    /// Checks that `bytes` are whole batches from `offset`, and returns the offset after them.
+    pub fn check_bytes(&self, mut offset: Offset, mut bytes: &[u8]) -> Offset {
+        let mut expected = self.from(offset).iter();
+        while !bytes.is_empty() {
+            let batch = expected.next().expect("bytes follow the last batch");
+            let found = bytes.split_off(..batch.header.size());
+            assert!(
+                found == Some(&batch.to_bytes()),
+                "the batch at offset {offset} is not the one appended"
+            );
+            offset = batch.header.next_offset();
+        }
+        offset
+    }
+}

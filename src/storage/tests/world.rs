@@ -1,0 +1,274 @@
+//! One log dir's stores on a simulated machine, started and stopped as the server does it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures::future::{join_all, try_join_all};
+use uuid::Uuid;
+
+use super::clients::Partition;
+use crate::model::{LeaderEpoch, PartitionId, ShardId, Timestamp, TopicId};
+use crate::runtime::{Crash, Disk, Durability, SimulatedDisk, Simulation};
+use crate::storage::{
+    LogState, Recovered, RecoveryError, Resources, SegmentLimits, Store, recover,
+};
+
+pub const KIB: usize = 1024;
+
+const TOPIC_NAMES: [&str; 3] = ["orders", "clicks-1", "a.b"];
+
+pub fn root() -> &'static Path {
+    Path::new("/")
+}
+
+pub struct World {
+    seed: u64,
+    pub simulation: Simulation,
+    pub random: Rng,
+    /// Changes to these three take effect at the next start.
+    pub resources: Resources,
+    pub limits: SegmentLimits,
+    pub shards: usize,
+    pub stores: Vec<Rc<Store>>,
+    pub partitions: Vec<Partition>,
+    /// What ended a store of this run.
+    pub failure: Rc<RefCell<Option<io::Error>>>,
+    /// What has been done, to show on a failure.
+    pub story: Vec<&'static str>,
+    /// The metadata, which is durable by other means.
+    deleted: BTreeSet<TopicId>,
+    epoch: LeaderEpoch,
+    free_names: Rc<RefCell<Vec<Arc<str>>>>,
+    clients: Rc<Cell<usize>>,
+}
+
+impl World {
+    /// A world that has not started. Its sizes are small, so that every limit is soon reached.
+    pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let simulation = Simulation::new(random.u64(..));
+        Self {
+            seed,
+            resources: Resources {
+                disk: simulation.shared_disk(),
+                pages: Rc::default(),
+                tail_bytes: 1024 * KIB,
+                cold_bytes: 256 * KIB,
+                open_files: 4,
+                durability: Durability::Synced,
+                journal_file_size: 256 * KIB as u64,
+            },
+            limits: SegmentLimits {
+                bytes: 128 * KIB as u64,
+                age_ms: i64::MAX,
+                index_interval: 1024,
+            },
+            shards: 1,
+            simulation,
+            random,
+            stores: Vec::new(),
+            partitions: Vec::new(),
+            failure: Rc::default(),
+            story: Vec::new(),
+            deleted: BTreeSet::new(),
+            epoch: LeaderEpoch(0),
+            free_names: Rc::default(),
+            clients: Rc::default(),
+        }
+    }
+
+    /// A running world with one topic.
+    pub fn with_partitions(seed: u64, count: i32) -> Self {
+        let mut world = Self::new(seed);
+        world.start().unwrap();
+        world.create_topic(count);
+        world
+    }
+
+    pub fn disk(&self) -> &SimulatedDisk {
+        self.simulation.disk()
+    }
+
+    pub fn wall_clock(&self) -> Timestamp {
+        Timestamp(1_700_000_000_000 + self.disk().now().as_millis() as i64)
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    /// Runs only recovery, and for at most `steps`.
+    pub fn recover_for(&mut self, steps: usize) -> Option<Result<Recovered, RecoveryError>> {
+        let (salt, now) = (self.random.u64(..), self.wall_clock());
+        let was_deleted = |topic| self.deleted.contains(&topic);
+        let recovery = recover(
+            root(),
+            &self.resources,
+            self.shards,
+            salt,
+            &was_deleted,
+            now,
+        );
+        self.simulation.block_on_for(steps, recovery)
+    }
+
+    /// Recovers, checks that no promise was broken, and opens every partition.
+    pub fn start(&mut self) -> Result<(), RecoveryError> {
+        let Recovered { run, mut logs } = self.recover_for(usize::MAX).unwrap()?;
+        let new_store = |shard| Store::new(&run, ShardId(shard), &self.resources);
+        self.stores = (0..self.shards).map(new_store).collect();
+        for store in self.stores.clone() {
+            let failure = self.failure.clone();
+            self.simulation.spawn(async move {
+                let error = store.run().await;
+                failure.replace(Some(error));
+            });
+        }
+        self.epoch.0 += 1;
+        for old in std::mem::take(&mut self.partitions) {
+            let id = old.log.id;
+            let new = self.open(id, old.log.topic.clone(), logs.remove(&id));
+            old.history.borrow_mut().recover_to(new.log.end_offset());
+            new.history.swap(&old.history);
+            self.partitions.push(new);
+        }
+        assert!(logs.is_empty(), "a deleted log came back");
+        let is_free = |name: &&str| !self.partitions.iter().any(|used| *used.log.topic == **name);
+        let free_names = TOPIC_NAMES.into_iter().filter(is_free).map(Arc::from);
+        self.free_names.replace(free_names.collect());
+        Ok(())
+    }
+
+    fn open(&mut self, id: PartitionId, topic: Arc<str>, state: Option<LogState>) -> Partition {
+        let store = self.random.choice(&self.stores).unwrap().clone();
+        Partition {
+            log: store.open(id, topic, self.limits, state),
+            store,
+            epoch: self.epoch,
+            history: Rc::default(),
+        }
+    }
+
+    /// Does nothing if every name is taken. The latest name to come free is used first.
+    pub fn create_topic(&mut self, partitions: i32) {
+        let Some(name) = self.free_names.borrow_mut().pop() else {
+            return;
+        };
+        let topic = TopicId(Uuid::from_u128(self.random.u128(..)));
+        for index in 0..partitions {
+            let partition = self.open(PartitionId { topic, index }, name.clone(), None);
+            self.partitions.push(partition);
+        }
+    }
+
+    pub fn delete_topic_of(&mut self, member: &Partition) {
+        let (topic, name) = (member.log.id.topic, member.log.topic.clone());
+        self.deleted.insert(topic);
+        let deletions: Vec<_> = (self.partitions)
+            .extract_if(.., |partition| partition.log.id.topic == topic)
+            .map(|partition| partition.store.delete(partition.log))
+            .collect();
+        let free_names = self.free_names.clone();
+        self.spawn_client(async move {
+            try_join_all(deletions).await.unwrap();
+            free_names.borrow_mut().push(name);
+        });
+    }
+
+    /// Starts work that must come to an end, unless the process does first.
+    pub fn spawn_client(&self, client: impl Future<Output = ()> + 'static) {
+        let clients = self.clients.clone();
+        clients.update(|count| count + 1);
+        self.simulation.spawn(async move {
+            client.await;
+            clients.update(|count| count - 1);
+        });
+    }
+
+    pub fn finish_clients(&self) {
+        self.run_until(|| self.clients.get() == 0);
+    }
+
+    /// Runs everything for a stretch of simulated time.
+    pub fn wait(&self, duration: Duration) {
+        self.simulation.block_on(self.disk().pause(duration));
+    }
+
+    /// Runs everything until `is_done`. No store may fail meanwhile.
+    pub fn run_until(&self, mut is_done: impl FnMut() -> bool) {
+        self.simulation.run_until(|| {
+            self.check_health();
+            is_done()
+        });
+    }
+
+    pub fn check_health(&self) {
+        if let Some(error) = &*self.failure.borrow() {
+            panic!("a store failed: {error}");
+        }
+    }
+
+    pub fn begin_stop(&self) {
+        let stores = self.stores.clone();
+        self.spawn_client(async move { drop(join_all(stores.iter().map(Store::stop)).await) });
+    }
+
+    /// Stops cleanly, and then cuts the power.
+    pub fn stop(&mut self) {
+        self.begin_stop();
+        self.finish_clients();
+        for partition in &self.partitions {
+            let history = &mut *partition.history.borrow_mut();
+            assert_eq!(partition.log.high_watermark(), history.end());
+            history.checkpointed = history.end();
+        }
+        self.crash(Crash::PowerLoss);
+    }
+
+    /// Ends the process, whether it is serving, recovering or already gone.
+    pub fn crash(&mut self, crash: Crash) {
+        let keeps_promises =
+            self.resources.durability == Durability::Synced || crash == Crash::Kill;
+        for partition in &self.partitions {
+            let history = &mut *partition.history.borrow_mut();
+            if !self.stores.is_empty() {
+                history.promised = partition.log.high_watermark();
+            }
+            if !keeps_promises {
+                history.promised = history.checkpointed;
+            }
+        }
+        self.simulation.crash(crash);
+        self.stores.clear();
+        self.clients.set(0);
+        self.failure.take();
+    }
+
+    pub fn restart(&mut self, crash: Crash) {
+        self.crash(crash);
+        self.start().unwrap();
+    }
+
+    /// Reads every partition from end to end.
+    pub fn check_logs(&self) {
+        self.finish_clients();
+        for partition in self.partitions.clone() {
+            self.spawn_client(async move { partition.read_all().await });
+        }
+        self.finish_clients();
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("seed {} failed after: {}", self.seed, self.story.join(" "));
+        }
+    }
+}
