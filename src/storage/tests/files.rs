@@ -26,7 +26,12 @@ impl World {
     pub fn check_files(&self) {
         for partition in &self.partitions {
             let history = &*partition.history.borrow();
-            if !history.batches.is_empty() {
+            if history.batches.is_empty() {
+                continue;
+            }
+            if self.tidies {
+                self.check_tidied_files(partition);
+            } else {
                 self.check_segments(partition, history);
                 self.check_text_files(partition, history);
             }
@@ -71,7 +76,7 @@ impl World {
 }
 
 /// Each entry must name a later batch than the one before it, and that batch's position.
-fn check_offset_index(mut index: &[u8], base: Offset, batches: &[Batch]) {
+pub fn check_offset_index(mut index: &[u8], base: Offset, batches: &[Batch]) {
     let mut candidates = batches.iter().scan(0, |end, batch| {
         let position = std::mem::replace(end, *end + batch.header.size() as u32);
         Some((batch.header.last_offset(), position))
@@ -84,7 +89,7 @@ fn check_offset_index(mut index: &[u8], base: Offset, batches: &[Batch]) {
 }
 
 /// Each entry must name a batch that sets a new greatest time. Returns the last entry's time.
-fn check_time_index(mut index: &[u8], base: Offset, batches: &[Batch]) -> Option<Timestamp> {
+pub fn check_time_index(mut index: &[u8], base: Offset, batches: &[Batch]) -> Option<Timestamp> {
     let mut greatest = Timestamp::NONE;
     let mut candidates = batches.iter().filter_map(|Batch { header, .. }| {
         let is_greatest = header.max_timestamp() > greatest;

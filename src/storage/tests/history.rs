@@ -12,6 +12,9 @@ pub struct History {
     pub promised: Offset,
     /// Everything below this outlasts a power loss, even where commits are not synced.
     pub checkpointed: Offset,
+    /// The log must start at or after `deleted`, and at or before `deletable`.
+    pub deleted: Offset,
+    pub deletable: Offset,
 }
 
 impl History {

@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use super::cleanup::{compact, delete_records, enforce_retention, produce_tombstones, scan};
 use super::clients::Partition;
 use super::world::{KIB, World};
 use crate::model::{Offset, ProducerId, Timestamp};
@@ -35,9 +36,6 @@ const STEPS: &[Step] = steps! {
     flood: 8,
     trickle: 3,
     retry: 10,
-    consume: 20,
-    follow: 8,
-    find_time: 8,
     create_topic: 4,
     delete_topic: 2,
     checkpoint: 3,
@@ -48,6 +46,22 @@ const STEPS: &[Step] = steps! {
     fail_the_disk: 1,
     crash_while_stopping: 1,
     stop: 2,
+};
+
+/// These expect a log to be its history, byte for byte.
+const EXACT_READS: &[Step] = steps! {
+    consume: 20,
+    follow: 8,
+    find_time: 8,
+};
+
+/// Every other run has these instead.
+const TIDYING: &[Step] = steps! {
+    produce_tombstones: 15,
+    scan: 12,
+    compact: 20,
+    enforce_retention: 6,
+    delete_records: 3,
 };
 
 #[test]
@@ -74,7 +88,9 @@ fn run(seed: u64) -> u64 {
     }
     start(&mut world);
     // A run that leaves some steps out goes deeper into the rest.
-    let kept = STEPS.iter().filter(|_| world.random.u8(..5) > 0);
+    world.tidies = seed % 2 == 1;
+    let own = if world.tidies { TIDYING } else { EXACT_READS };
+    let kept = STEPS.iter().chain(own).filter(|_| world.random.u8(..5) > 0);
     let weighted = kept.flat_map(|step| std::iter::repeat_n(*step, step.weight));
     let steps: Vec<_> = weighted.collect();
     for _ in 0..STEPS_PER_RUN {
@@ -85,6 +101,9 @@ fn run(seed: u64) -> u64 {
         world.check_health();
     }
     world.check_logs();
+    if world.tidies {
+        world.check_compaction_completes();
+    }
     world.stop();
     world.check_files();
     world.disk().history()
@@ -134,7 +153,10 @@ fn end_process(world: &mut World) {
     world.crash(crash);
 }
 
-fn spawn_writer(world: &World, client: impl Future<Output = Result<(), AppendError>> + 'static) {
+pub fn spawn_writer(
+    world: &World,
+    client: impl Future<Output = Result<(), AppendError>> + 'static,
+) {
     world.spawn_client(async move {
         match client.await {
             Ok(()) | Err(AppendError::Closed) => {}
@@ -143,7 +165,7 @@ fn spawn_writer(world: &World, client: impl Future<Output = Result<(), AppendErr
     });
 }
 
-fn spawn_reader(world: &World, client: impl Future<Output = Result<(), ReadError>> + 'static) {
+pub fn spawn_reader(world: &World, client: impl Future<Output = Result<(), ReadError>> + 'static) {
     world.spawn_client(async move {
         match client.await {
             Ok(()) | Err(ReadError::Closed) => {}

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures::future::{join_all, try_join_all};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::clients::Partition;
@@ -41,6 +42,10 @@ pub struct World {
     pub failure: Rc<RefCell<Option<io::Error>>>,
     /// What has been done, to show on a failure.
     pub story: Vec<&'static str>,
+    /// Whether logs are deleted from and compacted, and so are not all of their histories.
+    pub tidies: bool,
+    /// Held by the cleaner, which makes one round at a time.
+    pub cleaner: Rc<Mutex<()>>,
     /// The metadata, which is durable by other means.
     deleted: BTreeSet<TopicId>,
     epoch: LeaderEpoch,
@@ -76,6 +81,8 @@ impl World {
             partitions: Vec::new(),
             failure: Rc::default(),
             story: Vec::new(),
+            tidies: false,
+            cleaner: Rc::default(),
             deleted: BTreeSet::new(),
             epoch: LeaderEpoch(0),
             free_names: Rc::default(),
@@ -259,7 +266,11 @@ impl World {
     pub fn check_logs(&self) {
         self.finish_clients();
         for partition in self.partitions.clone() {
-            self.spawn_client(async move { partition.read_all().await });
+            if self.tidies {
+                self.spawn_client(async move { partition.check_tidied().await });
+            } else {
+                self.spawn_client(async move { partition.read_all().await });
+            }
         }
         self.finish_clients();
     }
