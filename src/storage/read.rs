@@ -74,6 +74,22 @@ impl State {
     }
 }
 
+impl Records {
+    /// Carries a read from disk on into the tail pages, so that it does not end short there.
+    fn extend_from_tail(&mut self, state: &State, max_bytes: usize) {
+        let Some(location) = self.location else {
+            return;
+        };
+        let segment = state.segment(location.segment);
+        let start = location.position + self.size as u64;
+        if (segment.tail.start()..segment.committed).contains(&start) {
+            let end = segment.cached_end(start, max_bytes.saturating_sub(self.size) as u64);
+            self.slices.extend(segment.tail.slices(start..end));
+            self.size += (end - start) as usize;
+        }
+    }
+}
+
 impl Log {
     pub fn has_records_at(&self, offset: Offset) -> Result<bool, ReadError> {
         self.state.borrow().check_offset(offset)
@@ -148,7 +164,8 @@ impl Log {
             // The files may have been deleted under the read.
             let state = self.state.borrow();
             state.check_offset(offset)?;
-            if let Some(records) = read? {
+            if let Some(mut records) = read? {
+                records.extend_from_tail(&state, max_bytes);
                 return Ok(records);
             }
             // The segment has nothing from this offset on.

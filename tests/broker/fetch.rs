@@ -111,6 +111,19 @@ fn one_limit_covers_all_shards_and_only_the_first_batch_may_exceed_it() {
 }
 
 #[test]
+fn one_fetch_spans_what_is_on_disk_and_what_is_still_in_memory() {
+    let (_broker, mut client, topic) = one_partition(&[]);
+    for count in 1..=150 {
+        client.append(&topic, 0, Batch::noise(16_000));
+        if count % 75 == 0 {
+            let mut request = topic.fetch([(0, 0)]);
+            request.topics[0].partitions[0].partition_max_bytes = i32::MAX;
+            assert_eq!(batch_counts(&client.call(&request)), [count]);
+        }
+    }
+}
+
+#[test]
 fn min_bytes_counts_over_all_shards() {
     let (broker, mut client, topic) = on_four_shards();
     let batch = Batch::of(["1"]).encode();

@@ -54,6 +54,7 @@ class Broker(ABC):
         self.data = folder / "data"
         self.settings = list(settings)
         self.process: subprocess.Popen[bytes] | None = None
+        (folder / "log").touch()
 
     @abstractmethod
     def command(self) -> list[str]: ...
