@@ -46,6 +46,8 @@ struct Stream {
     path: PathBuf,
     /// Where the next batch starts.
     position: u64,
+    /// The lowest offset that the next batch may start with. No CRC covers a base offset.
+    next_offset: Offset,
     /// How much of the file may be read. A batch may straddle it.
     limit: u64,
     bytes: Chain,
@@ -70,6 +72,7 @@ impl Stream {
             segment,
             path,
             position,
+            next_offset: segment,
             limit,
             bytes,
             ahead: VecDeque::new(),
@@ -141,10 +144,10 @@ impl Stream {
         {
             return Ok(None);
         }
-        self.bytes
-            .header_at(self.position)
-            .map(Some)
-            .map_err(|_| self.damaged())
+        match self.bytes.header_at(self.position) {
+            Ok(header) if header.base_offset() >= self.next_offset => Ok(Some(header)),
+            _ => Err(self.damaged()),
+        }
     }
 
     /// Checks the batch at the stream's position and moves past it, unless it is cut off.
@@ -161,8 +164,40 @@ impl Stream {
         if !header.verifies(self.bytes.pieces(self.position + HEADER_SIZE as u64..end)) {
             return Err(self.damaged());
         }
-        self.position = end;
+        (self.position, self.next_offset) = (end, header.next_offset());
         Ok(true)
+    }
+
+    /// Moves to the batch that an index entry names, unless the entry is wrong.
+    async fn jump(&mut self, entry: OffsetEntry, file: &dyn File, volume: &Volume) -> bool {
+        let mut there = Self::new(self.segment, self.path.clone(), entry.position, self.limit);
+        let header = there.peek(file, volume).await.ok().flatten();
+        // The first batch is never indexed, so a position of zero is a hole in the file.
+        let is_right = entry.position > 0
+            && header.is_some_and(|header| header.last_offset() == entry.last_offset);
+        if is_right {
+            *self = there;
+        }
+        is_right
+    }
+
+    async fn skip_while(
+        &mut self,
+        mut is_skipped: impl FnMut(&Header) -> bool,
+        file: &dyn File,
+        volume: &Volume,
+    ) -> Result<(), ReadError> {
+        let began = self.position;
+        while let Some(header) = self.peek(file, volume).await?.filter(&mut is_skipped) {
+            // The longer a scan has run, the larger its reads.
+            let ahead = (self.position - began).min(READ_AHEAD_MAX);
+            self.request(file, self.position + ahead, volume);
+            if !self.pass(&header, file, volume).await? {
+                break;
+            }
+            self.bytes.release_before(self.position);
+        }
+        Ok(())
     }
 
     fn damaged(&self) -> ReadError {
@@ -192,11 +227,7 @@ impl Log {
                 .segments
                 .get(index + 1)
                 .map_or(state.end_offset, |next| next.base());
-            (
-                segment.base(),
-                segment.written.min(segment.committed),
-                end_offset,
-            )
+            (segment.base(), segment.readable(), end_offset)
         };
         let path = self.path().join(Kind::Log.file_name(base));
         let file = &*volume.open(&path, Presence::Required).await?;
@@ -218,7 +249,6 @@ impl Log {
         let mut next_offset = offset;
         while let Some(header) = stream.peek(file, volume).await? {
             let first = stream.position == start;
-            // The CRC does not cover a batch's offsets or length.
             if header.next_offset() > end_offset || header.last_offset() < next_offset {
                 return Err(stream.damaged());
             }
@@ -259,34 +289,32 @@ impl Log {
         if offset > base {
             let index = self.state.borrow().segment(base).offset_index.clone();
             let is_before = |entry: OffsetEntry| entry.last_offset <= offset;
-            // An index that is missing or wrong only makes the scan longer.
-            if let Ok(Some(entry)) = index.search(volume, &self.path(), base, is_before).await {
-                let mut indexed =
-                    Stream::new(base, stream.path.clone(), entry.position, stream.limit);
-                let header = indexed.peek(file, volume).await.ok().flatten();
-                if header.is_some_and(|header| header.last_offset() == entry.last_offset) {
-                    stream = indexed;
-                }
+            match index.search(volume, &self.path(), base, is_before).await {
+                Ok(None) => {}
+                Ok(Some(entry)) if stream.jump(entry, file, volume).await => {}
+                _ => self.reindex(base).await,
             }
         }
-        let began = stream.position;
-        while let Some(header) = stream
-            .peek(file, volume)
-            .await?
-            .filter(|header| header.last_offset() < offset)
-        {
-            // The longer a scan has run, the larger its reads.
-            stream.request(
-                file,
-                stream.position + (stream.position - began).min(READ_AHEAD_MAX),
-                volume,
-            );
-            if !stream.pass(&header, file, volume).await? {
-                return Err(stream.damaged());
-            }
-            stream.bytes.release_before(stream.position);
-        }
+        let is_before = |header: &Header| header.last_offset() < offset;
+        stream.skip_while(is_before, file, volume).await?;
         Ok(stream)
+    }
+
+    /// Shows `visit` the header of each committed batch that a segment's file holds.
+    pub(super) async fn scan(
+        &self,
+        base: Offset,
+        mut visit: impl FnMut(&Header),
+    ) -> Result<(), ReadError> {
+        let path = self.path().join(Kind::Log.file_name(base));
+        let file = self.volume.open(&path, Presence::Required).await?;
+        let limit = self.state.borrow().segment(base).readable();
+        let visit = |header: &Header| {
+            visit(header);
+            true
+        };
+        let mut stream = Stream::new(base, path, 0, limit);
+        stream.skip_while(visit, &*file, &self.volume).await
     }
 
     /// Files the stream for the next read, reading ahead as far as the budget allows.

@@ -335,7 +335,7 @@ impl Log {
             .map_or(0, |lengths| lengths[kind as usize])
     }
 
-    fn set_length(&self, base: Offset, kind: Kind, length: u64) {
+    pub(super) fn set_length(&self, base: Offset, kind: Kind, length: u64) {
         self.state
             .borrow_mut()
             .segment_mut(base)

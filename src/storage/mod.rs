@@ -22,6 +22,7 @@ mod layout;
 mod log;
 mod read;
 mod recovery;
+mod reindex;
 mod replay;
 mod retention;
 mod segment;

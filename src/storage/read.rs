@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::index::TimeEntry;
 use super::log::{Log, State};
 use crate::model::{Offset, Timestamp};
-use crate::record::{Batch, BatchError};
+use crate::record::{Batch, BatchError, Header};
 use crate::runtime::PageSlice;
 
 /// How much a search by time reads at once.
@@ -71,6 +71,13 @@ impl State {
             return Err(ReadError::OutOfRange);
         }
         Ok(offset < self.high_watermark)
+    }
+
+    /// The first segment, from that of `offset`, with a record as late as `target`.
+    fn segment_reaching(&self, target: Timestamp, offset: Offset) -> Option<Offset> {
+        let mut later = self.segments.range(self.segment_index(offset)..);
+        let found = later.find(|segment| segment.summary.max_timestamp >= target);
+        found.map(|segment| segment.base())
     }
 }
 
@@ -201,32 +208,13 @@ impl Log {
         let mut offset = self.start_offset();
         let mut searched = None;
         loop {
-            let files = self.files.read().await;
-            let (base, index) = {
-                let state = self.state.borrow();
-                let mut later = state.segments.range(state.segment_index(offset)..);
-                let Some(segment) = later.find(|segment| segment.summary.max_timestamp >= target)
-                else {
-                    return Ok(None);
-                };
-                (
-                    segment.base(),
-                    (searched != Some(segment.base())).then(|| segment.time_index.clone()),
-                )
+            let Some(base) = self.state.borrow().segment_reaching(target, offset) else {
+                return Ok(None);
             };
-            if let Some(index) = index {
-                let is_before = |entry: TimeEntry| entry.timestamp < target;
-                let found = index
-                    .search(&self.volume, &self.path(), base, is_before)
-                    .await;
-                offset = found
-                    .ok()
-                    .flatten()
-                    .map_or(base, |entry| entry.offset)
-                    .max(offset);
-                searched = Some(base);
+            if searched.replace(base) != Some(base) {
+                let skipped = self.skip_by_time_index(base, target).await;
+                offset = offset.max(skipped.unwrap_or(base));
             }
-            drop(files);
             offset = offset.max(self.start_offset());
             let records = self.read(offset, SEARCH_READ_SIZE, true).await?;
             if records.size == 0 {
@@ -240,5 +228,28 @@ impl Log {
                 offset = batch.header.next_offset();
             }
         }
+    }
+
+    /// An offset up to which the segment at `base` has no record as late as `target`.
+    async fn skip_by_time_index(&self, base: Offset, target: Timestamp) -> Option<Offset> {
+        let found = {
+            let _files = self.files.read().await;
+            let index = self.state.borrow().segment(base).time_index.clone();
+            let end = self.high_watermark();
+            let is_before = |entry: TimeEntry| entry.timestamp < target && entry.offset < end;
+            index
+                .search(&self.volume, &self.path(), base, is_before)
+                .await
+        };
+        if let Ok(entry) = found.transpose()? {
+            let records = self.read(entry.offset, 0, true).await.ok()?;
+            let header = Header::parse(&records.to_bytes()).ok()?;
+            if (header.last_offset(), header.max_timestamp()) == (entry.offset, entry.timestamp) {
+                return Some(entry.offset);
+            }
+        }
+        let _files = self.files.read().await;
+        self.reindex(base).await;
+        None
     }
 }

@@ -78,6 +78,8 @@ pub struct Segment {
     pub written: u64,
     pub offset_index: Index,
     pub time_index: Index,
+    /// Whether this run has tried to rebuild the indexes.
+    pub reindexed: bool,
     /// The lengths of the files by [`Kind`], padding included. `None` until they are made.
     pub lengths: Option<[u64; 3]>,
 }
@@ -116,14 +118,20 @@ impl Segment {
             written: size,
             offset_index: Index::stored(stored.offset_index_size),
             time_index: Index::stored(stored.time_index_size),
+            reindexed: false,
             lengths: Some([size, stored.offset_index_size, stored.time_index_size]),
         }
     }
 
     /// The segment once its files reach `ends`, by [`Kind`].
     pub fn stored(&self, [_, offset_index, time_index]: [u64; 3]) -> StoredSegment {
+        let mut summary = self.summary;
+        if time_index < self.time_index.size() {
+            // A crash would lose the entry for the greatest time, so it must be made again.
+            summary.indexed_timestamp = Timestamp::NONE;
+        }
         StoredSegment {
-            summary: self.summary,
+            summary,
             offset_index_size: offset_index - offset_index % OffsetEntry::SIZE,
             time_index_size: time_index - time_index % TimeEntry::SIZE,
         }
@@ -135,6 +143,11 @@ impl Segment {
 
     pub fn size(&self) -> u64 {
         self.summary.size
+    }
+
+    /// Bytes that are committed and in the file.
+    pub fn readable(&self) -> u64 {
+        self.written.min(self.committed)
     }
 
     /// The sizes that the files will have, by [`Kind`].
@@ -210,7 +223,7 @@ impl Segment {
         self.summarise(header, index_interval, now);
     }
 
-    fn summarise(&mut self, header: &Header, index_interval: u64, now: Timestamp) {
+    pub fn summarise(&mut self, header: &Header, index_interval: u64, now: Timestamp) {
         let summary = &mut self.summary;
         let position = summary.size;
         if position == 0 {
@@ -244,6 +257,13 @@ impl Segment {
             };
             self.time_index.push(entry, summary.base, summary.size);
         }
+    }
+
+    /// Takes the indexes of `scanned`, which has summarised this segment's first batches.
+    pub fn adopt_indexes(&mut self, scanned: Self) {
+        (self.offset_index, self.time_index) = (scanned.offset_index, scanned.time_index);
+        self.summary.indexed_position = scanned.summary.indexed_position;
+        self.summary.indexed_timestamp = scanned.summary.indexed_timestamp;
     }
 
     /// The position of the batch that holds `offset`, if the tail has it.
@@ -298,7 +318,7 @@ impl Segment {
     /// The last page stays unless `entirely`, because the next write would have to read its
     /// partial block back. Returns whether `wanted` kept any page.
     pub fn evict(&mut self, wanted: Option<Offset>, entirely: bool) -> bool {
-        let safe = self.written.min(self.committed);
+        let safe = self.readable();
         if entirely && safe == self.size() && wanted.is_none() {
             self.discard_tail();
             return false;

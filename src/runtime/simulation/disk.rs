@@ -35,6 +35,7 @@ pub(super) struct Device {
     pub writes_in_flight: Vec<Weak<WriteInFlight>>,
     /// Set while a crash decides what becomes of the operations in flight.
     pub crashing: bool,
+    pub bytes_read: usize,
     names: Names,
     now: Duration,
     /// Orders all events and changes.
@@ -54,6 +55,7 @@ impl SimulatedDisk {
             random: Rng::with_seed(seed),
             writes_in_flight: Vec::new(),
             crashing: false,
+            bytes_read: 0,
             names: Names::default(),
             now: Duration::ZERO,
             serial: 0,
@@ -74,6 +76,11 @@ impl SimulatedDisk {
     /// A digest of every operation so far, with its time.
     pub fn history(&self) -> u64 {
         self.device().history.finish()
+    }
+
+    /// How many bytes direct reads have asked for.
+    pub fn bytes_read(&self) -> usize {
+        self.device().bytes_read
     }
 
     /// The files that are held open, by the names under which they were opened.

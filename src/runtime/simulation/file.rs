@@ -80,6 +80,7 @@ impl File for OpenFile {
         let (file, position) = (self.contents.clone(), position as usize);
         self.assert_aligned([position, page.as_ptr().addr(), len]);
         assert!(page.is_empty() && len <= page.capacity());
+        self.disk.device().bytes_read += len;
         self.disk.start(&self.path, move |_, _, _| {
             page.push(file.borrow().read(position..position + len));
             Ok(page)

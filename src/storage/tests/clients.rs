@@ -40,6 +40,13 @@ impl World {
         builder.finish()
     }
 
+    /// Starts an append that must succeed.
+    pub fn begin_append(&mut self, partition: usize, size: usize) {
+        let (batch, now) = (self.batch(size), self.wall_clock());
+        let partition = self.partitions[partition].clone();
+        self.spawn_client(async move { partition.produce(batch, None, now).await.unwrap() });
+    }
+
     /// Appends a batch to one of the partitions, and waits for its acknowledgement.
     pub fn append(&mut self, partition: usize, size: usize) -> Result<(), AppendError> {
         let (batch, now) = (self.batch(size), self.wall_clock());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::world::{KIB, World, root};
-use crate::model::{Offset, ShardId};
+use crate::model::ShardId;
 use crate::record::HEADER_SIZE;
 use crate::runtime::{BLOCK_SIZE, Crash, Disk};
 use crate::storage::{ReadError, RecoveryError, layout};
@@ -31,8 +31,7 @@ fn with_unfinished_commits() -> World {
     let acknowledged = partition.log.high_watermark();
     world.disk().set_delay(Duration::from_millis(50));
     for _ in 0..2 {
-        let (partition, batch, now) = (partition.clone(), world.batch(100), world.wall_clock());
-        world.spawn_client(async move { partition.produce(batch, None, now).await.unwrap() });
+        world.begin_append(0, 100);
         world.wait(Duration::from_millis(1));
     }
     world.finish_clients();
@@ -147,7 +146,7 @@ fn check_look_ups(world: &World) {
     let batches = partition.history.borrow().batches.clone();
     for header in batches.iter().step_by(3).map(|batch| batch.header) {
         let read = partition.read(header.last_offset(), 1, true);
-        let next: Offset = world.simulation.block_on(read).unwrap();
+        let next = world.simulation.block_on(read).unwrap();
         assert_eq!(next, header.next_offset());
         let search = partition.find_time(header.max_timestamp());
         world.simulation.block_on(search).unwrap();

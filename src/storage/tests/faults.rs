@@ -66,6 +66,8 @@ fn a_full_disk_refuses_appends_and_recovers_by_itself() {
         world.check_logs();
 
         world.disk().set_free_space(1 << 30);
+        // A refusal has the store measure again, so the producer's retry succeeds.
+        let _ = world.append(0, size);
         world.wait(Duration::from_secs(2));
         world.append(0, size).unwrap();
         world.stop();
@@ -90,13 +92,9 @@ fn deleting_a_topic_makes_room_on_a_full_disk() {
 
 #[test]
 fn a_slow_disk_holds_producers_back_instead_of_filling_memory() {
-    const SIZE: usize = 4 * KIB;
     let mut world = World::with_partitions(0, 4);
     world.disk().set_delay(Duration::from_millis(20));
-    for partition in world.partitions.clone().into_iter().cycle().take(1_500) {
-        let (batch, now) = (world.batch(SIZE), world.wall_clock());
-        world.spawn_client(async move { partition.produce(batch, None, now).await.unwrap() });
-    }
+    (0..1_500).for_each(|count| world.begin_append(count % 4, 4 * KIB));
     let (tails, mut peak) = (&world.stores[0].volume.tails, 0);
     world.run_until(|| {
         peak = peak.max(tails.used());

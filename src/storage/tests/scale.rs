@@ -1,0 +1,73 @@
+//! Paths that only large batches, many logs or long indexes reach.
+
+use std::time::Duration;
+
+use super::world::{KIB, World};
+use crate::record::{BatchBuilder, Codec};
+use crate::runtime::Crash;
+use crate::storage::Resources;
+
+/// A running world with the broker's own sizes.
+fn full_size(partitions: i32) -> World {
+    let mut world = World::new(0);
+    world.resources.journal_file_size = Resources::JOURNAL_FILE_SIZE;
+    world.resources.tail_bytes = 64 << 20;
+    world.limits.bytes = 1 << 30;
+    world.start().unwrap();
+    world.create_topic(partitions);
+    world
+}
+
+#[test]
+fn a_batch_larger_than_any_page_or_write_survives_a_power_loss() {
+    let mut world = full_size(1);
+    world.append(0, 100).unwrap();
+    let mut value = vec![0; 5 << 20];
+    world.random.fill(&mut value);
+    let (mut builder, now) = (BatchBuilder::new(Codec::None), world.wall_clock());
+    builder.push(now, None, Some(&value));
+    let produce = world.partitions[0].produce(builder.finish(), None, now);
+    world.simulation.block_on(produce).unwrap();
+    world.restart(Crash::PowerLoss);
+    world.check_logs();
+}
+
+#[test]
+fn a_checkpoint_of_hundreds_of_logs_survives_a_power_loss() {
+    let mut world = full_size(300);
+    for partition in 0..300 {
+        world.begin_append(partition, 10 * KIB);
+    }
+    world.finish_clients();
+    world.simulation.block_on(world.stores[0].checkpoint());
+    world.restart(Crash::PowerLoss);
+    world.check_logs();
+}
+
+#[test]
+fn a_look_up_reads_little_of_a_long_segment() {
+    const BATCHES: usize = 6_000;
+    let mut world = World::new(0);
+    (world.limits.bytes, world.limits.index_interval) = (1 << 30, 0);
+    world.start().unwrap();
+    world.create_topic(1);
+    for _ in 0..BATCHES / 10 {
+        (0..10).for_each(|_| world.begin_append(0, 500));
+        world.wait(Duration::from_millis(10));
+    }
+    world.finish_clients();
+    world.stop();
+    world.start().unwrap();
+
+    let partition = &world.partitions[0];
+    for place in (0..BATCHES).step_by(499) {
+        let header = partition.history.borrow().batches[place].header;
+        let before = world.disk().bytes_read();
+        world.simulation.block_on(async {
+            partition.read(header.base_offset(), 1, true).await.unwrap();
+            partition.find_time(header.max_timestamp()).await.unwrap();
+        });
+        let read = world.disk().bytes_read() - before;
+        assert!(read < partition.log.size() as usize / 4, "{read} bytes");
+    }
+}
