@@ -59,7 +59,7 @@ mod tests {
     fn a_broker_of_another_cluster_is_not_registered() {
         let mut cluster = cluster_of(1);
         let before = cluster.image().clone();
-        let stranger = RegisterBroker::new("another", cluster.base_config());
+        let stranger = RegisterBroker::new("another", &cluster.base_config);
         let refusal = cluster.decide(stranger).unwrap_err();
         assert_eq!(refusal.code, ErrorCode::InconsistentClusterId);
         assert_eq!(*cluster.image(), before);

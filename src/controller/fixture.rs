@@ -12,7 +12,7 @@ pub fn cluster_of(broker_count: i32) -> Draft {
     let config = Arc::new(BrokerConfig::default());
     let mut draft = Draft::new(Image::default(), config, fastrand::Rng::with_seed(1));
     for id in 1..=broker_count {
-        let mut registration = RegisterBroker::new("cluster", draft.base_config());
+        let mut registration = RegisterBroker::new("cluster", &draft.base_config);
         registration.broker.id = NodeId(id);
         draft.decide(registration).unwrap();
     }

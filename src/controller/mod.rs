@@ -41,6 +41,7 @@ pub trait Request: Send + 'static {
 pub struct Draft {
     image: Image,
     records: Vec<Record>,
+    /// The settings that this node was started with.
     base_config: Arc<BrokerConfig>,
     rng: Rng,
 }
@@ -66,11 +67,6 @@ impl Draft {
     /// Shows every record pushed so far.
     pub fn image(&self) -> &Image {
         &self.image
-    }
-
-    /// The settings that this node was started with.
-    pub fn base_config(&self) -> &BrokerConfig {
-        &self.base_config
     }
 
     /// This node's settings, with the image's overrides applied.

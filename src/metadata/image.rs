@@ -91,11 +91,6 @@ impl Image {
         self.deleted_topics.contains(&id)
     }
 
-    /// Grows with each deletion of a topic.
-    pub fn deleted_count(&self) -> usize {
-        self.deleted_topics.len()
-    }
-
     /// The partitions of all topics together.
     pub fn partition_count(&self) -> usize {
         self.partition_count

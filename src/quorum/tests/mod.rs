@@ -6,8 +6,10 @@ mod restarts;
 use std::io;
 use std::path::Path;
 
-use openraft::StorageError;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::testing::{blank_ent, log_id};
+use openraft::{RaftLogReader, StorageError, Vote};
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -52,10 +54,6 @@ async fn the_stores_pass_the_suite_of_openraft() {
 
 #[tokio::test]
 async fn a_reopened_log_holds_its_vote_and_what_truncation_and_purge_left() -> io::Result<()> {
-    use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
-    use openraft::testing::{blank_ent, log_id};
-    use openraft::{RaftLogReader, Vote};
-
     let voter = Voter::from(1);
     let id = |term, index| log_id::<Types>(term, voter, index);
     let entry = |term, index| blank_ent::<Types>(term, voter, index);
