@@ -38,9 +38,13 @@ impl Handler for FindCoordinatorRequest {
                 .with_coordinators(self.coordinator_keys.into_iter().map(find).collect());
         }
         let found = find(self.key);
+        let message = match found.error_code {
+            0 => Some("NONE".into()),
+            _ => found.error_message,
+        };
         response
             .with_error_code(found.error_code)
-            .with_error_message(found.error_message)
+            .with_error_message(message)
             .with_node_id(found.node_id)
             .with_host(found.host)
             .with_port(found.port)
@@ -49,7 +53,7 @@ impl Handler for FindCoordinatorRequest {
 
 fn find_group(id: &str, context: &Context) -> Option<Coordinator> {
     let view = context.shard.view();
-    let index = coordinator::index_of::<Groups>(&view, id).ok()?;
+    let index = coordinator::place_of::<Groups>(&view, id).ok()?.id.index;
     let leader = view
         .image
         .topic_by_name(OFFSETS_TOPIC)?

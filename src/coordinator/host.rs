@@ -39,12 +39,11 @@ impl<M: StateMachine> Host<M> {
     pub async fn loaded(
         &self,
         shard: &Rc<Shard>,
-        index: i32,
         place: Place,
     ) -> Result<Rc<Loaded<M>>, ErrorCode> {
-        self.start(shard, index, place);
+        self.start(shard, place);
         loop {
-            let loading = match self.0.borrow_mut().get_mut(&index) {
+            let loading = match self.0.borrow_mut().get_mut(&place.id.index) {
                 Some(Slot::Serving(loaded)) => return Ok(loaded.clone()),
                 Some(Slot::Failed) | None => return Err(ErrorCode::CoordinatorNotAvailable),
                 Some(Slot::Loading(waiters)) => {
@@ -58,48 +57,48 @@ impl<M: StateMachine> Host<M> {
     }
 
     /// Starts loading a machine, or lets one that is loaded see the newest metadata.
-    pub fn refresh(&self, shard: &Rc<Shard>, index: i32, place: Place) {
-        self.start(shard, index, place);
-        if let Some(Slot::Serving(loaded)) = self.0.borrow().get(&index) {
+    pub fn refresh(&self, shard: &Rc<Shard>, place: Place) {
+        self.start(shard, place);
+        if let Some(Slot::Serving(loaded)) = self.0.borrow().get(&place.id.index) {
             // A failure is seen to by the machine's task.
             loaded.turn(|_, _| ()).ok();
         }
     }
 
-    fn start(&self, shard: &Rc<Shard>, index: i32, place: Place) {
-        if !self.0.borrow().contains_key(&index) {
-            self.set(index, Slot::Loading(Vec::new()));
-            runtime::spawn(Self::serve(shard.clone(), index, place));
+    fn start(&self, shard: &Rc<Shard>, place: Place) {
+        if !self.0.borrow().contains_key(&place.id.index) {
+            self.set(place, Slot::Loading(Vec::new()));
+            runtime::spawn(Self::serve(shard.clone(), place));
         }
     }
 
-    fn set(&self, index: i32, slot: Slot<M>) {
-        self.0.borrow_mut().insert(index, slot);
+    fn set(&self, place: Place, slot: Slot<M>) {
+        self.0.borrow_mut().insert(place.id.index, slot);
     }
 
-    async fn serve(shard: Rc<Shard>, index: i32, place: Place) {
+    async fn serve(shard: Rc<Shard>, place: Place) {
         let host = shard.state::<Self>();
         let mut pause = FIRST_PAUSE;
         loop {
             let failure = match Loaded::load(shard.clone(), place).await {
                 Ok(loaded) => {
                     let loaded = Rc::new(loaded);
-                    host.set(index, Slot::Serving(loaded.clone()));
+                    host.set(place, Slot::Serving(loaded.clone()));
                     pause = FIRST_PAUSE;
                     loaded.keep_time().await
                 }
                 Err(failure) => failure,
             };
-            host.set(index, Slot::Failed);
+            host.set(place, Slot::Failed);
             if matches!(&failure, Failure::Write(it) if it.code == ErrorCode::NotLeaderOrFollower) {
                 // The partition was closed, as when the broker stops.
                 return;
             }
-            let topic = M::TOPIC;
+            let (topic, index) = (M::TOPIC, place.id.index);
             tracing::error!("the coordinator of {topic}-{index} pauses for {pause:?}: {failure}");
             runtime::sleep_until(runtime::now() + pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
-            host.set(index, Slot::Loading(Vec::new()));
+            host.set(place, Slot::Loading(Vec::new()));
         }
     }
 }

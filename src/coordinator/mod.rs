@@ -31,8 +31,8 @@ pub async fn run<M: StateMachine, Reply: Send + 'static>(
     key: &str,
     decide: impl FnOnce(&mut M, &mut Turn) -> Reply + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
-    let index = index_of::<M>(&shard.view(), key)?;
-    visit(shard, index, async |loaded| loaded.turn(decide)).await
+    let place = place_of::<M>(&shard.view(), key)?;
+    visit(shard, place, async |loaded| loaded.turn(decide)).await
 }
 
 /// Runs a turn that may leave the answer to a later one.
@@ -41,8 +41,8 @@ pub async fn run_and_wait<M: StateMachine, Reply: Send + 'static>(
     key: &str,
     decide: impl FnOnce(&mut M, Waiter<Reply>, &mut Turn) + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
-    let index = index_of::<M>(&shard.view(), key)?;
-    visit(shard, index, async |loaded| {
+    let place = place_of::<M>(&shard.view(), key)?;
+    visit(shard, place, async |loaded| {
         let (waiter, answer) = oneshot::channel();
         loaded.turn(|machine, turn| decide(machine, waiter, turn))?;
         answer.await.or(Err(ErrorCode::NotCoordinator))
@@ -64,15 +64,19 @@ where
 {
     let view = shard.view();
     let mut replies = Vec::from_iter(items.iter().map(|_| Err(ErrorCode::NotCoordinator)));
-    let mut shares = BTreeMap::<_, Vec<_>>::new();
+    let mut shares = BTreeMap::new();
     for (position, item) in items.iter().enumerate() {
-        if let Ok(index) = index_of::<M>(&view, key(item)) {
-            shares.entry(index).or_default().push(position);
+        if let Ok(place) = place_of::<M>(&view, key(item)) {
+            shares
+                .entry(place.id)
+                .or_insert((place, Vec::new()))
+                .1
+                .push(position);
         }
     }
-    let visits = shares.iter().map(|(index, positions)| {
+    let visits = shares.values().map(|(place, positions)| {
         let share = Vec::from_iter(positions.iter().map(|position| items[*position].clone()));
-        visit(shard, *index, async move |loaded| {
+        visit(shard, *place, async move |loaded| {
             let mut replies = Vec::new();
             for item in &share {
                 replies.push(loaded.turn(|machine, turn| decide(machine, item, turn))?);
@@ -81,7 +85,7 @@ where
             Ok(replies)
         })
     });
-    for (positions, outcome) in shares.values().zip(join_all(visits).await) {
+    for ((_, positions), outcome) in shares.values().zip(join_all(visits).await) {
         match outcome {
             Ok(share) => (positions.iter().zip(share)).for_each(|(at, it)| replies[*at] = Ok(it)),
             Err(error) => positions.iter().for_each(|at| replies[*at] = Err(error)),
@@ -95,9 +99,9 @@ pub async fn run_all<M: StateMachine, Reply: Send + 'static>(
     shard: &Rc<Shard>,
     decide: impl FnOnce(&mut M, &mut Turn) -> Reply + Clone + Send + 'static,
 ) -> Result<Vec<Reply>, ErrorCode> {
-    let visits = places::<M>(&shard.view()).into_iter().map(|(index, _)| {
+    let visits = places::<M>(&shard.view()).into_iter().map(|place| {
         let decide = decide.clone();
-        visit(shard, index, async |loaded| loaded.turn(decide))
+        visit(shard, place, async |loaded| loaded.turn(decide))
     });
     join_all(visits).await.into_iter().collect()
 }
@@ -107,9 +111,9 @@ pub async fn run_all<M: StateMachine, Reply: Send + 'static>(
 pub async fn follow<M: StateMachine>(shard: Rc<Shard>) {
     let host = shard.state::<Host<M>>();
     loop {
-        for (index, place) in places::<M>(&shard.view()) {
+        for place in places::<M>(&shard.view()) {
             if place.shard == shard.id() {
-                host.refresh(&shard, index, place);
+                host.refresh(&shard, place);
             }
         }
         shard.view_changed().await;
@@ -117,38 +121,26 @@ pub async fn follow<M: StateMachine>(shard: Rc<Shard>) {
 }
 
 /// The partition of `M`'s topic that stores `key`.
-pub fn index_of<M: StateMachine>(view: &View, key: &str) -> Result<i32, ErrorCode> {
-    let route = view
+pub fn place_of<M: StateMachine>(view: &View, key: &str) -> Result<Place, ErrorCode> {
+    let place = view
         .route_by_name(M::TOPIC)
-        .ok_or(ErrorCode::NotCoordinator)?;
-    Ok(partition_of(key, route.topic.partitions.len()) as i32)
+        .and_then(|route| route.place(partition_of(key, route.topic.partitions.len()) as i32));
+    place.ok_or(ErrorCode::NotCoordinator)
 }
 
-fn places<M: StateMachine>(view: &View) -> Vec<(i32, Place)> {
-    let Some(route) = view.route_by_name(M::TOPIC) else {
-        return Vec::new();
-    };
-    let indexes = 0..route.topic.partitions.len() as i32;
-    indexes
-        .filter_map(|index| Some((index, route.place(index)?)))
-        .collect()
+fn places<M: StateMachine>(view: &View) -> Vec<Place> {
+    let route = view.route_by_name(M::TOPIC);
+    (0..).map_while(|index| route?.place(index)).collect()
 }
 
 /// Does `work` on a machine's shard, and then waits until its partition has committed.
 async fn visit<M: StateMachine, Reply: Send + 'static>(
     shard: &Rc<Shard>,
-    index: i32,
+    place: Place,
     work: impl AsyncFnOnce(&Loaded<M>) -> Result<Reply, ErrorCode> + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
-    let place = shard
-        .view()
-        .place(M::TOPIC, index)
-        .or(Err(ErrorCode::NotCoordinator))?;
     let call = shard.call(place.shard, async move |shard: Rc<Shard>| {
-        let loaded = shard
-            .state::<Host<M>>()
-            .loaded(&shard, index, place)
-            .await?;
+        let loaded = shard.state::<Host<M>>().loaded(&shard, place).await?;
         let reply = work(&loaded).await?;
         loaded.committed().await?;
         Ok(reply)

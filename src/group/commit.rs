@@ -183,7 +183,7 @@ fn committed(
     let retention = request.retention_time_ms;
     Committed {
         offset: Offset(partition.committed_offset),
-        leader_epoch: LeaderEpoch::from_wire(partition.committed_leader_epoch),
+        leader_epoch: partition.committed_leader_epoch,
         metadata: metadata_of(partition).into(),
         time: now,
         expiry: (retention != -1).then(|| Timestamp(now.0.saturating_add(retention))),
@@ -231,8 +231,8 @@ fn fetched(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePart
     OffsetFetchResponsePartitions::default()
         .with_partition_index(index)
         .with_committed_offset(Offset::to_wire(committed.map(|it| it.offset)))
-        .with_committed_leader_epoch(LeaderEpoch::to_wire(
-            committed.and_then(|it| it.leader_epoch),
-        ))
+        .with_committed_leader_epoch(
+            committed.map_or(LeaderEpoch::to_wire(None), |it| it.leader_epoch),
+        )
         .with_metadata(Some(wire(committed.map_or("", |it| &it.metadata))))
 }

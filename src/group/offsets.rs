@@ -19,7 +19,8 @@ const FLEXIBLE_FROM: i16 = 4;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Committed {
     pub offset: Offset,
-    pub leader_epoch: Option<LeaderEpoch>,
+    /// Means nothing to us, and goes back as it came.
+    pub leader_epoch: i32,
     pub metadata: Box<str>,
     pub time: Timestamp,
     /// Set only by old clients, which may choose their own retention.
@@ -37,7 +38,7 @@ impl Committed {
         writer.version(version, FLEXIBLE_FROM);
         writer.int64(self.offset.0);
         if version == NEWEST_VERSION {
-            writer.int32(LeaderEpoch::to_wire(self.leader_epoch));
+            writer.int32(self.leader_epoch);
         }
         writer.string(&self.metadata);
         writer.int64(self.time.0);
@@ -54,8 +55,8 @@ impl Committed {
         Ok(Self {
             offset: Offset(reader.int64()?),
             leader_epoch: match version {
-                3.. => LeaderEpoch::from_wire(reader.int32()?),
-                _ => None,
+                3.. => reader.int32()?,
+                _ => LeaderEpoch::to_wire(None),
             },
             metadata: reader.string()?.into(),
             time: Timestamp(reader.int64()?),

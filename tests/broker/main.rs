@@ -11,6 +11,7 @@ mod cleanup;
 mod connections;
 mod crashes;
 mod fetch;
+mod groups;
 mod idempotence;
 mod lifecycle;
 mod log_dirs;

@@ -24,6 +24,8 @@ pub mod peer;
 
 mod alter_configs;
 mod api_versions;
+mod classic_groups;
+mod consumer_groups;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
@@ -32,6 +34,7 @@ mod describe_topics;
 mod fetch;
 mod fetch_sessions;
 mod framing;
+mod group_offsets;
 mod idempotence;
 mod init_producer_id;
 mod list_offsets;
@@ -47,6 +50,9 @@ const CASES: &[&[Case]] = &[
     // One line for each module.
     alter_configs::CASES,
     api_versions::CASES,
+    classic_groups::CASES,
+    consumer_groups::CASES,
+    group_offsets::CASES,
     create_topics::CASES,
     delete_records::CASES,
     delete_topics::CASES,

@@ -194,6 +194,7 @@ impl ClassicGroup {
             return Admission::Answer(self.generation_for(&id));
         }
         member.instance_id.clone_from(&known.instance_id);
+        member.assignment.clone_from(&known.assignment);
         if !self.joining.contains_key(&id) {
             self.deadlines.cancel(&Timeout::Session(id.clone()));
         }

@@ -251,21 +251,20 @@ impl ClassicGroup {
         InUse::Topics(topics)
     }
 
-    /// Subscriptions and assignments are shown only while they are in force.
+    /// The protocol and the members' metadata are shown only while they are in force.
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self
             .protocol
             .as_ref()
             .filter(|_| self.phase == Phase::Stable);
         let members = self.members.iter().map(|(id, member)| {
-            let assignment = protocol.map(|_| member.assignment.clone());
             DescribedGroupMember::default()
                 .with_member_id(wire(id))
                 .with_group_instance_id(member.instance_id.as_deref().map(wire))
                 .with_client_id(wire(&member.client_id))
                 .with_client_host(wire(&member.client_host))
                 .with_member_metadata(member.metadata(protocol))
-                .with_member_assignment(assignment.unwrap_or_default())
+                .with_member_assignment(member.assignment.clone())
         });
         DescribedGroup::default()
             .with_group_state(self.state().into())

@@ -4,10 +4,9 @@ use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
 
-use super::{ConsumerGroup, by_topic};
+use super::{ConsumerGroup, Partitions, by_topic};
 use crate::group::wire;
 use crate::metadata::Image;
-use crate::model::PartitionId;
 use crate::state_machine::Turn;
 
 /// The type of a member that speaks the consumer protocol, as all of ours do.
@@ -30,6 +29,7 @@ impl ConsumerGroup {
     pub fn describe(&self, turn: &Turn) -> DescribedGroup {
         let members = self.members.iter().map(|(id, member)| {
             let profile = &member.profile;
+            let held: Partitions = member.progress.held().copied().collect();
             let topics = profile.topics.iter().map(|name| wire(name).into());
             Member::default()
                 .with_member_id(wire(id))
@@ -42,7 +42,7 @@ impl ConsumerGroup {
                 .with_subscribed_topic_regex(Some(wire(
                     profile.pattern.as_deref().unwrap_or_default(),
                 )))
-                .with_assignment(assignment(member.progress.assigned.keys(), turn.image))
+                .with_assignment(assignment(&held, turn.image))
                 .with_target_assignment(assignment(&member.target, turn.image))
                 .with_member_type(CONSUMER_MEMBER)
         });
@@ -56,10 +56,7 @@ impl ConsumerGroup {
 }
 
 /// Leaves out a topic that was deleted, because it no longer has a name.
-fn assignment<'a>(
-    partitions: impl IntoIterator<Item = &'a PartitionId>,
-    image: &Image,
-) -> Assignment {
+fn assignment(partitions: &Partitions, image: &Image) -> Assignment {
     let topics = by_topic(partitions)
         .into_iter()
         .filter_map(|(id, indexes)| {

@@ -193,6 +193,14 @@ impl ConsumerGroup {
             topics_hash: self.subscriptions.hash(),
         };
         self.write(Record::GroupEpoch(Some(epoch)), turn);
+        if self.is_empty() {
+            // There is nothing to compute, and no reason to make the next member wait.
+            let target_epoch = TargetEpoch {
+                number: epoch.number,
+                ..TargetEpoch::default()
+            };
+            self.write(Record::TargetEpoch(Some(target_epoch)), turn);
+        }
     }
 
     /// The profile goes last, so that no compaction can leave a part of the member behind.

@@ -1,0 +1,195 @@
+//! Groups on the real broker: across shards, through crashes, and with librdkafka's members.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::Duration;
+
+use kafka_protocol::messages::{ApiKey, ListGroupsRequest};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+
+use crate::fixture::{Broker, wait_until};
+use crate::librdkafka::{Producer, consume, subscribe};
+
+const QUICK_HEARTBEATS: [&str; 3] = [
+    "group.consumer.min.heartbeat.interval.ms=50",
+    "group.consumer.heartbeat.interval.ms=50",
+    "group.consumer.assignment.interval.ms=0",
+];
+const PROTOCOLS: [&[&str]; 4] = [
+    &[
+        "heartbeat.interval.ms=50",
+        "partition.assignment.strategy=range",
+    ],
+    &[
+        "heartbeat.interval.ms=50",
+        "partition.assignment.strategy=cooperative-sticky",
+    ],
+    &["group.protocol=consumer", "group.remote.assignor=uniform"],
+    &["group.protocol=consumer", "group.remote.assignor=range"],
+];
+
+/// Polls the members until they own these numbers of partitions, from most to fewest.
+fn await_shares(members: &[BaseConsumer], expected: &[usize]) {
+    wait_until(&format!("the shares are {expected:?}"), || {
+        for member in members {
+            assert!(member.poll(Duration::from_millis(5)).is_none());
+        }
+        // A member's assignment changes only while it is polled.
+        let mut owned = BTreeSet::new();
+        let mut shares = Vec::new();
+        for assignment in members.iter().map(|member| member.assignment().unwrap()) {
+            shares.push(assignment.count());
+            for partition in assignment.elements() {
+                assert!(
+                    owned.insert(partition.partition()),
+                    "a partition has two owners"
+                );
+            }
+        }
+        shares.sort_by(|left, right| right.cmp(left));
+        shares == expected
+    });
+}
+
+#[test]
+fn members_share_partitions_as_they_come_and_go_under_every_assignor() {
+    let broker = Broker::start(&QUICK_HEARTBEATS);
+    broker.client().create_topic("events", 5, &[]);
+    for (number, settings) in PROTOCOLS.into_iter().enumerate() {
+        let join = || subscribe(&broker, &format!("group {number}"), "events", settings);
+        let mut members = Vec::new();
+        let shares: [&[_]; 5] = [&[5], &[2, 2, 1], &[1, 1, 1, 1, 1, 0, 0], &[3, 2], &[]];
+        for expected in shares {
+            members.resize_with(expected.len().max(members.len()), join);
+            // A member that closes may wait for a rebalance, which needs the others polled.
+            thread::scope(|scope| {
+                for leaver in members.split_off(expected.len()) {
+                    scope.spawn(|| drop(leaver));
+                }
+                await_shares(&members, expected);
+            });
+        }
+    }
+}
+
+#[test]
+fn a_consumer_resumes_where_its_group_committed_under_the_other_protocol() {
+    let broker = Broker::start(&QUICK_HEARTBEATS);
+    broker.client().create_topic("events", 3, &[]);
+    for protocol in ["classic", "consumer", "classic"] {
+        let produced = Producer::new(&broker, &[]).fill("events", 100);
+        let consumer = subscribe(
+            &broker,
+            "group",
+            "events",
+            &[&format!("group.protocol={protocol}")],
+        );
+        assert_eq!(consume(&consumer, 100), produced);
+        consumer.commit_consumer_state(CommitMode::Sync).unwrap();
+    }
+}
+
+#[test]
+fn stable_groups_of_both_protocols_survive_a_crash_without_a_rebalance() {
+    let mut broker = Broker::start(&[]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 3, &[]);
+    let [classic, modern] = ["classic", "modern"].map(|id| client.find_group(id));
+    let joined = client.settle(&classic, &classic.join(&[&topic]));
+    let entered = client.call(&modern.enter("member", &topic));
+    let before = (
+        client.call(&classic.describe()),
+        client.call(&modern.describe_consumers()),
+    );
+
+    broker.set("corelog.shards=3");
+    broker.crash_and_restart();
+    let mut client = broker.client();
+    assert_eq!(client.call(&classic.heartbeat(&joined)).error_code, 0);
+    assert_eq!(
+        client.call(&modern.confirm(&entered)),
+        entered.with_assignment(None)
+    );
+    let after = (
+        client.call(&classic.describe()),
+        client.call(&modern.describe_consumers()),
+    );
+    assert_eq!(after, before);
+}
+
+#[test]
+fn a_session_ends_after_a_restart_although_no_request_comes() {
+    let mut broker = Broker::start(&["group.min.session.timeout.ms=1"]);
+    let mut client = broker.client();
+    let group = client.find_group("group");
+    client.settle(&group, &group.join(&[]).with_session_timeout_ms(3000));
+    broker.crash_and_restart();
+    wait_until("the member is removed", || {
+        broker.log().contains("its session timed out")
+    });
+    let described = broker.client().call(&group.describe());
+    assert_eq!(described.groups[0].group_state.as_str(), "Empty");
+}
+
+#[test]
+fn acknowledged_commits_and_deletions_survive_a_crash_on_every_shard() {
+    let mut broker = Broker::start(&["corelog.shards=4"]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 2, &[]);
+    let groups = Vec::from_iter((0..100).map(|it| client.find_group(&format!("group {it}"))));
+    for (offset, group) in (0..).zip(&groups) {
+        client.call(&group.commit(&topic, &[(0, offset), (1, offset + 1)]));
+    }
+    let (deleted, kept) = groups.split_at(40);
+    let ids = deleted.iter().map(|group| group.id.clone());
+    client.call(&groups[0].delete().with_groups_names(ids.collect()));
+    client.call(&kept[0].delete_offsets(&topic, &[0]));
+
+    broker.crash_and_restart();
+    let mut client = broker.client();
+    assert_eq!(
+        client.call(&ListGroupsRequest::default()).groups.len(),
+        kept.len()
+    );
+    assert!(
+        deleted
+            .iter()
+            .all(|group| client.committed(group).is_empty())
+    );
+    assert_eq!(client.committed(&kept[0]), [41]);
+    for (offset, group) in (41..).zip(&kept[1..]) {
+        assert_eq!(client.committed(group), [offset, offset + 1]);
+    }
+}
+
+#[test]
+fn a_topic_made_again_inherits_no_offsets() {
+    let mut broker = Broker::start(&[]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 1, &[]);
+    let group = client.find_group("group");
+    client.call(&group.commit(&topic, &[(0, 7)]));
+    assert_eq!(client.committed(&group), [7]);
+    client.call(&client.deletion_of(&["events"]));
+    client.create_topic("events", 1, &[]);
+    assert!(client.committed(&group).is_empty());
+    broker.crash_and_restart();
+    assert!(broker.client().committed(&group).is_empty());
+}
+
+#[test]
+fn a_client_that_leaves_while_it_waits_to_join_holds_up_nobody() {
+    let broker = Broker::start(&[]);
+    let mut client = broker.client();
+    client.pin(ApiKey::JoinGroup, 3);
+    let group = client.find_group("group");
+    let first = client.settle(&group, &group.join(&[]));
+    let mut leaver = client.another();
+    leaver.send(&group.join(&[]));
+    wait_until("the rebalance starts", || {
+        client.call(&group.heartbeat(&first)).error_code != 0
+    });
+    drop(leaver);
+    let rejoined = client.call(&group.join(&[]).with_member_id(first.member_id));
+    assert_eq!((rejoined.generation_id, rejoined.members.len()), (2, 2));
+}
