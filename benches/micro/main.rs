@@ -2,8 +2,10 @@
 
 mod batches;
 mod compaction;
+mod mailbox;
 mod metrics;
 mod producers;
+mod storage;
 mod validation;
 
 #[global_allocator]
