@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,8 +74,16 @@ class Broker:
                 os.killpg(self.pid, signal.SIGKILL)
             self.process.wait()
 
+    def stop(self) -> None:
+        assert self.process
+        self.process.terminate()
+        self.process.wait(START_TIMEOUT)
+
     def close(self) -> None:
         self.kill()
+        # Where freeing a block waits for a discard, thousands of folders go faster together.
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(shutil.rmtree, filter(Path.is_dir, self.data.glob("*"))))
         shutil.rmtree(self.folder)
         os.sync()
 

@@ -35,6 +35,8 @@ def latency(rig: Rig) -> None:
                 rig.report_option("cleanup-latency"),
                 *rig.options.load_options,
             )
+            # A clean stop writes the tails to their segments, and cleans nothing.
+            corelog.stop()
             left = sum(map(sum, corelog.segment_sizes("loadgen")))
         report = json.loads((rig.options.output / "cleanup-latency/report.json").read_text())
         runs = [run["figures"] for run in report["cells"][-1]["runs"]]

@@ -1,6 +1,7 @@
 """corelog's start, its cost at rest, and its return after a crash."""
 
 import shutil
+import sys
 import time
 
 from . import admin
@@ -68,6 +69,7 @@ def restart(rig: Rig) -> None:
             records = f"--records={int(rig.options.stored * 1e9 / 1024)}"
             rig.load("run", "bulk", "--batch-records=250", records, *target)
             ready, serving = [], []
+            print("The generator will lose its connections, as intended.", file=sys.stderr)
             for _ in range(rig.options.repeats):
                 duration = f"--duration={LOAD_BEFORE_CRASH_SECONDS + 2}s"
                 with rig.start_load("run", workload, duration, *target) as load:

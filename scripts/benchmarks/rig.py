@@ -70,7 +70,7 @@ class Rig:
 
     def close(self) -> None:
         if self.kafka:
-            self.kafka.kill()
+            self.kafka.close()
         shutil.rmtree(self.scratch)
 
     def elapsed(self) -> float:
@@ -106,6 +106,9 @@ class Rig:
             finally:
                 for kafka in peers:
                     kafka.pause()
+            # Memory that a deleted topic has just freed is still quick to take.
+            for kafka in peers:
+                kafka.fill_page_cache()
 
     def start_kafka(self) -> Kafka:
         self.kafka = kafka = Kafka(self.scratch / "kafka", self.broker_cpus)

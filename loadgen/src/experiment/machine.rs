@@ -18,7 +18,6 @@ const TICKS_PER_SECOND: f64 = 100.0;
 const IDLE_SPAN: Duration = Duration::from_millis(150);
 const IDLE_CORES: f64 = 0.04;
 const IDLE_WRITTEN_BYTES: u64 = 256 << 10;
-const IDLE_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// Counters at one instant.
 pub struct Sample {
@@ -72,9 +71,9 @@ impl Sample {
     }
 }
 
-/// Waits until `not_before`, and then until the broker is idle or a bounded time has passed.
-pub fn wait_until_idle(broker: Pid, not_before: Instant) -> Result<()> {
-    let give_up_at = not_before.max(Instant::now()) + IDLE_WAIT_MAX;
+/// Waits until `not_before`, and then until the broker is idle; false if `patience` ran out.
+pub fn wait_until_idle(broker: Pid, not_before: Instant, patience: Duration) -> Result<bool> {
+    let started = Instant::now();
     let mut earlier = Sample::take(Some(broker))?;
     loop {
         interrupt::pause(IDLE_SPAN)?;
@@ -82,8 +81,8 @@ pub fn wait_until_idle(broker: Pid, not_before: Instant) -> Result<()> {
         let usage = later.since(&earlier);
         let is_idle = usage.process_cpu < IDLE_CORES * usage.seconds
             && later.broker_written_bytes < earlier.broker_written_bytes + IDLE_WRITTEN_BYTES;
-        if (is_idle && later.at >= not_before) || later.at >= give_up_at {
-            return Ok(());
+        if later.at >= not_before && (is_idle || started.elapsed() >= patience) {
+            return Ok(is_idle);
         }
         earlier = later;
     }

@@ -46,7 +46,7 @@ pub struct Method {
     warm_up: Duration,
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
-    /// How long to wait for a broker that makes no progress
+    /// How long to wait for a broker that makes no progress, or that does not become idle
     #[arg(long, default_value = "60s", value_parser = parse_duration)]
     timeout: Duration,
     /// Write JSON, CSV, Markdown, HTML, SVG, .hgrm and .hlog files to this folder

@@ -139,11 +139,10 @@ impl Target {
         snapshot: Option<&corelog::metrics::BrokerSnapshot>,
     ) -> Result<()> {
         let under_load = Sample::take(self.broker.pid)?.since(before);
-        if !interrupt::is_requested() {
-            self.settle()?;
-        }
+        let never_idle = !interrupt::is_requested() && !self.settle()?;
         observation.costs = Some(Costs {
             under_load,
+            never_idle,
             until_idle: Sample::take(self.broker.pid)?.since(before),
             broker_cpus: self.broker.pid.map(machine::allowed_cpus),
             generator_threads: self.method.threads.into(),
@@ -290,15 +289,16 @@ impl Target {
         outcome
     }
 
-    /// Waits until the broker has done all that earlier load left it to do.
-    fn settle(&mut self) -> Result<()> {
+    /// Waits until the broker has done all that earlier load left it to do; false if it is
+    /// still busy after the timeout.
+    fn settle(&mut self) -> Result<bool> {
         let Some((pid, loaded_at)) = self.broker.pid.zip(self.loaded_at.take()) else {
-            return Ok(());
+            return Ok(true);
         };
         if self.method.whole_machine {
             nix::unistd::sync();
         }
-        machine::wait_until_idle(pid, loaded_at + self.broker.defers)
+        machine::wait_until_idle(pid, loaded_at + self.broker.defers, self.method.timeout)
     }
 
     fn run_hook(&self, plan: &Plan) -> Result<()> {
@@ -364,7 +364,7 @@ impl Target {
             let earlier = std::mem::replace(&mut free, self.cluster.free_bytes()?);
             if free <= earlier.map(|bytes| bytes + FREEING_BYTES) {
                 self.loaded_at = Instant::now().checked_sub(self.broker.defers);
-                return self.settle();
+                return self.settle().map(drop);
             }
         }
     }

@@ -11,6 +11,9 @@ use crate::load::tally::Tally;
 const CPU_SATURATED: f64 = 0.9;
 const DISK_SATURATED: f64 = 0.85;
 
+/// A run that achieves less of its fixed rate fell behind.
+const RATE_KEPT: f64 = 0.9;
+
 pub struct Observation {
     pub started: SystemTime,
     pub elapsed: Duration,
@@ -39,6 +42,8 @@ pub struct Costs {
     pub under_load: Usage,
     /// From the same start, until the broker had done what it put off.
     pub until_idle: Usage,
+    /// The wait for that was given up.
+    pub never_idle: bool,
     /// Known if the broker's process is.
     pub broker_cpus: Option<usize>,
     pub generator_threads: usize,
@@ -141,11 +146,19 @@ impl Observation {
     /// What kept the run from going faster.
     pub fn limit(&self) -> String {
         let limit = self.costs.as_ref().map_or("", Costs::limit);
-        match self.offered_rate {
+        let limit = match self.offered_rate {
             None => limit.to_owned(),
-            Some(_) if self.total.counts.unsent_records == 0 => "fixed rate".to_owned(),
+            Some(rate) if self.keeps(rate) => "fixed rate".to_owned(),
             Some(_) => format!("FELL BEHIND: {limit}"),
-        }
+        };
+        let never_idle = self.costs.as_ref().is_some_and(|costs| costs.never_idle);
+        limit + if never_idle { ", NEVER IDLE" } else { "" }
+    }
+
+    fn keeps(&self, rate: u64) -> bool {
+        let counts = &self.total.counts;
+        let achieved = counts.produced_records as f64 / self.elapsed.as_secs_f64();
+        counts.unsent_records == 0 && achieved >= RATE_KEPT * rate as f64
     }
 }
 
