@@ -31,8 +31,7 @@ def latency(rig: Rig) -> None:
                 f"--duration={rig.seconds}s",
                 f"--warm-up={rig.seconds}s",
                 f"--repeats={rig.options.repeats}",
-                "--append",
-                rig.report_option("cleanup-latency"),
+                *rig.report_options("cleanup-latency"),
                 *rig.options.load_options,
             )
             # A clean stop writes the tails to their segments, and cleans nothing.

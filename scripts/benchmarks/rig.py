@@ -28,6 +28,7 @@ class Options:
     duration: float | None
     repeats: int
     output: Path
+    append: bool
     data: Path
     binaries: Path | None
     flush: bool
@@ -135,11 +136,14 @@ class Rig:
         if generator.returncode:
             raise BenchError(f"corelog-loadgen ended with status {generator.returncode}")
 
-    def report_option(self, name: str) -> str:
+    def report_options(self, name: str) -> list[str]:
         """Has the generator write its report to a folder of this name."""
         folder = self.options.output / name
+        if not self.options.append and folder / "report.md" not in self.pages:
+            for earlier in folder.glob("report.*"):
+                earlier.unlink()
         self.note_page(folder / "report.md")
-        return f"--output={folder}"
+        return [f"--output={folder}", "--append"]
 
     def publish_table(self, name: str, header: list[str], rows: list[list[str]]) -> None:
         lines = [header, ["---"] * len(header), *rows]

@@ -11,7 +11,7 @@ from .rig import Rig
 FLAT_OUT = ["bulk", "default", "small", "lz4", "keyed", "chatty", "fan-out"]
 FIXED_RATE = ["light", "steady", "steady-keyed"]
 RECORDS = [*FLAT_OUT, "wide", "backlog", *FIXED_RATE]
-GROUPS = ["commits", "many-groups", "big-group"]
+GROUPS = ["commits", "big-group", "many-groups"]
 ON_TWO_CORES = ["default", "keyed", "chatty"]
 
 
@@ -38,8 +38,7 @@ def compare(rig: Rig, workload: str, report: str, cpus: Sequence[int] = ()) -> N
             "--timeout=180s",
             "--whole-machine",
             "--pause-others",
-            "--append",
-            rig.report_option(report),
+            *rig.report_options(report),
             *disk_limit,
             *rig.options.load_options,
             cpus=cpus,
@@ -65,6 +64,6 @@ def sweep(rig: Rig) -> None:
             f"--duration={rig.options.duration or 1}s",
             "--warm-up=100ms",
             f"--repeats={rig.options.repeats}",
-            rig.report_option("sweep"),
+            *rig.report_options("sweep"),
             *rig.options.load_options,
         )

@@ -27,13 +27,14 @@ pub struct Sample {
     unused_seconds: f64,
     generator: Duration,
     broker: Duration,
+    disk_read_bytes: u64,
     disk_written_bytes: u64,
     broker_written_bytes: u64,
 }
 
 impl Sample {
     pub fn take(broker: Option<Pid>) -> Result<Self> {
-        let stat = read("/proc/stat")?;
+        let (stat, paging) = (read("/proc/stat")?, read("/proc/vmstat")?);
         let ticks = |column| {
             stat.split_whitespace()
                 .nth(column)
@@ -53,7 +54,8 @@ impl Sample {
             unused_seconds: (idle + io_wait + stolen) / TICKS_PER_SECOND,
             generator: cpu_time(Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID))?,
             broker: broker.map_or(Ok(Duration::ZERO), |pid| cpu_time(clock_getcpuclockid(pid)))?,
-            disk_written_bytes: number(&read("/proc/vmstat")?, "pgpgout") << 10,
+            disk_read_bytes: number(&paging, "pgpgin") << 10,
+            disk_written_bytes: number(&paging, "pgpgout") << 10,
             broker_written_bytes: io.map_or(0, |io| number(&io, "write_bytes")),
         })
     }
@@ -66,6 +68,7 @@ impl Sample {
                 - (self.unused_seconds - earlier.unused_seconds),
             generator_cpu: (self.generator - earlier.generator).as_secs_f64(),
             process_cpu: self.broker.saturating_sub(earlier.broker).as_secs_f64(),
+            read_bytes: self.disk_read_bytes - earlier.disk_read_bytes,
             written_bytes: self.disk_written_bytes - earlier.disk_written_bytes,
         }
     }

@@ -2,7 +2,7 @@
 
 use hdrhistogram::Histogram;
 
-use super::observation::{Costs, Observation};
+use super::observation::{Costs, Observation, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
@@ -39,9 +39,8 @@ metrics! {
         CPU_PER_GIGABYTE "cpu_seconds_per_gigabyte" "CPU s/GB" = |run| Some(cpu_per(run, run.volume().1)? * 1e9);
         BROKER_CORES "broker_cores" "broker cores" = |run| under_load(run, |costs| costs.broker_cpu(&costs.under_load));
         GENERATOR_CORES "generator_cores" "generator cores" = |run| under_load(run, |costs| Some(costs.under_load.generator_cpu));
-        DISK_RATE "disk_megabytes_per_second" "disk MB/s" = |run| {
-            under_load(run, |costs| costs.broker_cpus.map(|_| costs.under_load.written_bytes as f64 / 1e6))
-        };
+        DISK_WRITES "disk_write_megabytes_per_second" "disk writes MB/s" = |run| disk_rate(run, |usage| usage.written_bytes);
+        DISK_READS "disk_read_megabytes_per_second" "disk reads MB/s" = |run| disk_rate(run, |usage| usage.read_bytes).filter(|rate| *rate >= 1.0);
         UNSENT "unsent_records" "unsent" = |run| share(run.total.counts.unsent_records, 1);
     }
     Latency {
@@ -97,6 +96,15 @@ fn cpu_per(run: &Observation, amount: u64) -> Option<f64> {
 fn under_load(run: &Observation, amount: fn(&Costs) -> Option<f64>) -> Option<f64> {
     let costs = run.costs.as_ref()?;
     Some(amount(costs)? / costs.under_load.seconds)
+}
+
+/// This machine's disks say something of the broker only if it runs here.
+fn disk_rate(run: &Observation, bytes: fn(&Usage) -> u64) -> Option<f64> {
+    let costs = run
+        .costs
+        .as_ref()
+        .filter(|costs| costs.broker_cpus.is_some())?;
+    Some(bytes(&costs.under_load) as f64 / 1e6 / costs.under_load.seconds)
 }
 
 pub fn millis(micros: &Histogram<u64>, quantile: f64) -> Option<f64> {

@@ -34,6 +34,7 @@ pub struct Usage {
     pub generator_cpu: f64,
     /// That of the broker's process alone.
     pub process_cpu: f64,
+    pub read_bytes: u64,
     pub written_bytes: u64,
 }
 
@@ -172,6 +173,7 @@ mod tests {
             machine_cpu: generator_cpu + process_cpu,
             generator_cpu,
             process_cpu,
+            read_bytes: 0,
             written_bytes,
         };
         let costs = Costs {
