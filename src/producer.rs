@@ -97,6 +97,12 @@ impl Producers {
         }
     }
 
+    /// The memory that checking and recording a batch will use, for prefetching.
+    #[inline]
+    pub fn entry_of(&self, header: &Header) -> Option<&impl Sized> {
+        self.0.get(&header.producer()?.id)
+    }
+
     /// Remembers a batch that has its place in the log.
     #[inline]
     pub fn record(&mut self, header: &Header, now: Timestamp) {

@@ -1,13 +1,15 @@
 //! The task that drives a shard's ring, mailbox and timers.
 //!
 //! A busy shard runs in rounds: this task collects what has happened and wakes the tasks
-//! concerned, they each run once, and this task runs again. Only when a round finds
-//! nothing does the executor sleep, on the ring's descriptor.
+//! concerned, they each run once, and this task runs again. When a round finds nothing and
+//! no other task has run, none can, so this task sleeps in the ring.
+//!
+//! glommio's own reactor is never entered. It costs several system calls for each sleep, and
+//! parks for good if it is preempted just as it wakes the only task that waits on it.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,13 +17,13 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
-use glommio::io::{PollState, PollableFd};
 use slab::Slab;
 
+use super::Page;
 use super::mailbox::{Mailbox, Message};
 use super::system::ring::{Completion, Descriptor, Operation, Ring};
 use super::timer::Deadlines;
-use super::{Page, Signal};
+use super::turns::Turns;
 
 /// How long a task may keep the shard before [`yield_if_needed`] lets others run.
 const TIME_SLICE: Duration = Duration::from_micros(200);
@@ -55,13 +57,13 @@ pub(super) enum Token {
 pub(super) struct Driver {
     pub(super) ring: RefCell<Ring<Token>>,
     pub(super) deadlines: RefCell<Deadlines>,
-    /// Raised by a task that has given the driver something to do.
-    pub(super) work: Signal,
+    /// Whether any other task has run since the last round.
+    pub(super) others_ran: Cell<bool>,
+    pub(super) turns: RefCell<Turns>,
     mailbox: Arc<Mailbox>,
     waiters: RefCell<Slab<oneshot::Sender<Outcome>>>,
     remote_wakers: RefCell<Slab<Waker>>,
     slice_began: Cell<Instant>,
-    slept: Cell<bool>,
 }
 
 pub(super) fn with_driver<T>(action: impl FnOnce(&Driver) -> T) -> T {
@@ -79,28 +81,21 @@ impl Driver {
         let driver = Rc::new(Self {
             ring: RefCell::new(Ring::new()?),
             deadlines: RefCell::default(),
-            work: Signal::default(),
+            others_ran: Cell::new(true),
+            turns: RefCell::default(),
             mailbox,
             waiters: RefCell::default(),
             remote_wakers: RefCell::default(),
             slice_began: Cell::new(Instant::now()),
-            slept: Cell::new(true),
         });
         DRIVER.with(|slot| assert!(slot.set(driver.clone()).is_ok()));
         driver.watch_doorbell();
-        let ring = PollableFd::new(driver.ring.borrow().as_raw_fd())?;
-        let mut registration = PollState::new();
         Ok(poll_fn(move |context| {
-            driver.mailbox.set_awake();
-            let _ = driver.work.poll_take(context);
-            let idle = !driver.run_round()
-                && driver.mailbox.try_to_sleep()
-                && ring.poll_readable(context, &mut registration).is_pending()
-                && driver.work.poll_take(context).is_pending();
-            driver.slept.set(idle);
-            if !idle {
-                context.waker().wake_by_ref();
+            let others_ran = driver.others_ran.take();
+            if !driver.run_round() && !others_ran {
+                driver.sleep();
             }
+            context.waker().wake_by_ref();
             Poll::Pending
         }))
     }
@@ -114,7 +109,6 @@ impl Driver {
         let (sender, receiver) = oneshot::channel();
         let token = Token::Waiter(self.waiters.borrow_mut().insert(sender));
         self.ring.borrow_mut().start(descriptor, operation, token);
-        self.work.raise();
         async { receiver.await.expect("the driver outlives its tasks") }
     }
 
@@ -122,7 +116,7 @@ impl Driver {
     fn run_round(&self) -> bool {
         let now = Instant::now();
         let last_round = now - self.slice_began.replace(now);
-        if !self.slept.get() && last_round >= STALL {
+        if last_round >= STALL {
             crate::metrics::record_stall(last_round);
         }
         let mut found = self.deadlines.borrow_mut().wake_due(now);
@@ -143,7 +137,16 @@ impl Driver {
             }
             found = true;
         }
-        found || self.ring.borrow_mut().has_unsubmitted()
+        found |= self.turns.borrow_mut().give(last_round);
+        found
+    }
+
+    fn sleep(&self) {
+        if self.mailbox.try_to_sleep() {
+            self.ring.borrow_mut().wait();
+            self.slice_began.set(Instant::now());
+        }
+        self.mailbox.set_awake();
     }
 
     fn next_completion(&self) -> Option<Completion<Token>> {
@@ -230,15 +233,16 @@ pub async fn remote<T>(future: impl Future<Output = T>) -> T {
     .await
 }
 
-/// Goes on in the shard's next round.
+/// Goes on after the tasks that are already waiting for a turn.
 pub async fn yield_now() {
     let mut yielded = false;
     poll_fn(|context| {
         if std::mem::replace(&mut yielded, true) {
             return Poll::Ready(());
         }
-        with_driver(|driver| driver.work.raise());
-        context.waker().wake_by_ref();
+        with_driver(|driver| {
+            driver.turns.borrow_mut().push(context.waker().clone());
+        });
         Poll::Pending
     })
     .await;

@@ -1,16 +1,19 @@
 //! Starts a shard's thread, with its glommio executor and its driver.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use glommio::{LocalExecutorBuilder, Placement};
 
 use super::Mailbox;
-use super::driver::Driver;
+use super::driver::{Driver, with_driver};
 
-/// glommio's rings carry one poll, of the shard's own ring, and none of the data.
+/// glommio only schedules tasks. Its rings carry nothing, and it has nothing to preempt them for.
 const GLOMMIO_RING_DEPTH: usize = 16;
 const GLOMMIO_IO_MEMORY: usize = 64 << 10;
+const GLOMMIO_PREEMPT_TIMER: Duration = Duration::from_secs(i32::MAX as u64);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -34,6 +37,7 @@ pub fn start_executor(name: String, cpu: Option<usize>) -> Result<Arc<Mailbox>, 
                 LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
                     .io_memory(GLOMMIO_IO_MEMORY)
                     .ring_depth(GLOMMIO_RING_DEPTH)
+                    .preempt_timer(GLOMMIO_PREEMPT_TIMER)
                     .make()?;
             executor.run(async {
                 let driver = Driver::install(own_mailbox)?;
@@ -50,5 +54,10 @@ pub fn start_executor(name: String, cpu: Option<usize>) -> Result<Arc<Mailbox>, 
 
 /// Runs `task` on this shard. It is polled at once, so hold no `RefCell` borrow.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(task).detach();
+    let mut task = Box::pin(task);
+    let noted = poll_fn(move |context| {
+        with_driver(|driver| driver.others_ran.set(true));
+        task.as_mut().poll(context)
+    });
+    glommio::spawn_local(noted).detach();
 }

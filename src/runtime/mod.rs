@@ -16,6 +16,7 @@ mod socket;
 #[allow(unsafe_code)]
 mod system;
 mod timer;
+mod turns;
 
 use std::time::{Instant, SystemTime};
 
@@ -29,6 +30,7 @@ pub use signal::Signal;
 pub use simulation::{Crash, SimulatedDisk, Simulation};
 pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
+pub use system::prefetch;
 pub use timer::{Sleep, sleep_until};
 
 use crate::model::Timestamp;

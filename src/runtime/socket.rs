@@ -9,11 +9,10 @@ use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
 
-use super::Signal;
 use super::driver::{Token, Watcher, with_driver, with_driver_if_running};
 use super::system::ring::{Operation, OperationKey};
 
@@ -24,7 +23,7 @@ const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as u32;
 struct Readiness {
     socket: Arc<socket2::Socket>,
     events: Cell<u32>,
-    changed: Signal,
+    waiter: Cell<Option<Waker>>,
     /// The watch in flight, until the socket is dropped.
     watch: Cell<Option<OperationKey>>,
 }
@@ -41,7 +40,6 @@ impl Readiness {
                 watch,
                 token,
             )));
-            driver.work.raise();
         });
     }
 }
@@ -49,7 +47,9 @@ impl Readiness {
 impl Watcher for Readiness {
     fn notice(self: Rc<Self>, events: u32, last: bool) {
         self.events.set(self.events.get() | events);
-        self.changed.raise();
+        if let Some(task) = self.waiter.take() {
+            with_driver(|driver| driver.turns.borrow_mut().push(task));
+        }
         if last && self.watch.get().is_some() {
             self.start_watch();
         }
@@ -66,7 +66,7 @@ impl Socket {
         let readiness = Rc::new(Readiness {
             socket: Arc::new(socket),
             events: Cell::new(0),
-            changed: Signal::default(),
+            waiter: Cell::new(None),
             watch: Cell::new(None),
         });
         readiness.start_watch();
@@ -145,7 +145,7 @@ impl Socket {
     }
 
     fn wake_on_change(&self, context: &Context<'_>) {
-        while self.0.changed.poll_take(context).is_ready() {}
+        self.0.waiter.set(Some(context.waker().clone()));
     }
 
     fn clear(&self, events: u32) {
@@ -158,7 +158,6 @@ impl Drop for Socket {
         if let Some(watch) = self.0.watch.take() {
             with_driver_if_running(|driver| {
                 driver.ring.borrow_mut().cancel(watch);
-                driver.work.raise();
             });
         }
     }

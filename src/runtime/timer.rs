@@ -74,9 +74,6 @@ impl Future for Sleep {
             self.serial = Some(deadlines.next_serial);
             let key = (self.deadline, deadlines.next_serial);
             deadlines.waiting.insert(key, context.waker().clone());
-            if !deadlines.is_armed_by(self.deadline) {
-                driver.work.raise();
-            }
             Poll::Pending
         })
     }

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 use super::Shard;
 use crate::metrics::Moment;
 use crate::model::{ErrorCode, Offset, PartitionId, Refusal, Timestamp};
+use crate::partition::Partition;
 use crate::record::Batch;
-use crate::storage::{Appended, CommitTimes, Committed};
+use crate::storage::{self, Appended, CommitTimes, Committed, WARMING_RUN};
 
 pub struct AppendOutcome {
     pub result: Result<Appended, Refusal>,
@@ -38,40 +39,53 @@ impl Shard {
                 store.wait_for_room().await;
             }
         }
-        let partitions = self.partitions.borrow();
-        let mut commits = SmallVec::<[Committed; 1]>::new();
-        let append = |(id, batch): &(PartitionId, Batch)| {
-            let Some(partition) = partitions.get(id) else {
-                let gone =
-                    Refusal::new(ErrorCode::UnknownTopicOrPartition, "the topic was deleted");
-                return AppendOutcome {
-                    result: Err(gone),
-                    start_offset: None,
-                };
-            };
-            let result = partition.enqueue_at(batch, now);
-            if result.is_ok()
-                && !commits
-                    .iter_mut()
-                    .any(|commit| commit.include(partition.store(), partition.log()))
-            {
-                commits.push(partition.committed());
-            }
-            AppendOutcome {
-                result,
-                start_offset: Some(partition.start_offset()),
-            }
-        };
-        let outcomes = batches.iter().map(append).collect();
-        Appends {
-            outcomes,
-            commits,
+        let mut appends = Appends {
+            outcomes: Vec::with_capacity(batches.len()),
+            commits: SmallVec::new(),
             appended: Moment::now(),
+        };
+        let partitions = self.partitions.borrow();
+        for run in batches.chunks(WARMING_RUN) {
+            let found: SmallVec<[_; WARMING_RUN]> = run
+                .iter()
+                .map(|(id, batch)| (partitions.get(id), batch))
+                .collect();
+            if run.len() > 1 {
+                storage::warm(found.iter().filter_map(|(partition, batch)| {
+                    Some((&**(*partition)?.log(), &batch.header))
+                }));
+            }
+            for (partition, batch) in found {
+                appends.add(partition.map(|partition| &**partition), batch, now);
+            }
         }
+        appends
     }
 }
 
 impl Appends {
+    fn add(&mut self, partition: Option<&Partition>, batch: &Batch, now: Timestamp) {
+        let gone = || {
+            Err(Refusal::new(
+                ErrorCode::UnknownTopicOrPartition,
+                "the topic was deleted",
+            ))
+        };
+        let result = partition.map_or_else(gone, |partition| partition.enqueue_at(batch, now));
+        if let Some(partition) = partition.filter(|_| result.is_ok())
+            && !self
+                .commits
+                .iter_mut()
+                .any(|commit| commit.include(partition.store(), partition.log()))
+        {
+            self.commits.push(partition.committed());
+        }
+        self.outcomes.push(AppendOutcome {
+            result,
+            start_offset: partition.map(Partition::start_offset),
+        });
+    }
+
     /// The outcome of each batch, in order, once all that succeeded are durable.
     pub async fn durable(self) -> (Vec<AppendOutcome>, AppendTimes) {
         let mut times = AppendTimes {

@@ -8,7 +8,10 @@ use crate::config::BrokerConfig;
 use crate::runtime::{Durability, RingDisk};
 use crate::storage::Resources;
 
-/// Percentages of a shard's memory. The rest is for metadata, indexes, producers and groups.
+/// Set aside for stacks, the allocator, and chunks that are only partly in use.
+const OVERHEAD: usize = 24 << 20;
+
+/// Percentages of the remainder. The rest is for metadata, indexes, producers and groups.
 const TAILS: usize = 55;
 const READ_AHEAD: usize = 10;
 const REQUESTS: usize = 10;
@@ -24,7 +27,7 @@ pub struct Memory {
 
 impl Memory {
     fn share(self, percent: usize) -> usize {
-        self.bytes / 100 * percent
+        (self.bytes - OVERHEAD.min(self.bytes / 2)) / 100 * percent
     }
 
     pub fn requests(self) -> usize {

@@ -85,6 +85,10 @@ impl Chain {
         }
     }
 
+    pub fn last_page(&self) -> Option<&Page> {
+        self.links.back().map(|link| &link.page)
+    }
+
     /// Adds a page that was read from `start`, the block in which the chain ends. It is
     /// valid up to `end`, and replaces what an earlier page holds of that block.
     pub fn attach(&mut self, start: u64, page: Page, end: u64, charge: Charge) {

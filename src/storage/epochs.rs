@@ -31,6 +31,10 @@ impl Epochs {
         true
     }
 
+    pub fn latest(&self) -> Option<&(LeaderEpoch, Offset)> {
+        self.0.last()
+    }
+
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let later = self.0.partition_point(|&(_, start)| start <= offset);
         later.checked_sub(1).map(|index| self.0[index].0)

@@ -36,6 +36,7 @@ mod tests;
 mod trash;
 mod upkeep;
 mod volume;
+mod warming;
 
 pub use cleaner::Cleaner;
 pub use cleaning::CompactionPolicy;
@@ -49,3 +50,4 @@ pub use snapshot::LogState;
 pub use store::Store;
 pub use subscription::{Changes, Subscription};
 pub use volume::Resources;
+pub use warming::{WARMING_RUN, warm};

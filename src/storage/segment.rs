@@ -14,6 +14,7 @@ use super::layout::Kind;
 use super::volume::Volume;
 use crate::model::{Offset, Timestamp};
 use crate::record::Header;
+use crate::runtime::prefetch;
 
 /// The most bytes of the tail that a look-up by offset walks.
 const MARK_INTERVAL: u64 = 4096;
@@ -264,6 +265,12 @@ impl Segment {
         (self.offset_index, self.time_index) = (scanned.offset_index, scanned.time_index);
         self.summary.indexed_position = scanned.summary.indexed_position;
         self.summary.indexed_timestamp = scanned.summary.indexed_timestamp;
+    }
+
+    /// Starts loading what the next append adds to.
+    pub fn prefetch_ends(&self) {
+        self.tail.last_page().into_iter().for_each(prefetch);
+        self.marks.back().into_iter().for_each(prefetch);
     }
 
     /// The position of the batch that holds `offset`, if the tail has it.

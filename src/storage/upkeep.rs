@@ -156,7 +156,7 @@ impl Store {
     }
 
     fn is_short_of_memory(&self) -> bool {
-        self.volume.tails.room() < self.volume.tails.limit() / 4
+        self.volume.tails.room() < self.volume.tails.limit() / 8
     }
 
     fn queue_flush(&self, log: &Rc<Log>, state: &mut State, reach: Reach) {
@@ -233,7 +233,7 @@ impl Store {
     fn pick_for_memory(&self, active: &mut VecDeque<Rc<Log>>) -> Option<(Rc<Log>, Reach)> {
         let average = (self.volume.tails.used() / active.len().max(1)) as u64;
         // Where the tails are so many that partial pages fill the memory, those go too.
-        let (reach, least) = if average < 8 * BLOCK {
+        let (reach, least) = if average < 3 * BLOCK {
             (Reach::Settled, 0)
         } else {
             (Reach::Blocks, average / 2)

@@ -7,6 +7,25 @@ use std::io;
 
 use bytes::BytesMut;
 
+/// Starts loading `value` into the processor's cache, without waiting for it.
+#[inline]
+pub fn prefetch<T>(value: &T) {
+    prefetch_bytes(std::ptr::from_ref(value).addr(), size_of::<T>());
+}
+
+#[inline]
+fn prefetch_bytes(address: usize, len: usize) {
+    const CACHE_LINE: usize = 64;
+    for _line in (address - address % CACHE_LINE..address + len).step_by(CACHE_LINE) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has the instruction, and it never faults, whatever the address.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(_line));
+        }
+    }
+}
+
 /// Receives at most `limit` bytes into the spare capacity of `buffer`.
 pub fn receive(socket: &socket2::Socket, buffer: &mut BytesMut, limit: usize) -> io::Result<usize> {
     let received = socket.recv(&mut buffer.spare_capacity_mut()[..limit])?;

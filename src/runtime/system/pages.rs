@@ -233,6 +233,11 @@ impl Page {
         self.grow(bytes.len()).copy_from_slice(bytes);
     }
 
+    /// Readies the processor's cache for an append of `len` bytes.
+    pub fn prefetch_room(&self, len: usize) {
+        super::prefetch_bytes(self.start + self.len, len.min(self.room()));
+    }
+
     /// Appends zeros until the page is `len` bytes long.
     pub fn pad_to(&mut self, len: usize) {
         self.grow(len - self.len).fill(0);

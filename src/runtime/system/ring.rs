@@ -4,7 +4,7 @@
 //! caller may stop waiting at any time.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -169,22 +169,39 @@ impl<T: Clone> Ring<T> {
         let queue = self.ring.submission();
         let (count, held_back) = (queue.len(), queue.taskrun() || queue.cq_overflow());
         drop(queue);
-        if count == 0 && !held_back {
-            return;
+        if count > 0 || held_back {
+            self.enter(0, EnterFlags::empty());
         }
-        let (submitter, flags) = (self.ring.submitter(), EnterFlags::GETEVENTS.bits());
+    }
+
+    /// Sleeps until something completes.
+    pub fn wait(&mut self) {
+        // Waiting for clients is not waiting for the disk, and should not show as that.
+        let mut flags = EnterFlags::empty();
+        flags.set(
+            EnterFlags::NO_IOWAIT,
+            self.ring.params().is_feature_no_iowait(),
+        );
+        self.enter(1, flags);
+    }
+
+    fn enter(&mut self, completions: u32, flags: EnterFlags) {
+        let (count, flags) = (
+            self.ring.submission().len() as u32,
+            (flags | EnterFlags::GETEVENTS).bits(),
+        );
         // SAFETY: no argument is passed. The crate's safe call would not run held-back work.
-        let entered = unsafe { submitter.enter::<libc::sigset_t>(count as u32, 0, flags, None) };
+        let entered = unsafe {
+            self.ring
+                .submitter()
+                .enter::<libc::sigset_t>(count, completions, flags, None)
+        };
         if let Err(error) = entered {
             // After these, the submissions are still queued for the next call.
             let passing = [libc::EINTR, libc::EAGAIN, libc::EBUSY];
             let code = error.raw_os_error().unwrap_or_default();
             assert!(passing.contains(&code), "io_uring failed: {error}");
         }
-    }
-
-    pub fn has_unsubmitted(&mut self) -> bool {
-        !self.ring.submission().is_empty()
     }
 
     pub fn next_completion(&mut self) -> Option<Completion<T>> {
@@ -225,12 +242,6 @@ impl<T: Clone> Ring<T> {
         while unsafe { self.ring.submission().push(submission) }.is_err() {
             self.submit();
         }
-    }
-}
-
-impl<T> AsRawFd for Ring<T> {
-    fn as_raw_fd(&self) -> RawFd {
-        self.ring.as_raw_fd()
     }
 }
 

@@ -1,0 +1,40 @@
+//! Loads what a run of appends will touch into the processor's cache.
+//!
+//! With thousands of partitions, each append follows several pointers to memory that has long
+//! left the cache, and waiting for them one by one is most of its cost. Following one pointer
+//! of every log at a time lets those waits overlap.
+
+use super::log::Log;
+use crate::record::Header;
+use crate::runtime::prefetch;
+
+/// The processor streams the rest of a larger batch by itself.
+const BATCH_BYTES_MAX: usize = 1024;
+
+/// Changes nothing. About [`WARMING_RUN`] appends at a time work best.
+pub fn warm<'a>(appends: impl Iterator<Item = (&'a Log, &'a Header)> + Clone) {
+    for (log, _) in appends.clone() {
+        prefetch(&log.state);
+    }
+    for (log, _) in appends.clone() {
+        let state = log.state.borrow();
+        prefetch(state.active());
+        state.epochs.latest().into_iter().for_each(prefetch);
+    }
+    for (log, header) in appends.clone() {
+        let state = log.state.borrow();
+        state.active().prefetch_ends();
+        state
+            .producers
+            .entry_of(header)
+            .into_iter()
+            .for_each(prefetch);
+    }
+    for (log, header) in appends {
+        if let Some(page) = log.state.borrow().active().tail.last_page() {
+            page.prefetch_room(header.size().min(BATCH_BYTES_MAX));
+        }
+    }
+}
+
+pub const WARMING_RUN: usize = 32;
