@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -186,6 +186,15 @@ class Kafka(Broker):
 
     def fill_page_cache(self) -> None:
         machine.fill_page_cache(self.folder / "filler")
+
+
+def in_turn(brokers: Sequence[Broker]) -> Iterator[Broker]:
+    """Each broker, running while the others are stopped."""
+    for broker in brokers:
+        for other in brokers:
+            other.pause()
+        broker.resume()
+        yield broker
 
 
 def newest_java() -> tuple[int, Path]:

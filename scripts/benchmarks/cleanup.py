@@ -6,7 +6,7 @@ import statistics
 import time
 
 from . import admin, machine
-from .brokers import BenchError, Broker, Kafka
+from .brokers import BenchError, Broker, Kafka, in_turn
 from .rig import Rig, summary
 
 EAGER = ["log.retention.check.interval.ms=500", "log.cleaner.backoff.ms=500"]
@@ -51,10 +51,7 @@ def latency(rig: Rig) -> None:
 def compaction_cost(rig: Rig) -> None:
     rates: dict[str, list[float]] = {}
     with rig.brokers(*EAGER) as brokers:
-        for broker in brokers:
-            for other in brokers:
-                other.pause()
-            broker.resume()
+        for broker in in_turn(brokers):
             admin.configure(broker, admin.BROKER, "", "log.cleaner.backoff.ms", "500")
             runs = [compact(rig, broker, f"dirty{run}") for run in range(rig.options.repeats + 1)]
             rates[broker.name] = runs[1:]

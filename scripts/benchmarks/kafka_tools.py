@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 
 from . import admin
-from .brokers import SCRIPTS, BenchError, Broker, Kafka, newest_java, pinned
+from .brokers import SCRIPTS, BenchError, Broker, Kafka, in_turn, newest_java, pinned
 from .rig import Rig, summary
 
 RECORDS_PER_SECOND_OF_RUN = 200_000
@@ -27,10 +27,7 @@ def run(rig: Rig) -> None:
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with rig.brokers() as brokers:
         for repeat in range(rig.options.repeats):
-            for broker in brokers:
-                for other in brokers:
-                    other.pause()
-                broker.resume()
+            for broker in in_turn(brokers):
                 for title, figure in measure(rig, broker, f"tools-{repeat}").items():
                     figures[title][broker.name].append(figure)
             rows = [[title, *map(summary, runs.values())] for title, runs in figures.items()]

@@ -8,8 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-# Left free, so that filling the page cache does not set off reclaim.
-FREE_MEMORY_KEPT = 256 << 20
+FILL_PASSES_MAX = 5
+# Bytes a second. Memory that must come back from a host is several times slower.
+QUICK_MEMORY_RATE = 4e9
 
 
 def kibibytes(file: Path, name: str) -> int:
@@ -57,14 +58,19 @@ def fill_page_cache(filler: Path) -> None:
     """Turns free memory into page cache, as on a broker that has been up for a while.
 
     Some virtual machines return free memory to their host, and are slow to get it back.
-    Reading the holes of a sparse file takes memory and no disk.
+    Whoever touches such a page first pays: after Kafka's `sendfile`, that is the consumer.
+    Reading the holes of a sparse file takes memory and no disk. The kernel frees more while
+    a long pass goes on, so passes are repeated until one finds the memory quick.
     """
-    wanted = kibibytes(Path("/proc/meminfo"), "MemFree") * 1024 - FREE_MEMORY_KEPT
     with filler.open("a+b") as source, open(os.devnull, "wb") as sink:
-        position = filler.stat().st_size
-        end = source.truncate(position + max(wanted, 0))
-        while position < end:
-            position += os.sendfile(sink.fileno(), source.fileno(), position, end - position)
+        for _ in range(FILL_PASSES_MAX):
+            started, free = time.monotonic(), kibibytes(Path("/proc/meminfo"), "MemFree") * 1024
+            position = filler.stat().st_size
+            end = source.truncate(position + free)
+            while position < end:
+                position += os.sendfile(sink.fileno(), source.fileno(), position, end - position)
+            if free > QUICK_MEMORY_RATE * (time.monotonic() - started):
+                return
 
 
 def prepare_run(kafka_folder: Path) -> None:

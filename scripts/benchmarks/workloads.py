@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Sequence
 
 from . import machine
-from .brokers import Broker
+from .brokers import Broker, Kafka, in_turn
 from .rig import Rig
 
 FLAT_OUT = ["bulk", "default", "small", "lz4", "keyed", "chatty", "fan-out"]
 FIXED_RATE = ["light", "steady", "steady-keyed"]
 RECORDS = [*FLAT_OUT, "wide", "backlog", *FIXED_RATE]
 GROUPS = ["commits", "big-group", "many-groups"]
+SLOW_ON_KAFKA = ["wide", "many-groups"]
 ON_TWO_CORES = ["default", "keyed", "chatty"]
 
 
@@ -26,16 +27,16 @@ def on_two_cores(rig: Rig) -> None:
 
 def compare(rig: Rig, workload: str, report: str, cpus: Sequence[int] = ()) -> None:
     disk_limit = [f"--disk-limit={rig.disk_rate}"] if rig.disk_rate else []
-    with rig.brokers(cpus=cpus) as (corelog, *peers):
+
+    def measure(brokers: Sequence[Broker]) -> None:
         rig.load(
-            "compare" if peers else "run",
+            "compare" if len(brokers) > 1 else "run",
             workload,
-            corelog.option(),
-            *(option for kafka in peers for option in kafka_options(rig, kafka, workload)),
+            *(option for broker in brokers for option in broker_options(rig, broker, workload)),
             f"--duration={rig.seconds}s",
             f"--warm-up={rig.seconds}s",
             f"--repeats={rig.options.repeats}",
-            "--timeout=180s",
+            f"--timeout={180 if workload in SLOW_ON_KAFKA else 30}s",
             "--whole-machine",
             "--pause-others",
             *rig.report_options(report),
@@ -44,12 +45,23 @@ def compare(rig: Rig, workload: str, report: str, cpus: Sequence[int] = ()) -> N
             cpus=cpus,
         )
 
+    with rig.brokers(cpus=cpus) as brokers:
+        # Its connections to both brokers at once would pass a common limit on open files.
+        if workload == "many-groups":
+            for broker in in_turn(brokers):
+                measure([broker])
+        else:
+            measure(brokers)
 
-def kafka_options(rig: Rig, kafka: Broker, workload: str) -> list[str]:
-    prepare = shlex.join([sys.executable, machine.__file__, str(kafka.folder)])
-    options = [f"--before-run={prepare}", kafka.option(f"keep-topics={workload == 'wide'}".lower())]
+
+def broker_options(rig: Rig, broker: Broker, workload: str) -> list[str]:
+    if not isinstance(broker, Kafka):
+        return [broker.option()]
+    prepare = shlex.join([sys.executable, machine.__file__, str(broker.folder)])
+    keeps = ["keep-topics=true"] if workload == "wide" else []
+    options = [f"--before-run={prepare}", broker.option(*keeps)]
     if rig.options.flush and workload in FLAT_OUT + FIXED_RATE:
-        options.append(kafka.option("name=Kafka synced", "topic-config=flush.messages=1"))
+        options.append(broker.option("name=Kafka synced", "topic-config=flush.messages=1"))
     return options
 
 

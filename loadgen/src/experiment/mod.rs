@@ -131,7 +131,8 @@ impl Experiment {
             report.brokers.push(target.describe(&plans[0])?);
             targets.push(target);
         }
-        machine::allow_sockets(plans.iter().map(Plan::clients).max().unwrap_or(0))?;
+        let clients = plans.iter().map(Plan::clients).max().unwrap_or(0);
+        machine::allow_sockets(clients * targets.len() as u64)?;
         let folder = method.output.clone().map(Folder::open).transpose()?;
         if let Some(folder) = folder.as_ref().filter(|_| method.append) {
             let is_run_again = |name: &str| plans.iter().any(|plan| plan.name == name);
