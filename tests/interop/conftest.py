@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,11 @@ AGAINST_ITSELF = "AGAINST_ITSELF" in os.environ
 
 only_corelog = pytest.mark.skipif(AGAINST_ITSELF, reason="does not apply to Apache Kafka")
 each_shard_count = pytest.mark.parametrize("shards", [1, 2, 4])
+
+
+def pytest_configure() -> None:
+    # A run that is told to end then still ends its brokers and removes their files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 class Start(Protocol):

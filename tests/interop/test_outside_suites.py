@@ -48,7 +48,7 @@ def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
         "KGO_LOG_LEVEL": "none",
     }
     skipped = "|".join(f"^{name}$" for name in [*FRANZ_GO_UNSUPPORTED, *left_out])
-    command = f"go test ./pkg/kgo -v -count=1 -parallel=8 -run={FRANZ_GO_TESTS} -skip={skipped}"
+    command = f"go test ./pkg/kgo -v -count=1 -timeout=2m -parallel=8 -run={FRANZ_GO_TESTS} -skip={skipped}"
     report = run(*command.split(), cwd=module, env=environment).stdout.splitlines()
 
     # Against Apache Kafka too, this one skips because Produce is offered from version 0.
