@@ -96,12 +96,11 @@ def test_kafka_configs_changes_a_broker_and_the_cluster_s_default(both: Pair) ->
 def test_kafka_get_offsets_sees_what_kafka_delete_records_did(both: Pair, tmp_path: Path) -> None:
     both.fill("trimmed")
     wanted = tmp_path / "offsets.json"
-    partitions = [
-        {"topic": "trimmed", "partition": 0, "offset": 4},
-        {"topic": "trimmed", "partition": 1, "offset": 99},
-    ]
-    wanted.write_text(json.dumps({"version": 1, "partitions": partitions}))
-    both.same(f"kafka-delete-records --offset-json-file {wanted}", "low_watermark: 4")
+    # One partition at a time, since the tool lists several in no fixed order.
+    for partition, offset, saying in [(0, 4, "low_watermark: 4"), (1, 99, "OffsetOutOfRange")]:
+        entry = {"topic": "trimmed", "partition": partition, "offset": offset}
+        wanted.write_text(json.dumps({"version": 1, "partitions": [entry]}))
+        both.same(f"kafka-delete-records --offset-json-file {wanted}", saying)
     get_offsets = "kafka-get-offsets --topic trimmed"
     both.same(get_offsets, "trimmed:1:20")
     both.same(f"{get_offsets} --time earliest", "trimmed:0:4")

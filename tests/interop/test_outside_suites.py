@@ -29,6 +29,10 @@ KAFKA_PYTHON_UNSUPPORTED = {
     "test_transactional_producer_messages": "transactions",
     "test_transactional_producer_offsets": "transactions",
     "test_create_describe_delete_acls": "ACLs",
+    "test_elect_leaders": "ElectLeaders",
+    "test_alter_partition_reassignments": "AlterPartitionReassignments",
+    "test_alter_replica_log_dirs": "AlterReplicaLogDirs",
+    "test_describe_metadata_quorum": "DescribeQuorum",
 }
 
 
@@ -93,4 +97,4 @@ def test_kafka_python(start: Start) -> None:
     # Against Apache Kafka too, this one skips: it is for brokers before 0.10.1.
     skips = [case.get("name") for case in cases if case.find("skipped") is not None]
     assert skips == ["test_kafka_consumer_offsets_for_time_old"]
-    assert len(cases) - len(skips) == 52
+    assert len(cases) - len(skips) == 48
