@@ -59,6 +59,20 @@ impl Records {
                 .into(),
         }
     }
+
+    /// Carries a read from disk on into the tail pages, so that it does not end short there.
+    fn extend_from_tail(&mut self, state: &State, max_bytes: usize) {
+        let Some(location) = self.location else {
+            return;
+        };
+        let segment = state.segment(location.segment);
+        let start = location.position + self.size as u64;
+        if (segment.tail.start()..segment.committed).contains(&start) {
+            let end = segment.cached_end(start, max_bytes.saturating_sub(self.size) as u64);
+            self.slices.extend(segment.tail.slices(start..end));
+            self.size += (end - start) as usize;
+        }
+    }
 }
 
 impl State {
@@ -78,22 +92,6 @@ impl State {
         let mut later = self.segments.range(self.segment_index(offset)..);
         let found = later.find(|segment| segment.summary.max_timestamp >= target);
         found.map(|segment| segment.base())
-    }
-}
-
-impl Records {
-    /// Carries a read from disk on into the tail pages, so that it does not end short there.
-    fn extend_from_tail(&mut self, state: &State, max_bytes: usize) {
-        let Some(location) = self.location else {
-            return;
-        };
-        let segment = state.segment(location.segment);
-        let start = location.position + self.size as u64;
-        if (segment.tail.start()..segment.committed).contains(&start) {
-            let end = segment.cached_end(start, max_bytes.saturating_sub(self.size) as u64);
-            self.slices.extend(segment.tail.slices(start..end));
-            self.size += (end - start) as usize;
-        }
     }
 }
 
