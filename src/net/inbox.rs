@@ -192,7 +192,7 @@ impl Inbox {
         let wanted = if announced > READ_SIZE {
             announced.min(trusted) + LOOKAHEAD
         } else {
-            READ_SIZE + held
+            READ_SIZE.max(announced + LOOKAHEAD)
         };
         let size = ready!(self.poll_permission(context, idle, wanted));
         if !self.buffer.try_reclaim(size - held) {

@@ -58,9 +58,8 @@ impl LogState {
     }
 
     pub(super) fn encode(outline: &Outline, producers: &Producers) -> Bytes {
-        postcard::to_stdvec(&(outline, producers))
-            .expect("a log's state encodes")
-            .into()
+        let encoded = postcard::to_stdvec(&(outline, producers)).expect("a log's state encodes");
+        encoded.into_boxed_slice().into()
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<Self> {
@@ -71,6 +70,7 @@ impl LogState {
 impl Checkpoint {
     pub fn encode(&self) -> Vec<u8> {
         let mut file = [TAG, &[0; 4]].concat();
+        file.reserve_exact(self.logs.values().map(|log| log.len() + 32).sum::<usize>() + 64);
         let body = file.len();
         file = postcard::to_extend(self, file).expect("a checkpoint encodes");
         let crc = checksum(&file[body..]);

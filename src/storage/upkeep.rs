@@ -37,7 +37,7 @@ const IDLE_TICKS: u64 = 240;
 
 /// Flushes in flight: few, so that commits do not queue behind them, unless that falls behind.
 const GENTLE_DEPTH: usize = 1;
-const BUSY_DEPTH: usize = 8;
+const BUSY_DEPTH: usize = 48;
 
 pub(super) struct Upkeep {
     queues: RefCell<Queues>,
