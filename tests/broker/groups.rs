@@ -58,7 +58,8 @@ fn members_share_partitions_as_they_come_and_go_under_every_assignor() {
     for (number, settings) in PROTOCOLS.into_iter().enumerate() {
         let join = || subscribe(&broker, &format!("group {number}"), "events", settings);
         let mut members = Vec::new();
-        let shares: [&[_]; 5] = [&[5], &[2, 2, 1], &[1, 1, 1, 1, 1, 0, 0], &[3, 2], &[]];
+        // The idle members come last, because librdkafka may close one without leaving.
+        let shares: [&[_]; 5] = [&[5], &[2, 2, 1], &[3, 2], &[1, 1, 1, 1, 1, 0, 0], &[]];
         for expected in shares {
             members.resize_with(expected.len().max(members.len()), join);
             // A member that closes may wait for a rebalance, which needs the others polled.
