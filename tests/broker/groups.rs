@@ -1,8 +1,8 @@
 //! Groups on the real broker: across shards, through crashes, and with librdkafka's members.
 
 use std::collections::BTreeSet;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use kafka_protocol::messages::{ApiKey, ListGroupsRequest};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
@@ -161,6 +161,56 @@ fn acknowledged_commits_and_deletions_survive_a_crash_on_every_shard() {
     for (offset, group) in (41..).zip(&kept[1..]) {
         assert_eq!(client.committed(group), [offset, offset + 1]);
     }
+}
+
+#[test]
+fn a_group_with_a_large_record_survives_a_crash() {
+    let mut broker = Broker::start(&["corelog.memory.bytes=67108864"]);
+    let mut client = broker.client();
+    let group = client.find_group("group");
+    let mut join = group.join(&[]);
+    join.protocols[0].metadata = vec![7; 15 << 20].into();
+    let member = client.settle(&group, &join);
+    broker.crash_and_restart();
+    assert_eq!(
+        broker.client().call(&group.heartbeat(&member)).error_code,
+        0
+    );
+}
+
+#[test]
+fn damaged_offsets_make_their_groups_unavailable_rather_than_forgetful() {
+    const COORDINATOR_NOT_AVAILABLE: i16 = 15;
+    let mut broker = Broker::start(&["offsets.topic.num.partitions=2"]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 1, &[]);
+    // These hash to partitions 0 and 1.
+    let [damaged, intact] = ["b", "a"].map(|id| client.find_group(id));
+    for group in [&damaged, &intact] {
+        client.call(&group.commit(&topic, &[(0, 7)]));
+    }
+    broker.stop();
+    let segment = broker
+        .data()
+        .join("__consumer_offsets-0/00000000000000000000.log");
+    let original = fs::read(&segment).unwrap();
+    let mut flipped = original.clone();
+    *flipped.last_mut().unwrap() ^= 1;
+    fs::write(&segment, flipped).unwrap();
+
+    broker.launch();
+    let mut client = broker.client();
+    let answer = client.call(&damaged.fetch(&client, None));
+    assert_eq!(answer.groups[0].error_code, COORDINATOR_NOT_AVAILABLE);
+    assert!(
+        broker
+            .log()
+            .contains("the coordinator of __consumer_offsets-0")
+    );
+    assert_eq!(client.committed(&intact), [7]);
+
+    fs::write(&segment, original).unwrap();
+    assert_eq!(client.committed(&client.find_group("b")), [7]);
 }
 
 #[test]

@@ -72,7 +72,9 @@ def table(broker: Broker, arguments: str) -> list[Row]:
     columns = list(re.finditer(r"\S+( \(ID\))? *", header))
     ends = [column.start() for column in columns[1:]] + [None]
     spans = list(zip(columns, ends, strict=True))
-    return [{it.group().strip(): row[it.start() : end].strip() for it, end in spans} for row in rows]
+    return [
+        {it.group().strip(): row[it.start() : end].strip() for it, end in spans} for row in rows
+    ]
 
 
 def await_shares(broker: Broker, expected: list[int]) -> None:
@@ -205,8 +207,12 @@ def test_kafkas_formatters_decode_the_offsets_topic(broker: Broker) -> None:
     read(broker, "consumer", 1)
 
     def consume(formatter: str) -> str:
-        line = "kafka-console-consumer --topic __consumer_offsets --from-beginning --timeout-ms 5000"
-        return tool(broker, f"{line} --formatter org.apache.kafka.tools.consumer.{formatter}").stdout
+        line = (
+            "kafka-console-consumer --topic __consumer_offsets --from-beginning --timeout-ms 5000"
+        )
+        return tool(
+            broker, f"{line} --formatter org.apache.kafka.tools.consumer.{formatter}"
+        ).stdout
 
     offsets = consume("OffsetsMessageFormatter")
     key = f'"group":"{GROUP}","topic":"{TOPIC}","partition":0'
@@ -214,8 +220,8 @@ def test_kafkas_formatters_decode_the_offsets_topic(broker: Broker) -> None:
     assert '"clientId":"console-consumer"' in consume("GroupMetadataMessageFormatter")
     # No formatter knows the records of the consumer protocol, but the dump tool does.
     broker.stop()
-    [segment] = [it for it in broker.data.glob("__consumer_offsets-*/*.log") if it.stat().st_size]
-    dump = run(KAFKA_SCRIPT, "kafka-dump-log", "--offsets-decoder", "--files", segment)
+    segments = ",".join(map(str, broker.data.glob("__consumer_offsets-*/*.log")))
+    dump = run(KAFKA_SCRIPT, "kafka-dump-log", "--offsets-decoder", "--files", segments)
     assert "Error" not in dump.stdout + dump.stderr
     modern = dump.stdout
     for field in ["metadataHash", "subscribedTopicNames", "assignmentEpoch", "assignedPartitions"]:

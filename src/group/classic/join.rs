@@ -4,7 +4,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{ClassicGroup, Member, Phase, Timeout};
+use super::{BYTES_MAX, ClassicGroup, Member, Phase, Timeout};
 use crate::config::BrokerConfig;
 use crate::group::{Caller, Name, wire};
 use crate::model::ErrorCode;
@@ -112,10 +112,15 @@ impl ClassicGroup {
         let instance_id = request.group_instance_id.as_deref();
         let replaced = instance_id.and_then(|instance| self.static_members.get(instance));
         let replaced = replaced.filter(|_| id.is_empty()).cloned();
-        self.check_room(replaced.as_deref().unwrap_or(id), turn)?;
+        let known_id = replaced.as_deref().unwrap_or(id);
+        self.check_room(known_id, turn)?;
         self.check_protocols(request)?;
 
         let member = Member::new(request, caller);
+        let others = self.size - self.members.get(known_id).map_or(0, Member::size);
+        if others + member.size() > BYTES_MAX {
+            return Err(ErrorCode::GroupMaxSizeReached);
+        }
         if let Some(old_id) = replaced {
             return Ok(self.replace(&old_id, member, caller.version, turn));
         }

@@ -10,6 +10,9 @@
 //! What members subscribe to and are assigned is opaque, so the protocol also serves Connect
 //! and schema registries. The group is stored whole each time it becomes stable or empty.
 //! After a restart it is as it was then, and a rebalance that was under way starts again.
+//!
+//! # Limits
+//! The members' names and metadata may take [`BYTES_MAX`] in all, and so may their assignments.
 
 mod join;
 mod rebalance;
@@ -35,6 +38,9 @@ use super::{Name, wire};
 use crate::model::{ErrorCode, Timestamp};
 use crate::state_machine::{Deadlines, Reader, Turn, Unreadable, Waiter, answer};
 
+/// Bounds the group's record, and the answer that its leader gets.
+const BYTES_MAX: usize = 16 << 20;
+
 pub(super) struct ClassicGroup {
     id: Name,
     phase: Phase,
@@ -47,6 +53,8 @@ pub(super) struct ClassicGroup {
     protocol: Option<Name>,
     leader: Option<Name>,
     members: BTreeMap<Name, Member>,
+    /// The sum of the members' sizes.
+    size: usize,
     /// Member ids by instance id.
     static_members: BTreeMap<Name, Name>,
     /// How many members support each protocol. There is always one that all do.
@@ -98,6 +106,18 @@ struct Member {
 }
 
 impl Member {
+    /// About the bytes that it takes, without its assignment.
+    fn size(&self) -> usize {
+        let names = self.instance_id.iter().chain([&self.client_id]);
+        // One of the names is repeated in the member's id.
+        let names: usize = names.map(|name| 2 * name.len()).sum();
+        let protocols = self
+            .protocols
+            .iter()
+            .map(|(name, it)| name.len() + it.len());
+        size_of::<Self>() + names + protocols.sum::<usize>()
+    }
+
     fn metadata(&self, protocol: Option<&Name>) -> Bytes {
         let metadata = protocol.and_then(|protocol| self.protocols.get(protocol));
         metadata.cloned().unwrap_or_default()
@@ -115,6 +135,7 @@ impl ClassicGroup {
             protocol: None,
             leader: None,
             members: BTreeMap::new(),
+            size: 0,
             static_members: BTreeMap::new(),
             support: Tally::default(),
             promised: BTreeSet::new(),
@@ -305,11 +326,13 @@ impl ClassicGroup {
 
     /// Adds a member, or replaces what is known of one.
     fn put(&mut self, id: Name, member: Member) {
+        self.size += member.size();
         self.support.add(member.protocols.keys());
         if let Some(instance) = &member.instance_id {
             self.static_members.insert(instance.clone(), id.clone());
         }
         if let Some(old) = self.members.insert(id, member) {
+            self.size -= old.size();
             self.support.subtract(old.protocols.keys());
         }
     }
@@ -317,6 +340,7 @@ impl ClassicGroup {
     /// Removes a member, and answers with `error` whatever it waits for.
     fn remove(&mut self, id: &Name, error: ErrorCode) -> Option<Member> {
         let member = self.members.remove(id)?;
+        self.size -= member.size();
         self.support.subtract(member.protocols.keys());
         if let Some(instance) = &member.instance_id {
             self.static_members.remove(instance);

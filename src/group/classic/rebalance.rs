@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupRequest, SyncGroupResponse};
 
-use super::{ClassicGroup, InitialDelay, Phase, Timeout};
+use super::{BYTES_MAX, ClassicGroup, InitialDelay, Phase, Timeout};
 use crate::group::tally::Tally;
 use crate::group::{Name, wire};
 use crate::model::ErrorCode;
@@ -149,8 +149,10 @@ impl ClassicGroup {
         {
             return Err(ErrorCode::InconsistentGroupProtocol);
         }
+        let sizes = request.assignments.iter().map(|it| it.assignment.len());
         match self.phase {
             Phase::Gathering(_) => Err(ErrorCode::RebalanceInProgress),
+            _ if sizes.sum::<usize>() > BYTES_MAX => Err(ErrorCode::InvalidRequest),
             _ => Ok(id),
         }
     }

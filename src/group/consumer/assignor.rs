@@ -19,7 +19,7 @@ pub(super) enum Assignor {
 
 pub(super) struct Candidate<'a> {
     pub topics: BTreeSet<TopicId>,
-    /// The member's last target. No two of them overlap.
+    /// The member's last target. After a crash two may overlap.
     pub current: &'a Partitions,
 }
 
@@ -101,6 +101,7 @@ impl<'a> Shares<'a> {
             cohort_of: Vec::new(),
         };
         let mut cohorts = BTreeMap::new();
+        let mut taken = Partitions::new();
         for (member, Candidate { topics, current }) in members.iter().enumerate() {
             let cohort = *cohorts.entry(topics).or_insert_with(|| {
                 let members = BTreeSet::new();
@@ -108,7 +109,9 @@ impl<'a> Shares<'a> {
                 shares.cohorts.len() - 1
             });
             let kept = current.iter().filter(|it| topics.contains(&it.topic));
-            shares.targets.push(kept.copied().collect());
+            shares
+                .targets
+                .push(kept.copied().filter(|it| taken.insert(*it)).collect());
             shares.cohort_of.push(cohort);
             let load = shares.load(member);
             shares.cohorts[cohort].members.insert(load);
@@ -252,6 +255,8 @@ mod tests {
             let sizes = random_sizes(&mut random);
             let mut targets = Vec::new();
             for count in [3, 8, 5] {
+                // As if a crash had kept an old target beside the new ones.
+                targets.extend(targets.first().cloned());
                 let pick = |_| sizes.keys().copied().filter(|_| random.bool()).collect();
                 let subscriptions: Vec<BTreeSet<_>> = (0..count).map(pick).collect();
                 let wanted: BTreeSet<_> = subscriptions.iter().flatten().collect();

@@ -121,6 +121,7 @@ impl ConsumerGroup {
             tracing::info!("removed member {id:?} from group {:?}: {reason}", self.id);
             self.remove(&id, turn);
             self.raise_epoch(turn);
+            turn.log.allow_split();
         }
     }
 

@@ -18,6 +18,9 @@ pub(super) const LEAVING: i32 = -1;
 pub(super) const AWAY: i32 = -2;
 const UNCHANGED_TIMEOUT: i32 = -1;
 
+/// Of the names in one request, most of which are the topics that a member subscribes to.
+const NAMES_SIZE_MAX: usize = 1 << 20;
+
 /// A request that is well formed.
 pub struct Heartbeat<'a> {
     pub(super) request: &'a ConsumerGroupHeartbeatRequest,
@@ -141,7 +144,8 @@ fn find_fault(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&
         .flatten()
         .map(|name| &name.0);
     let strings = [&request.group_id.0, &request.member_id].into_iter();
-    let mut strings = strings.chain(optional.into_iter().flatten()).chain(topics);
+    let strings = strings.chain(optional.into_iter().flatten()).chain(topics);
+    let lengths = strings.map(|text| text.len());
     let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);
     // Only version 0 leaves it to the broker to choose a new member's id.
     let needs_id = version > 0 || request.member_epoch != JOINING;
@@ -150,7 +154,8 @@ fn find_fault(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Option<&
         _ if is_blank(&request.group_id) => "GroupId can't be empty.",
         _ if request.instance_id.as_deref().is_some_and(is_blank) => "InstanceId can't be empty.",
         _ if request.rack_id.as_deref().is_some_and(is_blank) => "RackId can't be empty.",
-        _ if strings.any(|text| text.len() > STRING_LENGTH_MAX) => "A name is too long.",
+        _ if lengths.clone().max() > Some(STRING_LENGTH_MAX) => "A name is over 32,767 bytes.",
+        _ if lengths.sum::<usize>() > NAMES_SIZE_MAX => "The subscription is over 1 MiB.",
         JOINING if request.rebalance_timeout_ms == UNCHANGED_TIMEOUT => {
             "RebalanceTimeoutMs must be provided in first request."
         }

@@ -43,6 +43,8 @@ impl ConsumerGroup {
             .collect();
         for record in records {
             self.write(record, turn);
+            // If a crash keeps only some, the epoch below is lost and all are computed again.
+            turn.log.allow_split();
         }
         let epoch = TargetEpoch {
             number: self.epoch.number,

@@ -195,6 +195,22 @@ fn a_full_group_refuses_a_newcomer_without_a_rebalance() {
 }
 
 #[test]
+fn metadata_or_assignments_too_large_to_store_are_refused_and_disturb_nobody() {
+    let mut group = Fixture::new(&[]);
+    let mut large = newcomer();
+    large.protocols[0].metadata = vec![0; 9 << 20].into();
+    let member = answered(group.join(&large, ONE_STEP));
+    let refused = answered(group.join(&large, ONE_STEP));
+    assert_eq!(
+        outcome(refused.error_code),
+        Err(ErrorCode::GroupMaxSizeReached)
+    );
+    let refused = answered(group.sync(&sync(&member, |_| vec![0; 17 << 20])));
+    assert_eq!(outcome(refused.error_code), Err(ErrorCode::InvalidRequest));
+    assert_eq!(answered(group.sync(&sync(&member, share))).error_code, 0);
+}
+
+#[test]
 fn a_static_member_returns_to_its_assignment_and_fences_its_old_self_for_good() {
     let mut group = Fixture::new(&[]);
     let old = group.settle(&static_member());

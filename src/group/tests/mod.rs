@@ -1,5 +1,6 @@
 //! Groups under test: one machine with a clock that jumps and a log in memory.
 
+mod arbitrary;
 mod classic;
 mod consumer;
 mod offsets;
