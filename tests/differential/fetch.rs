@@ -8,6 +8,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use crate::Peer;
 use crate::fixture::requests::{TIMEOUT_MS, batches};
 use crate::fixture::{Batch, Codec, Topic};
+use crate::peer::Difference;
 
 cases! {
     Fetch {
@@ -17,6 +18,7 @@ cases! {
         read_committed_is_served: 4..,
         every_codec_is_served_at_every_version: 4..,
         only_the_first_batch_may_exceed_a_limit: 4..,
+        no_batch_is_cut: 4..,
         a_partition_named_twice_is_read_once: 4..,
         a_wait_ends_with_enough_bytes_or_its_time: 4..,
         nothing_to_wait_for_is_answered_at_once: 4..,
@@ -127,6 +129,19 @@ fn only_the_first_batch_may_exceed_a_limit(peer: &mut Peer) {
         let answer = peer.call(&request);
         peer.note(&base_offsets(&answer));
     }
+}
+
+fn no_batch_is_cut(peer: &mut Peer) {
+    let topic = filled(peer, "events", 1);
+    let first = Batch::of(["a", "b", "c"]).encode().len();
+    let mut answer = peer.call(&topic.fetch([(0, 0)]).with_max_bytes(first as i32 + 20));
+    let records = answer.responses.remove(0).partitions.remove(0).records;
+    let difference = Difference {
+        documented_as: "byte limit falls inside a batch",
+        kafka: first + 20,
+        corelog: first,
+    };
+    peer.differs(records.unwrap().len(), difference);
 }
 
 fn a_partition_named_twice_is_read_once(peer: &mut Peer) {

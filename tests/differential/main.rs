@@ -41,6 +41,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod produce_differences;
 
 use case::Case;
 use fixture::Broker;
@@ -67,6 +68,7 @@ const CASES: &[&[Case]] = &[
     metadata::CASES,
     offset_for_leader_epoch::CASES,
     produce::CASES,
+    produce_differences::CASES,
 ];
 
 #[test]

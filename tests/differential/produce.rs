@@ -7,10 +7,9 @@ use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ProduceRequest};
 
 use crate::Peer;
-use crate::fixture::batch::{CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, RECORD_TIME, millis};
+use crate::fixture::batch::{CONTROL, LOG_APPEND_TIME, RECORD_TIME, millis};
 use crate::fixture::client::frame;
 use crate::fixture::{Batch, Codec, Record, Topic, flawed, text, wait_until};
-use crate::peer::Difference;
 
 cases! {
     Produce {
@@ -32,16 +31,11 @@ cases! {
         log_append_time_replaces_the_timestamps: 3..,
         the_topic_s_codec_replaces_the_producer_s: 7..,
         the_offsets_topic_takes_no_writes: 3..=12,
-        wrong_offset_deltas_are_refused: 3..,
-        a_client_s_delete_horizon_is_cleared: 3..,
-        null_records_are_refused: 13..,
-        a_refusal_has_a_message_and_no_start_offset: 8..,
-        an_endless_varint_is_an_invalid_record: 3..,
     }
 }
 
 /// Compares the answer to a produce to partition 0, but for what
-/// [`a_refusal_has_a_message_and_no_start_offset`] declares.
+/// [`crate::produce_differences`] declares about refusals.
 #[track_caller]
 pub fn produce(peer: &mut Peer, topic: &Topic, records: impl Into<Bytes>) {
     let mut answer = peer.call(&topic.produce([(0, records)]));
@@ -243,73 +237,4 @@ fn the_offsets_topic_takes_no_writes(peer: &mut Peer) {
         peer.call(&topic.metadata()).topics[0].error_code == 0
     });
     produce(peer, &topic, Batch::new([Record::new("a").keyed("key")]));
-}
-
-fn wrong_offset_deltas_are_refused(peer: &mut Peer) {
-    let topic = peer.topic("events", 1, &[]);
-    let errors = [Codec::None, Codec::Gzip].map(|codec| {
-        let batch = Batch::of(["a", "b", "c"]).compressed(codec);
-        let batch = batch.changed(|batch| batch.records[1].offset_delta = 0);
-        peer.produce(&topic, 0, batch).error_code
-    });
-    let difference = Difference {
-        documented_as: "offset deltas are not 0, 1, 2",
-        kafka: [0, -1],
-        corelog: [87, 87],
-    };
-    peer.differs(errors, difference);
-}
-
-fn a_client_s_delete_horizon_is_cleared(peer: &mut Peer) {
-    let topic = peer.topic("events", 1, &[]);
-    let batch = Batch::of(["a"]).changed(|batch| batch.flags = DELETE_HORIZON);
-    peer.append(&topic, 0, batch);
-    let stored = peer.read_all(&topic, 0)[0].flags;
-    let difference = Difference {
-        documented_as: "delete-horizon bit",
-        kafka: DELETE_HORIZON,
-        corelog: 0,
-    };
-    peer.differs(stored, difference);
-}
-
-fn null_records_are_refused(peer: &mut Peer) {
-    let topic = peer.topic("events", 1, &[]);
-    let mut request = topic.produce([(0, Bytes::new())]);
-    request.topic_data[0].partition_data[0].records = None;
-    let pending = peer.send(&request);
-    let error = (!peer.is_silent_for(Duration::from_secs(3)))
-        .then(|| peer.receive(pending).responses[0].partition_responses[0].error_code);
-    let difference = Difference {
-        documented_as: "null records",
-        kafka: None,
-        corelog: Some(87),
-    };
-    peer.differs(error, difference);
-}
-
-fn a_refusal_has_a_message_and_no_start_offset(peer: &mut Peer) {
-    let topic = peer.topic("events", 1, &[]);
-    let answer = peer.produce(&topic, 0, Batch::new([]));
-    let difference = Difference {
-        documented_as: "a batch that fails validation",
-        kafka: (false, 0),
-        corelog: (true, -1),
-    };
-    peer.differs(
-        (answer.error_message.is_some(), answer.log_start_offset),
-        difference,
-    );
-}
-
-fn an_endless_varint_is_an_invalid_record(peer: &mut Peer) {
-    let topic = peer.topic("events", 1, &[]);
-    let records = Batch::of(["a"]).encode_with_body(&[0xff; 40]);
-    let error = peer.produce(&topic, 0, records).error_code;
-    let difference = Difference {
-        documented_as: "a varint that never ends",
-        kafka: -1,
-        corelog: 87,
-    };
-    peer.differs(error, difference);
 }
