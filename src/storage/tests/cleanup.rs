@@ -161,14 +161,23 @@ impl Partition {
         assert!(from < next && next <= self.log.high_watermark());
 
         let found = entries(&batches, from);
-        let written = entries(self.history.borrow().from(from), from);
+        let history = self.history.borrow();
+        let (onwards, later) = (history.from(from), history.from(next));
+        let written = entries(&onwards[..onwards.len() - later.len()], from);
         let is_original = |(offset, entry)| written.get(offset) == Some(entry);
         assert!(
             found.iter().all(is_original),
             "a record from {from} on has changed"
         );
-        for offset in table(&written).into_iter().filter(|&offset| offset < next) {
-            assert!(found.contains_key(&offset), "offset {offset} is lost");
+        for offset in table(&written)
+            .into_iter()
+            .filter(|offset| !found.contains_key(offset))
+        {
+            let mut later = later
+                .chunks(1)
+                .flat_map(|batch| entries(batch, next).into_values());
+            let replaced = later.any(|entry| entry.key == written[&offset].key);
+            assert!(replaced, "offset {offset} is lost");
         }
         Ok((found, next))
     }
