@@ -81,6 +81,10 @@ fn two_members_rebalance(peer: &mut Peer) {
     let join = group.join(&[]);
     let mut first = peer.ask(&join);
     if first.error_code != 0 {
+        // Kafka answers the join before the new group's record is committed.
+        wait_until("the group exists", || {
+            peer.call(&group.describe()).groups[0].group_state.as_str() != "Dead"
+        });
         peer.ask(&group.describe());
         first = peer.ask(&join.clone().with_member_id(first.member_id));
     }

@@ -40,7 +40,14 @@ fn prompt_group(peer: &mut Peer) -> (Group, Topic) {
     ] {
         peer.set_config(&Resource::new(GROUP, &group.id), setting);
     }
-    (group, peer.topic("events", 4, &[]))
+    let topic = peer.topic("events", 4, &[]);
+    // Kafka's coordinators learn of a topic a moment after its partitions serve.
+    let probe = new_group(peer, "probe");
+    eventually("the coordinators know the topic", || {
+        let assignment = peer.call(&probe.enter("probe", &topic)).assignment?;
+        assignment.topic_partitions.first().cloned()
+    });
+    (group, topic)
 }
 
 fn a_partition_moves_once_it_is_released(peer: &mut Peer) {
