@@ -78,7 +78,8 @@ impl Fixture {
     fn await_segments(&self, bases: &[i64]) {
         let expected = Vec::from_iter(bases.iter().flat_map(|&base| [base; 3]));
         wait_until("only the expected segments are left", || {
-            let names = fs::read_dir(self.folder()).unwrap();
+            // The folder is made only when the first records leave the journal.
+            let names = fs::read_dir(self.folder()).into_iter().flatten();
             let names = names.map(|entry| entry.unwrap().file_name().into_string().unwrap());
             let mut found =
                 Vec::from_iter(names.filter_map(|name| name.get(..20)?.parse::<i64>().ok()));

@@ -83,7 +83,9 @@ def await_shares(broker: Broker, expected: list[int]) -> None:
 
     def settled() -> bool:
         group = admin.describe_consumer_groups([GROUP])[GROUP].result()
-        shares = [it.assignment.topic_partitions if it.assignment else [] for it in group.members]
+        shares: list[list[TopicPartition]] = [
+            it.assignment.topic_partitions if it.assignment else [] for it in group.members
+        ]
         owned = [partition.partition for share in shares for partition in share]
         assert len(owned) == len(set(owned))
         is_stable = group.state == ConsumerGroupState.STABLE
