@@ -7,10 +7,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import BinaryIO
 
-FILL_PASSES_MAX = 5
-# Bytes a second. Memory that must come back from a host is several times slower.
-QUICK_MEMORY_RATE = 4e9
+# Left free, so that filling the page cache does not set off reclaim.
+FREE_MEMORY_KEPT = 256 << 20
+EXCHANGE_STEP = 128 << 20
+FILL_PASSES_MAX = 4
+QUICK_PASS_SECONDS = 1
 
 
 def kibibytes(file: Path, name: str) -> int:
@@ -59,18 +62,31 @@ def fill_page_cache(filler: Path) -> None:
 
     Some virtual machines return free memory to their host, and are slow to get it back.
     Whoever touches such a page first pays: after Kafka's `sendfile`, that is the consumer.
-    Reading the holes of a sparse file takes memory and no disk. The kernel frees more while
-    a long pass goes on, so passes are repeated until one finds the memory quick.
+    They also drop cache that lies idle, so the last filler is exchanged for a new one, in
+    steps too small for its memory to be returned meanwhile.
     """
-    with filler.open("a+b") as source, open(os.devnull, "wb") as sink:
+    successor = filler.with_suffix(".next")
+    with filler.open("ab") as old, successor.open("w+b") as new:
+        for size in reversed(range(0, old.tell(), EXCHANGE_STEP)):
+            old.truncate(size)
+            take_free_memory(new)
+        # During a slow pass, what was read first is dropped again.
         for _ in range(FILL_PASSES_MAX):
-            started, free = time.monotonic(), kibibytes(Path("/proc/meminfo"), "MemFree") * 1024
-            position = filler.stat().st_size
-            end = source.truncate(position + free)
-            while position < end:
-                position += os.sendfile(sink.fileno(), source.fileno(), position, end - position)
-            if free > QUICK_MEMORY_RATE * (time.monotonic() - started):
-                return
+            started = time.monotonic()
+            take_free_memory(new)
+            if time.monotonic() - started < QUICK_PASS_SECONDS:
+                break
+    successor.replace(filler)
+
+
+def take_free_memory(sparse: BinaryIO) -> None:
+    """Reading the holes of a sparse file takes memory and no disk."""
+    wanted = kibibytes(Path("/proc/meminfo"), "MemFree") * 1024 - FREE_MEMORY_KEPT
+    position = sparse.seek(0, os.SEEK_END)
+    end = sparse.truncate(position + max(wanted, 0))
+    with open(os.devnull, "wb") as sink:
+        while position < end:
+            position += os.sendfile(sink.fileno(), sparse.fileno(), position, end - position)
 
 
 def prepare_run(kafka_folder: Path) -> None:

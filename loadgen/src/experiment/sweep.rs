@@ -13,8 +13,8 @@ use crate::load::workload::parse_pair;
 pub const DEFAULT_GRID: [&str; 4] = [
     "batch.size=0,16KiB,256KiB",
     "linger.ms=0,20",
-    "fetch.min.bytes=1,1MiB",
-    "max.partition.fetch.bytes=16KiB,1MiB",
+    "fetch.min.bytes=1,128KiB",
+    "max.partition.fetch.bytes=32KiB,1MiB",
 ];
 
 const CELLS_MAX: usize = 1000;

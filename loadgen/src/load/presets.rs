@@ -48,7 +48,7 @@ presets! {
     "big-group": "default" => "--partitions 1000 --rate 45000 --consumers 1 --group-members 1000 \
                                --fetch false --rejoin true --heartbeat.interval.ms 500",
     "tuning" => "--partitions 8 --producers 2 --consumers 1 --keys none --record-size 200 \
-                 --rate 200000 --fetch.max.wait.ms 100",
+                 --rate 200000 --fetch.max.wait.ms 20",
 }
 
 /// Options that only real batching reads.

@@ -161,7 +161,7 @@ fn heat_map(report: &Report, metric: &Metric, down: &Side, across: &Side) -> Opt
     let least = logarithms().reduce(f64::min)?;
     // Differences within the noise must not take up the whole scale.
     let range = (logarithms().reduce(f64::max)? - least).max(1.0);
-    let columns = distinct(report.measured().map(|cell| across.values(cell)));
+    let columns = distinct(report.cells.iter().map(|cell| across.values(cell)));
 
     let corner = format!("th class=corner colspan={}", down.names.len());
     let mut head: Vec<_> = (across.names.iter().enumerate())
