@@ -184,8 +184,10 @@ impl Log {
         }
         let limit = self.state.borrow().limits.bytes;
         let length = block_ceiling((end + end.min(ALLOCATION_STEP_MAX)).min(limit)).max(end);
-        file.allocate(length).await?;
-        self.set_length(base, Kind::Log, length);
+        if self.volume.claim_space(length - end) {
+            file.allocate(length).await?;
+            self.set_length(base, Kind::Log, length);
+        }
         Ok(())
     }
 

@@ -38,6 +38,7 @@ impl Store {
     /// Nothing reaches the disk unless [`Self::run`] is running.
     pub fn new(run: &Run, shard: ShardId, resources: &Resources) -> Rc<Self> {
         let volume = Rc::new(Volume::new(&run.root, resources));
+        volume.disk_space.set(run.free_space / run.shards as u64);
         let file_size = resources.journal_file_size;
         Rc::new(Self {
             shard,
@@ -46,7 +47,7 @@ impl Store {
             commits: RefCell::new(Commits::new(file_size)),
             commit_wanted: Signal::default(),
             checkpoints: Checkpoints::new(run.salt),
-            upkeep: Upkeep::new(run.free_space, run.shards),
+            upkeep: Upkeep::new(run.shards),
             trash: Trash::new(run, shard),
             stopping: Cell::new(false),
             volume,

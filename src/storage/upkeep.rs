@@ -45,8 +45,6 @@ pub(super) struct Upkeep {
     last_append_tick: Cell<u64>,
     /// Bytes committed in this tick and in the one before.
     traffic: Cell<[u64; 2]>,
-    /// This store's part of the free space when last measured, less what it has claimed.
-    disk_space: Cell<u64>,
     disk_space_stale: Cell<bool>,
     shards: u64,
 }
@@ -61,13 +59,12 @@ struct Queues {
 }
 
 impl Upkeep {
-    pub fn new(free_space: u64, shards: usize) -> Self {
+    pub fn new(shards: usize) -> Self {
         Self {
             queues: RefCell::default(),
             flush_wanted: Signal::default(),
             last_append_tick: Cell::new(0),
             traffic: Cell::default(),
-            disk_space: Cell::new(free_space / shards as u64),
             disk_space_stale: Cell::new(true),
             shards: shards as u64,
         }
@@ -80,14 +77,10 @@ impl Store {
         let upkeep = &self.upkeep;
         upkeep.disk_space_stale.set(true);
         self.volume.activity.raise();
-        let reserve = self.volume.tails.used() as u64 + 3 * self.journal.file_size;
         // Once in the journal and once in a segment.
-        let left = upkeep
-            .disk_space
-            .get()
-            .checked_sub(2 * size)
-            .filter(|&left| left >= reserve);
-        upkeep.disk_space.set(left.ok_or(AppendError::DiskFull)?);
+        if !self.volume.claim_space(2 * size) {
+            return Err(AppendError::DiskFull);
+        }
         upkeep.last_append_tick.set(self.volume.ticks.get());
         Ok(())
     }
@@ -270,7 +263,7 @@ impl Store {
             while idle_ticks < IDLE_TICKS {
                 if self.upkeep.disk_space_stale.take() {
                     let free = volume.disk.free_space(&volume.root).await?;
-                    self.upkeep.disk_space.set(free / self.upkeep.shards);
+                    volume.disk_space.set(free / self.upkeep.shards);
                 }
                 volume.disk.pause(TICK).await;
                 self.tick();

@@ -47,6 +47,10 @@ pub struct Volume {
     pub ticks: Cell<u64>,
     /// Raised when the ticks must run.
     pub activity: Signal,
+    /// This store's part of the free space when last measured, less what it has claimed.
+    pub disk_space: Cell<u64>,
+    /// Never claimed, so that the journal, checkpoints and recovery always have room.
+    space_reserve: u64,
     files: RefCell<OpenFiles>,
 }
 
@@ -72,6 +76,8 @@ impl Volume {
             streams: RefCell::default(),
             ticks: Cell::new(0),
             activity: Signal::default(),
+            disk_space: Cell::new(0),
+            space_reserve: 3 * resources.journal_file_size,
             files: RefCell::new(OpenFiles {
                 by_path: IndexMap::default(),
                 limit: resources.open_files.max(1),
@@ -79,6 +85,16 @@ impl Volume {
                 closings: 0,
             }),
         }
+    }
+
+    /// Takes `bytes` of the disk's space, unless the tails or the reserve would then not fit.
+    pub fn claim_space(&self, bytes: u64) -> bool {
+        let needed = bytes + self.tails.used() as u64 + self.space_reserve;
+        let fits = needed <= self.disk_space.get();
+        if fits {
+            self.disk_space.update(|space| space - bytes);
+        }
+        fits
     }
 
     pub async fn open(&self, path: &Path, presence: Presence) -> io::Result<Rc<dyn File>> {

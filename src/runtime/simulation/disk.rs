@@ -43,7 +43,7 @@ pub(super) struct Device {
     events: BTreeMap<(Duration, u64), Event>,
     opened: Vec<Weak<OpenFile>>,
     history: DefaultHasher,
-    capacity: u64,
+    capacity: Option<u64>,
     delay: Duration,
     /// How many writes and syncs succeed before one fails.
     failure_in: Option<usize>,
@@ -62,7 +62,7 @@ impl SimulatedDisk {
             events: BTreeMap::new(),
             opened: Vec::new(),
             history: DefaultHasher::new(),
-            capacity: 1 << 40,
+            capacity: None,
             delay: Duration::ZERO,
             failure_in: None,
         })))
@@ -98,7 +98,7 @@ impl SimulatedDisk {
     /// Resizes the disk so that this many bytes are free now.
     pub fn set_free_space(&self, bytes: u64) {
         let mut device = self.device();
-        device.capacity = device.used_space() + bytes;
+        device.capacity = Some(device.used_space() + bytes);
     }
 
     /// Adds this much to the time that each later operation takes.
@@ -206,7 +206,8 @@ impl Device {
     }
 
     fn free_space(&self) -> u64 {
-        self.capacity.saturating_sub(self.used_space())
+        let free = |capacity: u64| capacity.saturating_sub(self.used_space());
+        self.capacity.map_or(u64::MAX, free)
     }
 
     /// Mostly short. A rare one outlasts many commits, and a rarer one storage's ticks.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::world::{KIB, World};
-use crate::runtime::Crash;
+use super::world::{KIB, World, root};
+use crate::runtime::{Crash, Disk};
 use crate::storage::AppendError;
 
 #[test]
@@ -40,7 +40,10 @@ fn fill_disk(world: &mut World, size: usize) -> usize {
     let mut taken = 0;
     loop {
         match world.append(partitions.next().unwrap(), size) {
-            Ok(()) => taken += size,
+            Ok(()) => {
+                taken += size;
+                world.wait(Duration::from_millis(5));
+            }
             Err(AppendError::DiskFull) => return taken,
             Err(error) => panic!("{error}"),
         }
@@ -72,6 +75,20 @@ fn a_full_disk_refuses_appends_and_recovers_by_itself() {
         world.append(0, size).unwrap();
         world.stop();
         world.check_files();
+    }
+}
+
+#[test]
+fn segments_that_grow_in_step_leave_room_for_the_journal() {
+    for megabytes in 2..8 {
+        let mut world = World::new(megabytes);
+        world.limits.bytes = 1 << 30;
+        world.disk().set_free_space(megabytes << 20);
+        world.start().unwrap();
+        world.create_topic(4);
+        fill_disk(&mut world, 30 * KIB);
+        let free = world.simulation.block_on(world.disk().free_space(root()));
+        assert!(free.unwrap() >= 2 * world.resources.journal_file_size);
     }
 }
 
