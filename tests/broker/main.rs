@@ -9,6 +9,7 @@ pub mod librdkafka;
 
 mod cleanup;
 mod connections;
+mod copies;
 mod crashes;
 mod fetch;
 mod groups;
