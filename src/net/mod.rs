@@ -3,6 +3,8 @@
 mod bind;
 mod inbox;
 mod outbox;
+#[cfg(test)]
+mod tests;
 
 pub use bind::{BindError, SocketOptions, bind};
 pub use inbox::{Frame, Inbox, Intake};

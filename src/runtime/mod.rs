@@ -15,6 +15,8 @@ mod simulation;
 mod socket;
 #[allow(unsafe_code)]
 mod system;
+#[cfg(test)]
+pub(crate) mod tests;
 mod timer;
 mod turns;
 
