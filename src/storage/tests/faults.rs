@@ -40,10 +40,7 @@ fn fill_disk(world: &mut World, size: usize) -> usize {
     let mut taken = 0;
     loop {
         match world.append(partitions.next().unwrap(), size) {
-            Ok(()) => {
-                taken += size;
-                world.wait(Duration::from_millis(5));
-            }
+            Ok(()) => taken += size,
             Err(AppendError::DiskFull) => return taken,
             Err(error) => panic!("{error}"),
         }
@@ -86,9 +83,13 @@ fn segments_that_grow_in_step_leave_room_for_the_journal() {
         world.disk().set_free_space(megabytes << 20);
         world.start().unwrap();
         world.create_topic(4);
-        fill_disk(&mut world, 30 * KIB);
-        let free = world.simulation.block_on(world.disk().free_space(root()));
-        assert!(free.unwrap() >= 2 * world.resources.journal_file_size);
+        let mut partitions = (0..4).cycle();
+        while world.append(partitions.next().unwrap(), 30 * KIB).is_ok() {
+            // Slow enough that the store keeps measuring, but not so slow that it trims.
+            world.wait(Duration::from_millis(100));
+            let free = world.simulation.block_on(world.disk().free_space(root()));
+            assert!(free.unwrap() >= 2 * world.resources.journal_file_size);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Storage on the simulated disk.
 //!
 //! A [`world::World`] runs stores beside a model of what they were given. [`steps`] drives one
-//! at random, and [`faults`], [`damage`] and [`scale`] stage single cases.
+//! at random, and [`faults`], [`damage`], [`races`] and [`scale`] stage single cases.
 
 mod cleanup;
 mod clients;
@@ -9,6 +9,7 @@ mod damage;
 mod faults;
 mod files;
 mod history;
+mod races;
 mod scale;
 mod steps;
 mod world;
