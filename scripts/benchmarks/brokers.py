@@ -57,9 +57,11 @@ class Broker:
         log = self.folder / "log"
         started = time.monotonic()
         with log.open("wb") as out:
-            # In its own session it survives Ctrl-C, so that the generator can finish with it.
+            # In its own session it survives Ctrl-C, so that the generator can finish with it,
+            # but it does not outlive this process.
+            command = ["setpriv", "--pdeathsig", "KILL", *self.command]
             self.process = subprocess.Popen(
-                self.command, stdout=out, stderr=out, env=self.environment, start_new_session=True
+                command, stdout=out, stderr=out, env=self.environment, start_new_session=True
             )
         while not re.search(rf"\b{self.ready_line}\b", log.read_text(errors="replace")):
             waited = time.monotonic() - started
@@ -110,9 +112,9 @@ class Broker:
         return (self.cpu_seconds() - before) / seconds
 
     def wait_until_idle(self) -> None:
-        """Gives up after a minute."""
+        """An idle JVM still uses a few percent of a core. Gives up after a minute."""
         deadline = time.monotonic() + 60
-        while self.cores_used(1) > 0.04 and time.monotonic() < deadline:
+        while self.cores_used(0.5) > 0.1 and time.monotonic() < deadline:
             pass
 
     def resident_megabytes(self) -> float:

@@ -15,6 +15,8 @@ KAFKA_DEFAULT_BACKOFF_MS = "15000"
 # About 0.9 GB in 4 partitions, with each key written 20 times.
 DIRTY_LOG = "--keys=uniform --key-count=200000 --record-size=200 --records=4000000"
 COMPACTION_TIMEOUT = 120
+# Both brokers free the old segments after the swap, and that counts too.
+FREEING_SECONDS = 1
 
 
 def latency(rig: Rig) -> None:
@@ -85,7 +87,7 @@ def compact(rig: Rig, broker: Broker, topic: str) -> float:
         if time.monotonic() > deadline:
             raise BenchError(f"{broker.name} did not compact in {COMPACTION_TIMEOUT} s")
         time.sleep(0.05)
-    broker.wait_until_idle()
+    time.sleep(FREEING_SECONDS)
     os.sync()
     spent = machine.busy_seconds() - before
     admin.delete_topic(broker, topic)

@@ -16,7 +16,7 @@ const TICKS_PER_SECOND: f64 = 100.0;
 
 /// A broker is idle when, for this long, it stays below both of the next two.
 const IDLE_SPAN: Duration = Duration::from_millis(150);
-const IDLE_CORES: f64 = 0.04;
+const IDLE_CORES: f64 = 0.08;
 const IDLE_WRITTEN_BYTES: u64 = 256 << 10;
 
 /// Counters at one instant.
