@@ -37,6 +37,11 @@ metrics! {
         BYTE_RATE "megabytes_per_second" "MB/s" = |run| Some(per_second(run, run.volume().1)? / 1e6);
         CPU_PER_RECORD "cpu_micros_per_record" "CPU µs/record" = |run| Some(cpu_per(run, run.volume().0)? * 1e6);
         CPU_PER_GIGABYTE "cpu_seconds_per_gigabyte" "CPU s/GB" = |run| Some(cpu_per(run, run.volume().1)? * 1e9);
+        DEFERRED_CPU "deferred_cpu_percent" "% of CPU after load" = |run| {
+            let costs = run.costs.as_ref()?;
+            let [during, all] = [&costs.under_load, &costs.until_idle].map(|usage| costs.broker_cpu(usage));
+            Some((100.0 * (1.0 - during? / all?)).max(0.0))
+        };
         BROKER_CORES "broker_cores" "broker cores" = |run| under_load(run, |costs| costs.broker_cpu(&costs.under_load));
         GENERATOR_CORES "generator_cores" "generator cores" = |run| under_load(run, |costs| Some(costs.under_load.generator_cpu));
         DISK_WRITES "disk_write_megabytes_per_second" "disk writes MB/s" = |run| disk_rate(run, |usage| usage.written_bytes);
