@@ -27,6 +27,7 @@ use super::chain::{BLOCK, block_ceiling, block_floor};
 use super::journal_format::{CommitHeader, ENTRY_SIZE, Entry, HEADER_SIZE};
 use super::log::{Log, State};
 use super::store::Store;
+use super::warming::{WARMING_RUN, warm_logs};
 use crate::metrics::{self, Moment};
 use crate::model::Offset;
 use crate::record::{Checksum, checksum};
@@ -227,9 +228,11 @@ impl Store {
 
         let mut commit = self.volume.pages.take(size as usize);
         commit.pad_to(HEADER_SIZE);
-        parts
-            .iter()
-            .for_each(|part| part.encode(part.inline_start(direct_min), &mut commit));
+        for run in parts.chunks(WARMING_RUN) {
+            warm_logs(run.iter().map(|part| &*part.log));
+            run.iter()
+                .for_each(|part| part.encode(part.inline_start(direct_min), &mut commit));
+        }
         let durability = self.volume.durability;
         let header = CommitHeader {
             salt: self.salt,

@@ -216,7 +216,9 @@ impl Segment {
             });
         }
         // Pages grow with the traffic, so a slow partition holds little.
-        let page_size = ((position - self.written) as usize / 2).max(header.size());
+        let page_size = ((position - self.written) as usize / 2)
+            .min(volume.page_size_max.get())
+            .max(header.size());
         for bytes in [&header.as_bytes()[..], body] {
             self.tail
                 .append(bytes, page_size, &volume.pages, &volume.tails);

@@ -39,6 +39,9 @@ const IDLE_TICKS: u64 = 240;
 const GENTLE_DEPTH: usize = 1;
 const BUSY_DEPTH: usize = 48;
 
+/// When memory is shared evenly, a tail is about this many pages.
+const PAGES_PER_TAIL: usize = 6;
+
 pub(super) struct Upkeep {
     queues: RefCell<Queues>,
     flush_wanted: Signal,
@@ -91,11 +94,11 @@ impl Store {
             self.checkpoints.changed.borrow_mut().push(log.clone());
         }
         if !std::mem::replace(&mut state.queued.active, true) {
-            self.upkeep
-                .queues
-                .borrow_mut()
-                .active
-                .push_back(log.clone());
+            let active = &mut self.upkeep.queues.borrow_mut().active;
+            active.push_back(log.clone());
+            self.volume
+                .page_size_max
+                .set(self.volume.tails.limit() / active.len() / PAGES_PER_TAIL);
         }
     }
 

@@ -45,6 +45,8 @@ pub struct Volume {
     pub streams: RefCell<Streams>,
     /// Storage's time. It stands still while the store sleeps.
     pub ticks: Cell<u64>,
+    /// The more logs share the tails' memory, the smaller their pages, so that little is slack.
+    pub page_size_max: Cell<usize>,
     /// Raised when the ticks must run.
     pub activity: Signal,
     /// This store's part of the free space when last measured, less what it has claimed.
@@ -75,6 +77,7 @@ impl Volume {
             durability: resources.durability,
             streams: RefCell::default(),
             ticks: Cell::new(0),
+            page_size_max: Cell::new(usize::MAX),
             activity: Signal::default(),
             disk_space: Cell::new(0),
             space_reserve: 3 * resources.journal_file_size,

@@ -11,30 +11,32 @@ use crate::runtime::prefetch;
 /// The processor streams the rest of a larger batch by itself.
 const BATCH_BYTES_MAX: usize = 1024;
 
-/// Changes nothing. About [`WARMING_RUN`] appends at a time work best.
-pub fn warm<'a>(appends: impl Iterator<Item = (&'a Log, &'a Header)> + Clone) {
-    for (log, _) in appends.clone() {
-        prefetch(&log.state);
-    }
-    for (log, _) in appends.clone() {
+/// How many logs to warm at a time.
+pub const WARMING_RUN: usize = 32;
+
+/// Loads each log, its active segment and that segment's last page's description.
+pub(super) fn warm_logs<'a>(logs: impl Iterator<Item = &'a Log> + Clone) {
+    logs.clone().for_each(prefetch);
+    for log in logs.clone() {
         let state = log.state.borrow();
         prefetch(state.active());
         state.epochs.latest().into_iter().for_each(prefetch);
     }
-    for (log, header) in appends.clone() {
+    logs.for_each(|log| log.state.borrow().active().prefetch_ends());
+}
+
+/// Also loads each batch's producer, and the memory that the batch will be copied to.
+pub fn warm<'a>(appends: impl Iterator<Item = (&'a Log, &'a Header)> + Clone) {
+    warm_logs(appends.clone().map(|(log, _)| log));
+    for (log, header) in appends {
         let state = log.state.borrow();
-        state.active().prefetch_ends();
+        if let Some(page) = state.active().tail.last_page() {
+            page.prefetch_room(header.size().min(BATCH_BYTES_MAX));
+        }
         state
             .producers
             .entry_of(header)
             .into_iter()
             .for_each(prefetch);
     }
-    for (log, header) in appends {
-        if let Some(page) = log.state.borrow().active().tail.last_page() {
-            page.prefetch_room(header.size().min(BATCH_BYTES_MAX));
-        }
-    }
 }
-
-pub const WARMING_RUN: usize = 32;

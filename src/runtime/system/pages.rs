@@ -8,6 +8,7 @@
 //! and is free for any size once all its pages are back.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::ops::{Deref, Range};
@@ -39,7 +40,8 @@ pub struct Pages {
 struct Chunks {
     all: Vec<Chunk>,
     unused: Vec<usize>,
-    with_room: [Vec<usize>; SIZE_CLASSES],
+    /// Pages come from the lowest of these, so that the others empty when a size is less used.
+    with_room: [BTreeSet<usize>; SIZE_CLASSES],
 }
 
 struct Chunk {
@@ -98,7 +100,7 @@ impl Pages {
 
 impl Chunks {
     fn take(&mut self, class: usize) -> Slot {
-        let number = match self.with_room[class].last() {
+        let number = match self.with_room[class].first() {
             Some(&number) => number,
             None => self.assign(class),
         };
@@ -108,7 +110,7 @@ impl Chunks {
             chunk.untouched - 1
         });
         if chunk.is_full() {
-            self.with_room[class].pop();
+            self.with_room[class].pop_first();
         }
         Slot {
             chunk: number,
@@ -127,7 +129,7 @@ impl Chunks {
             self.all.len() - 1
         });
         self.all[number].class = class;
-        self.with_room[class].push(number);
+        self.with_room[class].insert(number);
         number
     }
 
@@ -135,13 +137,13 @@ impl Chunks {
         let chunk = &mut self.all[slot.chunk];
         let with_room = &mut self.with_room[chunk.class];
         if chunk.is_full() {
-            with_room.push(slot.chunk);
+            with_room.insert(slot.chunk);
         }
         chunk.free.push(slot.index);
         if chunk.free.len() == chunk.untouched {
             chunk.free.clear();
             chunk.untouched = 0;
-            with_room.retain(|&number| number != slot.chunk);
+            with_room.remove(&slot.chunk);
             self.unused.push(slot.chunk);
         }
     }
