@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use futures::stream::FuturesOrdered;
 
 use super::chain::{BLOCK, block_ceiling, block_floor};
@@ -259,10 +259,11 @@ impl Store {
                 .iter()
                 .map(|part| (part, part.range.start..part.inline_start(direct_min)));
             let writes = direct.filter(|(_, range)| !range.is_empty());
-            let writes = try_join_all(
-                writes.map(|(part, range)| part.log.write_through(part.segment, range)),
-            );
-            futures::try_join!(journal_write, writes)?;
+            let writes =
+                join_all(writes.map(|(part, range)| part.log.write_through(part.segment, range)));
+            // A write that was abandoned in flight would no longer keep others off its blocks.
+            let (journal_outcome, outcomes) = futures::join!(journal_write, writes);
+            outcomes.into_iter().fold(journal_outcome, Result::and)?;
             Ok(Finished {
                 parts,
                 bytes,

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use super::clients::Partition;
 use super::files::{check_offset_index, check_time_index};
 use super::steps::{spawn_reader, spawn_writer};
-use super::world::{KIB, World, root};
+use super::world::{KIB, World, or_exit, root};
 use crate::model::{Offset, Timestamp};
 use crate::record::{Batch, BatchBuilder, Codec};
 use crate::runtime::Disk;
@@ -102,7 +102,11 @@ pub fn enforce_retention(world: &mut World, partition: Partition) {
         );
     }
     partition.allow_deletion(log.start_offset());
-    world.spawn_client(async move { partition.store.free(Vec::from_iter(expired)).await.unwrap() });
+    let failure = world.failure.clone();
+    world.spawn_client(async move {
+        let freed = partition.store.free(Vec::from_iter(expired)).await;
+        or_exit(freed, &failure).await;
+    });
 }
 
 /// One round of the cleaner over a partition's store.
@@ -231,13 +235,14 @@ impl World {
         );
         let mut partitions = self.partitions.clone();
         partitions.retain(|other| Rc::ptr_eq(&other.store, &store));
+        let failure = self.failure.clone();
         async move {
             let _turn = turn.lock().await;
             let (mut cleaner, mut cleaned) = (Cleaner::new(&store, map_size, async || {}), false);
             for Partition { log, .. } in partitions {
-                cleaned |= cleaner.clean(&log, &policy, now).await.unwrap();
+                cleaned |= or_exit(cleaner.clean(&log, &policy, now).await, &failure).await;
             }
-            cleaner.finish().await.unwrap();
+            or_exit(cleaner.finish().await, &failure).await;
             cleaned
         }
     }

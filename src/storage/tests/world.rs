@@ -28,6 +28,17 @@ pub fn root() -> &'static Path {
     Path::new("/")
 }
 
+/// Gives the value, or else records the error and stops there, as the server would exit.
+pub async fn or_exit<T>(outcome: io::Result<T>, failure: &RefCell<Option<io::Error>>) -> T {
+    match outcome {
+        Ok(value) => value,
+        Err(error) => {
+            failure.replace(Some(error));
+            std::future::pending().await
+        }
+    }
+}
+
 pub struct World {
     seed: u64,
     pub simulation: Simulation,
