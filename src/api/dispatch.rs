@@ -21,6 +21,9 @@ use crate::shard::Shard;
 /// Enough for a fetch of 200,000 partitions. A field can take a hundred times its wire size.
 const FIELDS_MAX: usize = 1 << 21;
 
+/// The longest string in a request whose topic names are looked up once for each partition.
+const REPEATED_NAME_MAX: usize = 1024;
+
 /// A request that gets one response, after all before it on its connection have theirs.
 pub trait Handler: Request + 'static {
     const VERSIONS: RangeInclusive<i16>;
@@ -71,7 +74,7 @@ pub enum Closing {
     NoHeader,
     #[error("version {version} of request {key} is not supported")]
     Unsupported { key: i16, version: i16 },
-    #[error("a {0:?} request is malformed, or has more than {FIELDS_MAX} fields: {1:?}")]
+    #[error("a {0:?} request is malformed, or has too many or too long fields: {1:?}")]
     Malformed(ApiKey, String),
     #[error("a {0:?} response cannot be encoded: {1:?}")]
     Unencodable(ApiKey, String),
@@ -113,7 +116,12 @@ pub fn start(
 
     let mut timeline = Timeline::start(frame.arrived);
     timeline.end(Stage::Read);
-    let header: RequestHeader = decode(&mut frame.bytes, key, key.request_header_version(version))?;
+    let header: RequestHeader = decode(
+        &mut frame.bytes,
+        key,
+        key.request_header_version(version),
+        usize::MAX,
+    )?;
     let client_id = client.remember_id(header.client_id);
     let context = Context {
         shard: shard.clone(),
@@ -132,11 +140,22 @@ pub fn start(
 
 impl Call {
     pub fn decode<R: Decodable>(&mut self) -> Result<R, Closing> {
+        use ApiKey::{DeleteRecords, Fetch, ListOffsets, OffsetForLeaderEpoch};
+        let field_size_max = match self.key {
+            Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords => REPEATED_NAME_MAX,
+            _ => usize::MAX,
+        };
         decode(
             &mut std::mem::take(&mut self.frame.bytes),
             self.key,
             self.context.version,
+            field_size_max,
         )
+    }
+
+    /// Returns the request's memory to the budget. Nothing decoded from it may be kept.
+    pub fn release_frame(&mut self) {
+        self.frame.release();
     }
 
     /// A response with its header written, and room for `capacity` bytes more.
@@ -165,11 +184,17 @@ impl Call {
     }
 }
 
-fn decode<R: Decodable>(bytes: &mut Bytes, key: ApiKey, version: i16) -> Result<R, Closing> {
+fn decode<R: Decodable>(
+    bytes: &mut Bytes,
+    key: ApiKey,
+    version: i16,
+    field_size_max: usize,
+) -> Result<R, Closing> {
     R::decode(
         &mut Rationed {
             bytes,
             fields: FIELDS_MAX,
+            field_size_max,
         },
         version,
     )
@@ -181,6 +206,7 @@ fn decode<R: Decodable>(bytes: &mut Bytes, key: ApiKey, version: i16) -> Result<
 struct Rationed<'a> {
     bytes: &'a mut Bytes,
     fields: usize,
+    field_size_max: usize,
 }
 
 impl Buf for Rationed<'_> {
@@ -208,6 +234,9 @@ impl ByteBuf for Rationed<'_> {
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
+        if size > self.field_size_max {
+            return Err(NotEnoughBytesError);
+        }
         self.bytes.try_get_bytes(size)
     }
 }

@@ -4,8 +4,10 @@
 //! Each shard that the request touches gets one message. The connection's next produce
 //! starts as soon as this one's batches are on their way, so appends keep their order.
 
+use std::time::Duration;
+
 use futures::FutureExt;
-use kafka_protocol::messages::produce_request::TopicProduceData;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
@@ -14,11 +16,11 @@ use smallvec::SmallVec;
 
 use super::dispatch::{Answer, Api, Call, Closing};
 use crate::metadata::Topic;
-use crate::metrics::{Stage, Timeline};
+use crate::metrics::{Moment, Stage, Timeline};
 use crate::model::{ErrorCode, Offset, PartitionId, ShardId, Timestamp, TopicId};
-use crate::record::{self, Batch, BatchError, TimestampType};
+use crate::record::{self, Batch, BatchError, Codec, TimestampType};
 use crate::runtime;
-use crate::shard::{AppendOutcome, AppendTimes, Route, View};
+use crate::shard::{AppendOutcome, AppendTimes, Place, Route, View};
 
 /// Versions 0 to 2 are advertised but refused, as in Kafka: librdkafka compresses only if it
 /// sees version 0.
@@ -30,8 +32,14 @@ pub const API: Api = Api {
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
-/// How many bytes are validated between looks at whether the shard should be shared.
-const BYTES_PER_TURN: usize = 256 << 10;
+/// How long one request may validate before the rest of the shard has a turn.
+const TURN: Duration = Duration::from_micros(500);
+
+/// An uncompressed batch below this size is checked too quickly to look at the clock for.
+const LIGHT_BATCH_MAX: usize = 4096;
+
+/// The most refused records that one response lists.
+const RECORD_ERRORS_MAX: usize = 10_000;
 
 /// One owner's part of a request.
 struct Share {
@@ -112,78 +120,132 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     }
 }
 
+/// Checks one request's batches, and sorts those that pass by owner.
+struct Validation {
+    version: i16,
+    acks: i16,
+    now: Timestamp,
+    shares: SmallVec<[Share; 2]>,
+    /// A topic's own codec can make batches far larger than they were sent.
+    bytes_left: usize,
+    record_errors_left: usize,
+    /// Whether the last batch may have taken long, and when the request last had its turn.
+    was_heavy: bool,
+    turn_began: Moment,
+}
+
 /// The response with the refusals filled in, and the batches that passed.
 async fn validate(
-    mut request: ProduceRequest,
+    request: ProduceRequest,
     call: &Call,
     now: Timestamp,
 ) -> (ProduceResponse, SmallVec<[Share; 2]>) {
-    let (view, version) = (call.context.shard.view(), call.context.version);
-    let mut shares = SmallVec::<[Share; 2]>::new();
+    let view = call.context.shard.view();
+    let mut validation = Validation {
+        version: call.context.version,
+        acks: request.acks,
+        now,
+        shares: SmallVec::new(),
+        bytes_left: view.config.socket_request_max_bytes,
+        record_errors_left: RECORD_ERRORS_MAX,
+        was_heavy: false,
+        turn_began: Moment::now(),
+    };
     let mut responses = Vec::with_capacity(request.topic_data.len());
-    let mut unyielded = 0;
-    for topic in &mut request.topic_data {
-        keep_last_of_each(topic);
-        let route = find_route(&view, topic, version);
-        let mut answers = Vec::with_capacity(topic.partition_data.len());
+    for mut topic in request.topic_data {
+        keep_last_of_each(&mut topic);
+        let route = find_route(&view, &topic, validation.version);
         let count = topic.partition_data.len();
-        for partition in std::mem::take(&mut topic.partition_data) {
-            let slot = (responses.len() as u32, answers.len() as u32);
-            let answer = answers.push_mut(
-                PartitionProduceResponse::default()
-                    .with_index(partition.index)
-                    .with_base_offset(-1),
-            );
-            let placed = route.and_then(|route| {
-                Ok((
-                    route,
-                    route
-                        .place(partition.index)
-                        .ok_or(ErrorCode::UnknownTopicOrPartition)?,
-                ))
-            });
-            let (route, place) = match placed
-                .and_then(|placed| check_writable(placed.0, request.acks).map(|()| placed))
-            {
-                Ok(placed) => placed,
-                Err(code) => {
-                    answer.error_code = code.code();
-                    continue;
-                }
-            };
-            let records = partition.records.unwrap_or_default();
-            unyielded += records.len();
-            match record::validate(records, &route.rules, version, now) {
-                Ok(batch) if batch.header.size() as u64 > route.config.segment_bytes => {
-                    answer.error_code = ErrorCode::RecordListTooLarge.code();
-                }
-                Ok(batch) => {
-                    let tells_time = batch.header.timestamp_type() == TimestampType::LogAppendTime;
-                    let share = share_of(&mut shares, place.shard, count);
-                    share.batches.push((place.id, batch));
-                    share.slots.push(Slot {
-                        topic: slot.0,
-                        partition: slot.1,
-                        tells_time,
-                    });
-                }
-                Err(error) => refuse(answer, &error),
+        let mut answers = Vec::with_capacity(count);
+        for partition in topic.partition_data {
+            if validation.was_heavy && Moment::now().since(validation.turn_began) > TURN {
+                runtime::yield_now().await;
+                validation.turn_began = Moment::now();
             }
-            if unyielded > BYTES_PER_TURN && answers.len() < count {
-                unyielded = 0;
-                runtime::yield_if_needed().await;
+            let place_in_response = (responses.len() as u32, answers.len() as u32);
+            let answer = PartitionProduceResponse::default()
+                .with_index(partition.index)
+                .with_base_offset(-1);
+            let answer = answers.push_mut(answer);
+            match route.and_then(|route| validation.check(route, partition, answer)) {
+                Ok((place, batch)) => share_of(&mut validation.shares, place.shard, count).add(
+                    place,
+                    batch,
+                    place_in_response,
+                ),
+                Err(code) => answer.error_code = code.code(),
             }
         }
         // The name is copied so that it does not pin the frame while the disk works.
         let name = TopicName(topic.name.as_str().to_owned().into());
-        responses.push(
-            TopicProduceResponse::default()
-                .with_name(name)
-                .with_topic_id(topic.topic_id)
-                .with_partition_responses(answers),
-        );
+        let response = TopicProduceResponse::default()
+            .with_name(name)
+            .with_topic_id(topic.topic_id);
+        responses.push(response.with_partition_responses(answers));
     }
-    (ProduceResponse::default().with_responses(responses), shares)
+    (
+        ProduceResponse::default().with_responses(responses),
+        validation.shares,
+    )
+}
+
+impl Validation {
+    /// What is wrong with a refused batch goes in `answer`.
+    fn check(
+        &mut self,
+        route: &Route,
+        partition: PartitionProduceData,
+        answer: &mut PartitionProduceResponse,
+    ) -> Result<(Place, Batch), ErrorCode> {
+        let place = route
+            .place(partition.index)
+            .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        check_writable(route, self.acks)?;
+        let records = partition.records.unwrap_or_default();
+        let sent = records.len();
+        self.was_heavy = true;
+        let batch = record::validate(records, &route.rules, self.version, self.now)
+            .map_err(|error| self.explain(&error, answer))?;
+        let size = batch.header.size();
+        self.was_heavy =
+            size != sent || size >= LIGHT_BATCH_MAX || batch.header.codec() != Codec::None;
+        if size as u64 > route.config.segment_bytes {
+            return Err(ErrorCode::RecordListTooLarge);
+        }
+        self.bytes_left = self
+            .bytes_left
+            .checked_sub(size)
+            .ok_or(ErrorCode::MessageTooLarge)?;
+        Ok((place, batch))
+    }
+
+    fn explain(&mut self, error: &BatchError, answer: &mut PartitionProduceResponse) -> ErrorCode {
+        answer.error_message = Some(error.to_string().into());
+        let faults = error
+            .record_errors()
+            .iter()
+            .take(self.record_errors_left)
+            .map(|record| {
+                BatchIndexAndErrorMessage::default()
+                    .with_batch_index(record.index)
+                    .with_batch_index_error_message(Some(record.fault.to_string().into()))
+            });
+        answer.record_errors = faults.collect();
+        self.record_errors_left -= answer.record_errors.len();
+        error.code()
+    }
+}
+
+impl Share {
+    fn add(&mut self, place: Place, batch: Batch, (topic, partition): (u32, u32)) {
+        let tells_time = batch.header.timestamp_type() == TimestampType::LogAppendTime;
+        self.slots.push(Slot {
+            topic,
+            partition,
+            tells_time,
+        });
+        self.batches.push((place.id, batch));
+    }
 }
 
 /// Of a partition that is named twice, Kafka writes the last batch only.
@@ -246,18 +308,6 @@ fn share_of(shares: &mut SmallVec<[Share; 2]>, owner: ShardId, capacity: usize) 
             shares.len() - 1
         });
     &mut shares[known]
-}
-
-fn refuse(answer: &mut PartitionProduceResponse, error: &BatchError) {
-    answer.error_code = error.code().code();
-    answer.error_message = Some(error.to_string().into());
-    let faults = error.record_errors().iter().map(|record| {
-        let message = Some(record.fault.to_string().into());
-        BatchIndexAndErrorMessage::default()
-            .with_batch_index(record.index)
-            .with_batch_index_error_message(message)
-    });
-    answer.record_errors = faults.collect();
 }
 
 fn report(response: &mut ProduceResponse, slot: &Slot, outcome: AppendOutcome) {

@@ -79,8 +79,16 @@ pub struct Frame {
     /// Without the length.
     pub bytes: Bytes,
     pub arrived: Moment,
-    _charge: Charge,
-    _overdraft: Option<OwnedMutexGuard<()>>,
+    charge: Charge,
+    overdraft: Option<OwnedMutexGuard<()>>,
+}
+
+impl Frame {
+    /// Drops the bytes, and gives back what they took from the budget.
+    pub fn release(&mut self) {
+        (self.bytes, self.overdraft) = (Bytes::new(), None);
+        self.charge.set(0);
+    }
 }
 
 enum Overdraft {
@@ -140,8 +148,8 @@ impl Inbox {
         let frame = Frame {
             bytes,
             arrived: std::mem::replace(&mut self.arrived, self.last_read),
-            _charge: self.intake.budget.charge(size),
-            _overdraft: overdraft,
+            charge: self.intake.budget.charge(size),
+            overdraft,
         };
         if self.buffer.is_empty() {
             self.replace_buffer(BytesMut::new(), 0);
@@ -150,9 +158,9 @@ impl Inbox {
         frame
     }
 
-    /// Whether the peer owes the rest of a frame, and memory is short for others meanwhile.
+    /// Whether memory is short, and others wait for this connection to finish a frame.
     pub fn is_holding_up_others(&self) -> bool {
-        matches!(self.overdraft, Overdraft::Held(_)) && self.peek().is_none()
+        matches!(self.overdraft, Overdraft::Held(_))
     }
 
     /// Whether [`Self::poll_fill`] would get anywhere. If not, the task is woken when it would.

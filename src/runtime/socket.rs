@@ -18,7 +18,15 @@ use super::system::ring::{Operation, OperationKey};
 
 const READABLE: u32 = libc::POLLIN as u32;
 const WRITABLE: u32 = libc::POLLOUT as u32;
-const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as u32;
+const BROKEN: u32 = (libc::POLLHUP | libc::POLLERR) as u32;
+
+/// The peer has stopped sending. It may still be receiving.
+const ENDED: u32 = libc::POLLRDHUP as u32 | BROKEN;
+
+/// The events after which a call in this direction will not block.
+fn unblocking(direction: u32) -> u32 {
+    direction | if direction == READABLE { ENDED } else { BROKEN }
+}
 
 struct Readiness {
     socket: Arc<socket2::Socket>,
@@ -75,11 +83,11 @@ impl Socket {
 
     /// Ready when a receive is likely to find bytes or the end of the stream.
     pub fn poll_readable(&self, context: &Context<'_>) -> Poll<()> {
-        self.poll_events(context, READABLE | ENDED)
+        self.poll_events(context, READABLE)
     }
 
     pub fn poll_writable(&self, context: &Context<'_>) -> Poll<()> {
-        self.poll_events(context, WRITABLE | ENDED)
+        self.poll_events(context, WRITABLE)
     }
 
     /// Adds 1 to `limit` bytes to `buffer`, which must have the room. Zero is the end.
@@ -125,7 +133,7 @@ impl Socket {
         direction: u32,
         mut call: impl FnMut(&socket2::Socket) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
-        ready!(self.poll_events(context, direction | ENDED));
+        ready!(self.poll_events(context, direction));
         match call(&self.0.socket) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 self.clear(direction);
@@ -136,8 +144,8 @@ impl Socket {
         }
     }
 
-    fn poll_events(&self, context: &Context<'_>, events: u32) -> Poll<()> {
-        if self.0.events.get() & events != 0 {
+    fn poll_events(&self, context: &Context<'_>, direction: u32) -> Poll<()> {
+        if self.0.events.get() & unblocking(direction) != 0 {
             return Poll::Ready(());
         }
         self.wake_on_change(context);

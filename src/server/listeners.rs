@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::executor::block_on;
+use tokio::sync::Semaphore;
 
-use super::StartError;
+use super::{StartError, machine};
 use crate::api::{self, Client};
 use crate::config::{BrokerConfig, Listener};
 use crate::model::ShardId;
@@ -85,29 +86,44 @@ impl Sockets {
                 node.run_on_all(async |_| metrics::snapshot())
             })?;
         }
+        let places = machine::connections_max(node.memory, node.shards().len())?;
+        let places = Arc::new(Semaphore::new(places));
         for (socket, listener) in self.kafka.into_iter().zip(&node.config.listeners) {
             tracing::info!(
                 "listening for {} on {}",
                 listener.name,
                 socket.local_addr()?
             );
-            let listener = Arc::new(listener.clone());
+            let (listener, places) = (Arc::new(listener.clone()), places.clone());
             block_on(node.run_on(ShardId(0), async move |shard| {
                 runtime::Listener::new(socket)
-                    .map(|socket| runtime::spawn(accept(shard, socket, listener)))
+                    .map(|socket| runtime::spawn(accept(shard, socket, listener, places)))
             }))?;
         }
         Ok(())
     }
 }
 
-async fn accept(shard: Rc<Shard>, socket: runtime::Listener, listener: Arc<Listener>) {
+/// Beyond its `places`, a client waits in the listen backlog until another leaves.
+async fn accept(
+    shard: Rc<Shard>,
+    socket: runtime::Listener,
+    listener: Arc<Listener>,
+    places: Arc<Semaphore>,
+) {
     for owner in shard.node().shards().cycle() {
         match socket.accept().await {
             Ok((stream, address)) => {
+                if places.available_permits() == 0 {
+                    tracing::warn!(
+                        "{address} must wait: the limit on open files (ulimit -n) allows no more connections"
+                    );
+                }
+                let place = runtime::remote(places.clone().acquire_owned()).await;
                 let listener = listener.clone();
-                drop(shard.call(owner, move |shard| {
-                    api::serve(shard, stream, Client::new(address, listener))
+                drop(shard.call(owner, async move |shard| {
+                    api::serve(shard, stream, Client::new(address, listener)).await;
+                    drop(place);
                 }));
                 runtime::yield_if_needed().await;
             }

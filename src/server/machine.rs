@@ -12,6 +12,14 @@ use crate::shard::Memory;
 
 const SHARD_MEMORY_DEFAULT: u64 = 512 << 20;
 
+/// Huge pages round each use of memory up to 2 MiB, which a smaller shard cannot afford.
+const HUGE_PAGES_MEMORY_MIN: usize = 128 << 20;
+
+const SEGMENT_DESCRIPTORS_PERCENT: usize = 45;
+
+/// What a shard needs for its rings, its journal, and files that are open in passing.
+const OTHER_DESCRIPTORS: usize = 160;
+
 /// For each shard, the CPU to pin it to. Shards are pinned when there is one for each CPU.
 pub fn shard_cpus(config: &BrokerConfig) -> io::Result<Vec<Option<usize>>> {
     let allowed = sched_getaffinity(Pid::this())?;
@@ -30,7 +38,7 @@ pub fn shard_cpus(config: &BrokerConfig) -> io::Result<Vec<Option<usize>>> {
     })
 }
 
-/// Also raises the limit on open files as far as it goes. Half of it is for connections.
+/// Raises the limit on open files as far as it goes, and sets huge pages to suit the budget.
 pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> {
     let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
@@ -39,10 +47,21 @@ pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> 
     let bytes = config
         .memory_bytes
         .unwrap_or((SHARD_MEMORY_DEFAULT * shards as u64).min(available / 2));
+    let bytes = bytes as usize / shards;
+    if bytes < HUGE_PAGES_MEMORY_MIN {
+        nix::sys::prctl::set_thp_disable(true)?;
+    }
     Ok(Memory {
-        bytes: bytes as usize / shards,
-        open_files: descriptors as usize / 2 / shards,
+        bytes,
+        open_files: descriptors as usize / 100 * SEGMENT_DESCRIPTORS_PERCENT / shards,
     })
+}
+
+/// As many connections as leave storage its descriptors: without one, it would have to stop.
+pub fn connections_max(memory: Memory, shards: usize) -> io::Result<usize> {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
+    let kept = shards * (memory.open_files + OTHER_DESCRIPTORS);
+    Ok(descriptors.saturating_sub(kept).max(descriptors / 8))
 }
 
 /// The lowest limit on this process's cgroup and those above it.

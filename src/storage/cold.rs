@@ -218,7 +218,7 @@ impl Log {
     ) -> Result<Option<Records>, ReadError> {
         let volume = &*self.volume;
         volume.activity.raise();
-        let _files = self.files.read().await;
+        let _files = self.share_files().await?;
         let (base, limit, end_offset) = {
             let state = self.state.borrow();
             let index = state.segment_index(offset);

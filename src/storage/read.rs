@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
+use tokio::sync::RwLockReadGuard;
 
 use super::index::TimeEntry;
 use super::log::{Log, State};
@@ -96,6 +97,15 @@ impl State {
 }
 
 impl Log {
+    /// Keeps the files as they are. Those of a closed log must not be opened again, since
+    /// their names will pass to the next topic of that name.
+    pub(super) async fn share_files(&self) -> Result<RwLockReadGuard<'_, ()>, ReadError> {
+        let files = self.files.read().await;
+        (!self.is_closed())
+            .then_some(files)
+            .ok_or(ReadError::Closed)
+    }
+
     pub fn has_records_at(&self, offset: Offset) -> Result<bool, ReadError> {
         self.state.borrow().check_offset(offset)
     }
@@ -231,7 +241,7 @@ impl Log {
     /// An offset up to which the segment at `base` has no record as late as `target`.
     async fn skip_by_time_index(&self, base: Offset, target: Timestamp) -> Option<Offset> {
         let found = {
-            let _files = self.files.read().await;
+            let _files = self.share_files().await.ok()?;
             let index = self.state.borrow().segment(base).time_index.clone();
             let end = self.high_watermark();
             let is_before = |entry: TimeEntry| entry.timestamp < target && entry.offset < end;
@@ -246,7 +256,7 @@ impl Log {
                 return Some(entry.offset);
             }
         }
-        let _files = self.files.read().await;
+        let _files = self.share_files().await.ok()?;
         self.reindex(base).await;
         None
     }

@@ -60,6 +60,7 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     };
     let read_committed = request.isolation_level == 1;
     drop(request);
+    call.release_frame();
 
     let offers = gather(session, limits, &mut call.timeline).await;
     let message = response::encode(&call, session, offers, read_committed);
@@ -70,6 +71,7 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
 /// The offers that make up the response, in its order.
 async fn gather(session: &mut Session, limits: Limits, timeline: &mut Timeline) -> Vec<Offer> {
     let mut by_owner = session.begin(limits.max_bytes).await;
+    let mut retried = false;
     loop {
         if session.may_wait() && !is_enough(&by_owner, limits) && runtime::now() < limits.deadline {
             timeline.end(Stage::Handle);
@@ -100,6 +102,7 @@ async fn gather(session: &mut Session, limits: Limits, timeline: &mut Timeline) 
         let size = enforce(&mut offers, max_bytes);
         let failed = offers.iter().any(|offer| offer.bounds.is_err());
         if !estimated
+            || std::mem::replace(&mut retried, true)
             || failed
             || size >= limits.min_bytes.min(max_bytes)
             || runtime::now() >= limits.deadline
