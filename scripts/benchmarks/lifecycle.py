@@ -11,6 +11,8 @@ from .rig import Rig, summary
 IDLE_SECONDS = 3
 # By then a quiet broker has written its tails and trimmed its segments.
 SETTLING_SECONDS = 6
+# By then it has also given back the pages that it no longer uses.
+RELEASE_SECONDS = 65
 LOAD_BEFORE_CRASH_SECONDS = 3
 PARTITIONS = 10_000
 OPEN_FILES = 1024
@@ -52,8 +54,11 @@ def partitions(rig: Rig) -> None:
                 time.sleep(SETTLING_SECONDS)
                 corelog.wait_until_idle()
                 name = f"{PARTITIONS:,} partitions, {OPEN_FILES:,} open files"
-                row = [name, summary(seconds), *at_rest(corelog)]
-    header = ["", "created and each written in s", "resident MB", "idle % of a core"]
+                row = [name, summary(seconds), summary([corelog.resident_megabytes()])]
+                time.sleep(RELEASE_SECONDS)
+                row += at_rest(corelog)
+    memory = ["resident MB once written", "resident MB a minute later"]
+    header = ["", "created and each written in s", *memory, "idle % of a core"]
     rig.publish_table("partitions", header, [row])
 
 

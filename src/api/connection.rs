@@ -22,7 +22,7 @@ use super::Client;
 use super::dispatch::{self, Answer, Answering, Closing};
 use crate::metrics::{Moment, Stage, Timeline};
 use crate::net::{Inbox, Outbox};
-use crate::runtime::{self, Sleep, Socket};
+use crate::runtime::{self, Lane, Sleep, Socket};
 use crate::shard::Shard;
 
 const IN_FLIGHT_MAX: usize = 512;
@@ -65,7 +65,7 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, client: Client) {
         };
         // Each turn reads and writes once, so that no connection keeps the shard.
         while poll_fn(|context| connection.poll_turn(context)).await? {
-            runtime::yield_now().await;
+            runtime::yield_in(connection.socket.lane().get()).await;
         }
         Ok(())
     };
@@ -150,6 +150,13 @@ impl Connection {
             }
             let frame = self.inbox.take();
             self.producing = is_produce(&frame.bytes);
+            if self.producing
+                || frame
+                    .bytes
+                    .starts_with(&(ApiKey::Fetch as i16).to_be_bytes())
+            {
+                self.socket.lane().set(Lane::Records);
+            }
             self.client.may_overlap.set(false);
             // A bad frame closes the connection in its turn, after the answers before it.
             let answering = dispatch::start(frame, &self.shard, &self.client);

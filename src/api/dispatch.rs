@@ -16,10 +16,13 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use super::{APIS, Client, Context};
 use crate::metrics::{Stage, Timeline};
 use crate::net::{Frame, Message};
+use crate::runtime;
 use crate::shard::Shard;
 
 /// Enough for a fetch of 200,000 partitions. A field can take a hundred times its wire size.
 const FIELDS_MAX: usize = 1 << 21;
+
+const PREFETCH_MAX: usize = 32 << 10;
 
 /// The longest string in a request whose topic names are looked up once for each partition.
 const REPEATED_NAME_MAX: usize = 1024;
@@ -55,6 +58,10 @@ async fn answer<H: Handler>(mut call: Call) -> Result<Answer, Closing> {
     let waits = matches!(call.key, ApiKey::JoinGroup | ApiKey::SyncGroup);
     call.timeline
         .end(if waits { Stage::Wait } else { Stage::Handle });
+    if waits {
+        // A whole group is answered at once.
+        runtime::yield_now().await;
+    }
     call.respond(&response)
 }
 
@@ -114,6 +121,8 @@ pub fn start(
         version,
     })?;
 
+    // Decoding hops from field to field, and would wait for each one's cache line in turn.
+    runtime::prefetch(&frame.bytes[..frame.bytes.len().min(PREFETCH_MAX)]);
     let mut timeline = Timeline::start(frame.arrived);
     timeline.end(Stage::Read);
     let header: RequestHeader = decode(

@@ -116,7 +116,7 @@ async fn find(
                 return Ok(None);
             };
             partition.committed().await;
-            log.find_time(greatest).await?
+            log.find_greatest_time(greatest).await?
         }
         Target::Tiered => None,
     };

@@ -159,7 +159,7 @@ async fn validate(
         let mut answers = Vec::with_capacity(count);
         for partition in topic.partition_data {
             if validation.was_heavy && Moment::now().since(validation.turn_began) > TURN {
-                runtime::yield_now().await;
+                runtime::yield_in(runtime::Lane::Records).await;
                 validation.turn_began = Moment::now();
             }
             let place_in_response = (responses.len() as u32, answers.len() as u32);

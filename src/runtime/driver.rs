@@ -23,7 +23,7 @@ use super::Page;
 use super::mailbox::{Mailbox, Message};
 use super::system::ring::{Completion, Descriptor, Operation, Ring};
 use super::timer::Deadlines;
-use super::turns::Turns;
+use super::turns::{Lane, Turns};
 
 /// How long a task may keep the shard before [`yield_if_needed`] lets others run.
 const TIME_SLICE: Duration = Duration::from_micros(200);
@@ -235,13 +235,20 @@ pub async fn remote<T>(future: impl Future<Output = T>) -> T {
 
 /// Goes on after the tasks that are already waiting for a turn.
 pub async fn yield_now() {
+    yield_in(Lane::Other).await;
+}
+
+pub async fn yield_in(lane: Lane) {
     let mut yielded = false;
     poll_fn(|context| {
         if std::mem::replace(&mut yielded, true) {
             return Poll::Ready(());
         }
         with_driver(|driver| {
-            driver.turns.borrow_mut().push(context.waker().clone());
+            driver
+                .turns
+                .borrow_mut()
+                .push(context.waker().clone(), lane);
         });
         Poll::Pending
     })

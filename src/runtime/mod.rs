@@ -24,7 +24,7 @@ use std::time::{Instant, SystemTime};
 
 pub use budget::{Budget, Charge};
 pub use disk::{Disk, Durability, File, Io, Presence};
-pub use driver::{hold_locks, remote, yield_if_needed, yield_now};
+pub use driver::{hold_locks, remote, yield_if_needed, yield_in, yield_now};
 pub use executor::{StartError, spawn, start_executor};
 pub use mailbox::Mailbox;
 pub use ring_disk::RingDisk;
@@ -34,6 +34,7 @@ pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
 pub use system::prefetch;
 pub use timer::{Sleep, sleep_until};
+pub use turns::Lane;
 
 use crate::model::Timestamp;
 

@@ -13,6 +13,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
 
+use super::Lane;
 use super::driver::{Token, Watcher, with_driver, with_driver_if_running};
 use super::system::ring::{Operation, OperationKey};
 
@@ -32,6 +33,7 @@ struct Readiness {
     socket: Arc<socket2::Socket>,
     events: Cell<u32>,
     waiter: Cell<Option<Waker>>,
+    lane: Cell<Lane>,
     /// The watch in flight, until the socket is dropped.
     watch: Cell<Option<OperationKey>>,
 }
@@ -56,7 +58,7 @@ impl Watcher for Readiness {
     fn notice(self: Rc<Self>, events: u32, last: bool) {
         self.events.set(self.events.get() | events);
         if let Some(task) = self.waiter.take() {
-            with_driver(|driver| driver.turns.borrow_mut().push(task));
+            with_driver(|driver| driver.turns.borrow_mut().push(task, self.lane.get()));
         }
         if last && self.watch.get().is_some() {
             self.start_watch();
@@ -75,10 +77,16 @@ impl Socket {
             socket: Arc::new(socket),
             events: Cell::new(0),
             waiter: Cell::new(None),
+            lane: Cell::new(Lane::Other),
             watch: Cell::new(None),
         });
         readiness.start_watch();
         Ok(Self(readiness))
+    }
+
+    /// Where the socket's task waits for its turn once the socket is ready.
+    pub fn lane(&self) -> &Cell<Lane> {
+        &self.0.lane
     }
 
     /// Ready when a receive is likely to find bytes or the end of the stream.

@@ -13,17 +13,25 @@ const ROUND: Duration = Duration::from_micros(500);
 
 const TURNS_MAX: usize = 256;
 
+/// Each lane gets half of a round, so that a crowd in one does not delay the other.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    /// Connections that produce or fetch.
+    Records,
+    Other,
+}
+
 #[derive(Default)]
 pub(super) struct Turns {
-    waiting: VecDeque<Waker>,
+    lanes: [VecDeque<Waker>; 2],
     /// How many tasks the last round woke, and how many the next may.
     given: usize,
     allowed: usize,
 }
 
 impl Turns {
-    pub fn push(&mut self, task: Waker) {
-        self.waiting.push_back(task);
+    pub fn push(&mut self, task: Waker, lane: Lane) {
+        self.lanes[lane as usize].push_back(task);
     }
 
     /// Wakes the next tasks, knowing how long the last ones took. Whether there were any.
@@ -32,8 +40,15 @@ impl Turns {
             let fitting = self.given as u128 * ROUND.as_nanos() / last_round.as_nanos().max(1);
             self.allowed = (self.allowed + (fitting as usize).min(TURNS_MAX)).div_ceil(2);
         }
-        self.given = self.waiting.len().min(self.allowed.max(1));
-        self.waiting.drain(..self.given).for_each(Waker::wake);
+        let allowed = self.allowed.max(1);
+        let [records, others] = &mut self.lanes;
+        let from_others = others.len().min(allowed.div_ceil(2));
+        let from_records = records.len().min((allowed - from_others).max(1));
+        let tasks = records
+            .drain(..from_records)
+            .chain(others.drain(..from_others));
+        tasks.for_each(Waker::wake);
+        self.given = from_records + from_others;
         self.given > 0
     }
 }

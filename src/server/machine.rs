@@ -3,9 +3,10 @@
 use std::io;
 use std::path::Path;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, close};
 
 use crate::config::BrokerConfig;
 use crate::shard::Memory;
@@ -15,6 +16,7 @@ const SHARD_MEMORY_DEFAULT: u64 = 512 << 20;
 /// Huge pages round each use of memory up to 2 MiB, which a smaller shard cannot afford.
 const HUGE_PAGES_MEMORY_MIN: usize = 128 << 20;
 
+const DESCRIPTORS_PREPARED: u64 = 1 << 15;
 const SEGMENT_DESCRIPTORS_PERCENT: usize = 45;
 
 /// What a shard needs for its rings, its journal, and files that are open in passing.
@@ -42,6 +44,10 @@ pub fn shard_cpus(config: &BrokerConfig) -> io::Result<Vec<Option<usize>>> {
 pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> {
     let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
+    // Once there are threads, each doubling of the descriptor table stalls them all for tens
+    // of milliseconds. Taking a high descriptor now grows it at no cost.
+    let highest = descriptors.min(DESCRIPTORS_PREPARED) as i32 - 1;
+    close(fcntl(io::stderr(), FcntlArg::F_DUPFD(highest))?)?;
     let machine = nix::sys::sysinfo::sysinfo()?.ram_total();
     let available = cgroup_memory().map_or(machine, |limit| limit.min(machine));
     let bytes = config

@@ -148,7 +148,7 @@ impl Store {
 
     async fn take_checkpoint(self: &Rc<Self>, clean: bool) -> io::Result<()> {
         if clean {
-            self.note_all_active();
+            self.note_all_unsettled();
         }
         let replay_from = self.journal.cursor();
         let reach = if clean {

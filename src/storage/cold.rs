@@ -17,7 +17,7 @@ use crate::model::{Offset, PartitionId};
 use crate::record::{HEADER_SIZE, Header};
 use crate::runtime::{Charge, File, Io, Page, Presence};
 
-const READ_SIZE_MIN: u64 = 16 * BLOCK;
+const READ_SIZE_MIN: u64 = 2 * BLOCK;
 const READ_SIZE_MAX: u64 = 1 << 20;
 const READ_AHEAD_MAX: u64 = 4 << 20;
 

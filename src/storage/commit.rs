@@ -33,6 +33,9 @@ use crate::model::Offset;
 use crate::record::{Checksum, checksum};
 use crate::runtime::{Durability, Page};
 
+/// How far ahead of an entry the commit's page is loaded into the processor's cache.
+const COPY_AHEAD: usize = 2048;
+
 /// How many commits may be on the disk at once.
 const SLOTS: usize = 4;
 
@@ -230,8 +233,10 @@ impl Store {
         commit.pad_to(HEADER_SIZE);
         for run in parts.chunks(WARMING_RUN) {
             warm_logs(run.iter().map(|part| &*part.log));
-            run.iter()
-                .for_each(|part| part.encode(part.inline_start(direct_min), &mut commit));
+            for part in run {
+                commit.prefetch_room(COPY_AHEAD);
+                part.encode(part.inline_start(direct_min), &mut commit);
+            }
         }
         let durability = self.volume.durability;
         let header = CommitHeader {

@@ -31,6 +31,8 @@ pub enum Reach {
     Blocks,
     /// Every record, for a checkpoint.
     Records,
+    /// Every record, and the padding is cut off. A few index entries may go on waiting.
+    Quiet,
     /// Everything, and the padding is cut off, so that Kafka's tools can read the files.
     Settled,
 }
@@ -89,12 +91,13 @@ impl State {
                     segment.offset_index.due(size),
                     segment.time_index.due(size),
                 ],
+                Reach::Quiet => segment.quiet_ends(),
                 Reach::Settled => segment.sizes(),
             };
             Step {
                 base: segment.base(),
                 ends: std::array::from_fn(|kind| ends[kind].max(segment.written_ends()[kind])),
-                trim: reach == Reach::Settled,
+                trim: matches!(reach, Reach::Quiet | Reach::Settled),
             }
         };
         (settled.map_or(0, |index| index + 1)..=active)

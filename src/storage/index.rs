@@ -12,6 +12,7 @@ use super::chain::block_floor;
 use super::layout::Kind;
 use super::volume::Volume;
 use crate::model::{Offset, Timestamp};
+use crate::runtime::BLOCK_SIZE;
 
 /// A checkpoint writes a partial block once its oldest entry is this far behind in the
 /// segment, which bounds the gap that a crash can leave.
@@ -110,6 +111,13 @@ impl Index {
         } else {
             block_floor(self.size())
         }
+    }
+
+    /// How far to write once the log is quiet. Less than a block of entries is not worth a
+    /// write, unless the file would end within an entry.
+    pub fn due_when_quiet<E: Entry>(&self) -> u64 {
+        let can_wait = self.unwritten.len() < BLOCK_SIZE && self.written.is_multiple_of(E::SIZE);
+        if can_wait { self.written } else { self.size() }
     }
 
     pub fn mark_written(&mut self, end: u64) {

@@ -3,6 +3,7 @@
 //! A read gives whole batches of one segment, starting with the one that holds the offset.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -236,6 +237,63 @@ impl Log {
                 offset = batch.header.next_offset();
             }
         }
+    }
+
+    /// The first record with the greatest time. That is `claimed`, an earlier value of
+    /// [`Self::max_timestamp`] that is now committed, unless its record has been deleted.
+    pub async fn find_greatest_time(
+        &self,
+        claimed: Timestamp,
+    ) -> Result<Option<(Offset, Timestamp)>, ReadError> {
+        if let Some(found) = self.find_time(claimed).await? {
+            return Ok(Some(found));
+        }
+        // Only the segment in which the log starts can hold both deleted records and others.
+        let (end, later) = {
+            let state = self.state.borrow();
+            let later = state
+                .segments
+                .range(state.segment_index(state.start_offset) + 1..);
+            let end = later
+                .clone()
+                .next()
+                .map_or(state.high_watermark, |next| next.base());
+            (
+                end,
+                later.map(|segment| segment.summary.max_timestamp).max(),
+            )
+        };
+        let first = self.scan_for_greatest_time(end).await?;
+        match later.filter(|&later| later > first.map_or(Timestamp::NONE, |(_, time)| time)) {
+            Some(later) => Ok(self.find_time(later).await?.or(first)),
+            None => Ok(first),
+        }
+    }
+
+    async fn scan_for_greatest_time(
+        &self,
+        end: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>, ReadError> {
+        let (mut offset, mut best) = (self.start_offset(), None);
+        while offset < end {
+            let records = self.read(offset, SEARCH_READ_SIZE, true).await?;
+            if records.size == 0 {
+                break;
+            }
+            for batch in Batch::split(records.to_bytes()) {
+                let batch = batch?;
+                batch.for_each_record(|record| {
+                    if record.offset >= offset
+                        && record.timestamp > best.map_or(Timestamp::NONE, |(_, time)| time)
+                    {
+                        best = Some((record.offset, record.timestamp));
+                    }
+                    ControlFlow::Continue(())
+                })?;
+                offset = batch.header.next_offset();
+            }
+        }
+        Ok(best)
     }
 
     /// An offset up to which the segment at `base` has no record as late as `target`.

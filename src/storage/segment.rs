@@ -169,6 +169,20 @@ impl Segment {
         ]
     }
 
+    /// How far the files of a quiet log are written, by [`Kind`].
+    pub fn quiet_ends(&self) -> [u64; 3] {
+        [
+            self.size(),
+            self.offset_index.due_when_quiet::<OffsetEntry>(),
+            self.time_index.due_when_quiet::<TimeEntry>(),
+        ]
+    }
+
+    /// Whether the files hold every record, and no padding.
+    pub fn is_at_rest(&self) -> bool {
+        self.written_ends() == self.quiet_ends() && self.lengths == Some(self.written_ends())
+    }
+
     /// Whether the files hold everything, and nothing more.
     pub fn is_settled(&self) -> bool {
         self.written_ends() == self.sizes() && self.lengths == Some(self.sizes())

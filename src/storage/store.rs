@@ -153,6 +153,7 @@ impl Store {
         log.state.borrow_mut().closed = true;
         log.state.borrow().notify();
         self.checkpoints.forget(log.id);
+        self.upkeep.forget(log.id);
         let store = self.clone();
         async move {
             let folder = log.release_folder().await;

@@ -5,7 +5,7 @@
 //! them in the processor's cache, and the process small.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
@@ -19,7 +19,7 @@ use super::chain::BLOCK;
 use super::flush::Reach;
 use super::log::{AppendError, Log, State};
 use super::store::Store;
-use crate::model::Offset;
+use crate::model::{Offset, PartitionId};
 use crate::runtime::Signal;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -59,9 +59,15 @@ struct Queues {
     /// Logs that keep written pages for a reader.
     cached: VecDeque<Rc<Log>>,
     flush: VecDeque<(Rc<Log>, Reach)>,
+    /// Logs that went quiet with index entries unwritten, which a clean stop must write.
+    resting: BTreeMap<PartitionId, Rc<Log>>,
 }
 
 impl Upkeep {
+    pub fn forget(&self, log: PartitionId) {
+        self.queues.borrow_mut().resting.remove(&log);
+    }
+
     pub fn new(shards: usize) -> Self {
         Self {
             queues: RefCell::default(),
@@ -203,7 +209,7 @@ impl Store {
         log.flush(reach).await?;
         let state = &mut *log.state.borrow_mut();
         state.queued.flush = false;
-        self.evict_unwanted(&log, state, reach == Reach::Settled);
+        self.evict_unwanted(&log, state, reach == Reach::Quiet);
         // A flush leaves files to be synced, even after the log's last checkpoint.
         self.note_change(&log, state);
         Ok(())
@@ -230,11 +236,11 @@ impl Store {
         let average = (self.volume.tails.used() / active.len().max(1)) as u64;
         // Where the tails are so many that partial pages fill the memory, those go too.
         let (reach, least) = if average < 3 * BLOCK {
-            (Reach::Settled, 0)
+            (Reach::Quiet, 0)
         } else {
             (Reach::Blocks, average / 2)
         };
-        for (reach, least) in [(reach, least), (Reach::Settled, 0)] {
+        for (reach, least) in [(reach, least), (Reach::Quiet, 0)] {
             for _ in 0..active.len() {
                 active.rotate_left(1);
                 let log = active.back()?;
@@ -311,12 +317,19 @@ impl Store {
         active.retain(|log| {
             let state = &mut *log.state.borrow_mut();
             let quiet = store_is_quiet || tick - state.last_append_tick >= QUIET_LOG_TICKS;
-            if quiet && state.active().is_settled() {
+            if quiet && state.active().is_at_rest() {
                 self.evict_unwanted(log, state, true);
                 state.queued.active = !state.active().tail.is_empty();
+                if !state.active().is_settled() && !state.closed {
+                    self.upkeep
+                        .queues
+                        .borrow_mut()
+                        .resting
+                        .insert(log.id, log.clone());
+                }
             } else if quiet && allowance > 0 && !state.closed {
                 allowance -= 1;
-                self.queue_flush(log, state, Reach::Settled);
+                self.queue_flush(log, state, Reach::Quiet);
             }
             state.queued.active && !state.closed
         });
@@ -324,10 +337,17 @@ impl Store {
     }
 
     /// Has the next checkpoint take every log that is not settled.
-    pub(super) fn note_all_active(&self) {
-        let active = self.upkeep.queues.borrow().active.clone();
-        active
-            .iter()
+    pub(super) fn note_all_unsettled(&self) {
+        let logs: Vec<_> = {
+            let queues = self.upkeep.queues.borrow();
+            queues
+                .active
+                .iter()
+                .chain(queues.resting.values())
+                .cloned()
+                .collect()
+        };
+        logs.iter()
             .for_each(|log| self.note_change(log, &mut log.state.borrow_mut()));
     }
 

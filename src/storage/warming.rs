@@ -28,15 +28,17 @@ pub(super) fn warm_logs<'a>(logs: impl Iterator<Item = &'a Log> + Clone) {
 /// Also loads each batch's producer, and the memory that the batch will be copied to.
 pub fn warm<'a>(appends: impl Iterator<Item = (&'a Log, &'a Header)> + Clone) {
     warm_logs(appends.clone().map(|(log, _)| log));
-    for (log, header) in appends {
+    for (log, header) in appends.clone() {
         let state = log.state.borrow();
-        if let Some(page) = state.active().tail.last_page() {
-            page.prefetch_room(header.size().min(BATCH_BYTES_MAX));
-        }
         state
             .producers
             .entry_of(header)
             .into_iter()
             .for_each(prefetch);
+    }
+    for (log, header) in appends {
+        if let Some(page) = log.state.borrow().active().tail.last_page() {
+            page.prefetch_room(header.size().min(BATCH_BYTES_MAX));
+        }
     }
 }

@@ -15,6 +15,7 @@ mod fetch;
 mod groups;
 mod idempotence;
 mod lifecycle;
+mod limits;
 mod log_dirs;
 mod memory;
 mod offsets;

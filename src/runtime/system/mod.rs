@@ -9,8 +9,8 @@ use bytes::BytesMut;
 
 /// Starts loading `value` into the processor's cache, without waiting for it.
 #[inline]
-pub fn prefetch<T>(value: &T) {
-    prefetch_bytes(std::ptr::from_ref(value).addr(), size_of::<T>());
+pub fn prefetch<T: ?Sized>(value: &T) {
+    prefetch_bytes(std::ptr::from_ref(value).addr(), size_of_val(value));
 }
 
 #[inline]
