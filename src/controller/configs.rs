@@ -5,9 +5,10 @@
 use std::collections::HashMap;
 
 use super::{Draft, Request};
-use crate::config::{BrokerConfig, Edit, Overrides, Scope, excerpt};
+use crate::config::{BrokerConfig, Edit, Overrides, Scope, TopicConfig, excerpt};
 use crate::metadata::{Image, Record, Resource, check_topic_name};
-use crate::model::{ErrorCode, NodeId, Refusal};
+use crate::model::{ErrorCode, NodeId, OFFSETS_TOPIC, Refusal};
+use crate::state_machine::STRING_LENGTH_MAX;
 
 /// Keeps one request from holding up the controller for long.
 const RESOURCES_PER_REQUEST_MAX: usize = 10_000;
@@ -49,6 +50,9 @@ impl ConfigResource {
         let problem = match (self.kind, self.name.as_str()) {
             (Self::TOPIC, name) => return check_topic_name(name).map(|()| Scope::Topic),
             (Self::GROUP, "") => "Group name must not be empty".to_owned(),
+            (Self::GROUP, name) if name.len() > STRING_LENGTH_MAX => {
+                format!("Group name must not be longer than {STRING_LENGTH_MAX} bytes")
+            }
             (Self::GROUP, _) => return Ok(Scope::Group),
             (Self::BROKER, "") => return Ok(Scope::EveryBroker),
             (Self::BROKER, id) if id == this_node.to_string() => return Ok(Scope::ThisBroker),
@@ -142,7 +146,10 @@ impl Alteration {
         let current = resource
             .as_ref()
             .map_or(&none, |it| draft.image().overrides(it));
-        let overrides = scope.edit(config, if replace { &none } else { current }, edits)?;
+        let mut overrides = scope.edit(config, if replace { &none } else { current }, edits)?;
+        if scope == Scope::Topic {
+            keep_offsets_compacted(name, &mut overrides, config)?;
+        }
         let resource = resource.ok_or_else(|| {
             let message = format!("The topic '{name}' does not exist.");
             Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
@@ -157,10 +164,35 @@ impl Alteration {
     }
 }
 
+/// Gives the offsets topic a policy of its own, so that it never inherits one that deletes.
+pub(super) fn keep_offsets_compacted(
+    topic: &str,
+    overrides: &mut Overrides,
+    config: &BrokerConfig,
+) -> Result<(), Refusal> {
+    if topic != OFFSETS_TOPIC {
+        return Ok(());
+    }
+    let policy = overrides.entry("cleanup.policy".into());
+    policy.or_insert_with(|| "compact".into());
+    let policy = TopicConfig::resolve(config, overrides)?.cleanup_policy;
+    if policy.compact && !policy.delete {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        ErrorCode::InvalidConfig,
+        format!(
+            "The cleanup.policy of {OFFSETS_TOPIC} must be compact, which keeps each group's \
+             latest offsets and no others."
+        ),
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::config::Operation;
+    use crate::controller::NewTopic;
     use crate::controller::fixture::{cluster_of, codes, create, topic};
 
     fn set(kind: i8, name: &str, settings: &[(&str, &str)]) -> Alteration {
@@ -220,6 +252,41 @@ mod tests {
             assert_eq!(outcomes, Ok(vec![Ok(())]));
             assert_eq!(keys(&cluster, "a"), expected);
         }
+    }
+
+    #[test]
+    fn the_offsets_topic_is_compacted_whatever_is_asked() {
+        let mut cluster = cluster_of(1);
+        let deleting = NewTopic {
+            configs: vec![("cleanup.policy".into(), Some("delete".into()))],
+            ..topic(OFFSETS_TOPIC, 1)
+        };
+        let created = create(&mut cluster, [deleting, topic(OFFSETS_TOPIC, 1)]);
+        let refused = Some(ErrorCode::InvalidConfig);
+        assert_eq!(codes(&created), [refused, None]);
+        for (setting, replace, expected) in [
+            (("cleanup.policy", "delete"), false, refused),
+            (("cleanup.policy", "compact,delete"), true, refused),
+            (("cleanup.policy", ""), false, refused),
+            (("segment.ms", "5"), true, None),
+        ] {
+            let outcomes = cluster.decide(AlterConfigs {
+                replace,
+                ..request([set(ConfigResource::TOPIC, OFFSETS_TOPIC, &[setting])])
+            });
+            assert_eq!(codes(&outcomes.unwrap()), [expected]);
+            let offsets = cluster.image().topic_by_name(OFFSETS_TOPIC).unwrap();
+            assert_eq!(offsets.overrides["cleanup.policy"], "compact");
+        }
+    }
+
+    #[test]
+    fn a_name_that_no_group_can_have_is_refused() {
+        let setting = [("consumer.session.timeout.ms", "50000")];
+        let group = |length| set(ConfigResource::GROUP, &"g".repeat(length), &setting);
+        let groups = [STRING_LENGTH_MAX, STRING_LENGTH_MAX + 1].map(group);
+        let outcomes = cluster_of(1).decide(request(groups)).unwrap();
+        assert_eq!(codes(&outcomes), [None, Some(ErrorCode::InvalidRequest)]);
     }
 
     #[test]

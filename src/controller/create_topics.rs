@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::configs::keep_offsets_compacted;
 use super::placement::{self, PARTITIONS_PER_REQUEST_MAX, invalid_assignment};
 use super::{Draft, Request, random_id};
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
@@ -62,7 +63,6 @@ impl NewTopic {
         }
         let segment_bytes = config.offsets_topic_segment_bytes.to_string();
         let configs = [
-            ("cleanup.policy", "compact"),
             ("compression.type", "producer"),
             ("segment.bytes", &segment_bytes),
         ];
@@ -115,6 +115,7 @@ impl NewTopic {
             }
         }
         TopicConfig::resolve(config, &overrides)?;
+        keep_offsets_compacted(&self.name, &mut overrides, config)?;
         if !without_value.is_empty() {
             let keys = without_value.join(",");
             return Err(Refusal::new(
