@@ -1,7 +1,8 @@
 //! DescribeConfigs: the settings of topics, brokers and groups, and where each value comes from.
 //!
 //! # Limits
-//! A few bytes ask for hundreds of settings, so a request describes [`SETTINGS_MAX`] at most.
+//! A few bytes ask for hundreds of settings, so a request describes [`SETTINGS_MAX`] at most,
+//! with [`VALUE_BYTES_MAX`] of values.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -21,6 +22,8 @@ use crate::shard::View;
 
 /// Enough for 25,000 topics. Settings that the request's keys filter out count too.
 const SETTINGS_MAX: usize = 1_000_000;
+/// Synonyms' values count too. Only values have a length that clients choose.
+const VALUE_BYTES_MAX: usize = 32 << 20;
 
 impl Handler for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
@@ -31,18 +34,26 @@ impl Handler for DescribeConfigsRequest {
         let mut kinds = self.resources.iter().map(|asked| asked.resource_type);
         let unknown_kind = kinds.find(|&kind| !ConfigResource::is_known_kind(kind));
 
-        let mut described = 0;
+        let (mut described, mut value_bytes) = (0, 0);
         let mut results = Vec::new();
         for asked in &self.resources {
             let outcome = match unknown_kind {
                 Some(kind) => Err(ConfigResource::unknown_kind(kind)),
-                None if described > SETTINGS_MAX => Err(Refusal::new(
-                    ErrorCode::InvalidRequest,
-                    format!("A request may describe at most {SETTINGS_MAX} settings"),
-                )),
+                None if described > SETTINGS_MAX || value_bytes > VALUE_BYTES_MAX => {
+                    Err(Refusal::new(
+                        ErrorCode::InvalidRequest,
+                        format!(
+                            "A request may describe at most {SETTINGS_MAX} settings, with \
+                             {VALUE_BYTES_MAX} bytes of values"
+                        ),
+                    ))
+                }
                 None => describe(&view, asked),
             };
-            described += outcome.as_ref().map_or(0, Vec::len);
+            for setting in outcome.iter().flatten() {
+                described += 1;
+                value_bytes += size_of_values(setting);
+            }
             results.push(result(&self, asked, outcome));
             runtime::yield_if_needed().await;
         }
@@ -62,6 +73,11 @@ fn describe(view: &View, asked: &DescribeConfigsResource) -> Result<Vec<Descript
         Scope::ThisBroker => config.describe(),
         Scope::EveryBroker => config.describe_cluster_wide(),
     })
+}
+
+fn size_of_values(setting: &Description) -> usize {
+    let synonyms = setting.synonyms.iter().map(|synonym| &synonym.value);
+    synonyms.chain(&setting.value).map(String::len).sum()
 }
 
 fn result(

@@ -154,6 +154,25 @@ fn a_request_for_too_many_descriptions_is_cut_off() {
 }
 
 #[test]
+fn a_request_for_too_many_bytes_of_values_is_cut_off() {
+    let broker = Broker::start(&[]);
+    let replicas = Vec::from_iter((0..4000).map(|partition| format!("{partition}:0")));
+    let setting = format!(
+        "leader.replication.throttled.replicas={}",
+        replicas.join(",")
+    );
+    broker.client().create_topic("events", 1, &[&setting]);
+    let mut request = Resource::new(TOPIC, "events").describe(&["segment.ms"]);
+    request.resources = vec![request.resources[0].clone(); 1000];
+    let results = broker.client().call(&request).results;
+    assert_eq!(results[500].configs.len(), 1);
+    assert_eq!(
+        results[999].error_code,
+        ResponseError::InvalidRequest.code()
+    );
+}
+
+#[test]
 fn librdkafka_alters_and_describes_a_topic() {
     let broker = Broker::start(&["log.segment.bytes=2000000"]);
     broker.client().create_topic("events", 1, &[]);
