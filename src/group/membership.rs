@@ -21,7 +21,7 @@ impl Groups {
         waiter: Waiter<JoinGroupResponse>,
         turn: &mut Turn,
     ) {
-        if let Err(error) = self.make_classic(request, turn) {
+        if let Err(error) = self.make_classic(request, caller, turn) {
             return answer(waiter, classic::refuse_join(&request.member_id, error));
         }
         self.change_classic(&request.group_id, |classic| {
@@ -102,11 +102,13 @@ impl Groups {
     fn make_classic(
         &mut self,
         request: &JoinGroupRequest,
+        caller: &Caller,
         turn: &mut Turn,
     ) -> Result<(), ErrorCode> {
         classic::check_join(request, turn.config)?;
         let is_new_member = request.member_id.is_empty();
         if is_new_member {
+            classic::check_newcomer(request, caller)?;
             self.create_if_missing(&request.group_id, turn);
         }
         let group = self.groups.get_mut(request.group_id.as_str());

@@ -1,7 +1,8 @@
 //! One group's committed offsets, and their records.
 //!
 //! Each offset remembers its topic's id, so a topic that is deleted and made again never
-//! inherits it, even if the broker stopped before it could remove it.
+//! inherits it, even if the broker stopped before it could remove it. Only a record of
+//! [`EXPIRING_VERSION`] has no place for the id.
 
 use std::collections::BTreeMap;
 

@@ -16,6 +16,8 @@ const ID_REQUIRED_FROM: i16 = 4;
 const SKIPS_ASSIGNMENT_FROM: i16 = 9;
 /// How long a new member may wait for its first generation. Its client may have given up.
 const NEWCOMER_TIMEOUT_MS: i32 = 5 * 60 * 1000;
+/// Clients offer one for each assignor that they are configured with.
+const PROTOCOLS_MAX: usize = 100;
 
 /// The checks that need no group.
 pub fn check_join(request: &JoinGroupRequest, config: &BrokerConfig) -> Result<(), ErrorCode> {
@@ -30,10 +32,17 @@ pub fn check_join(request: &JoinGroupRequest, config: &BrokerConfig) -> Result<(
     let mut names = protocols
         .chain([&request.protocol_type])
         .chain(&request.group_instance_id);
-    if names.any(|name| name.len() > STRING_LENGTH_MAX) {
+    if request.protocols.len() > PROTOCOLS_MAX || names.any(|name| name.len() > STRING_LENGTH_MAX) {
         return Err(ErrorCode::InvalidRequest);
     }
     Ok(())
+}
+
+/// Refuses a new member that not even an empty group would take, so that none is made for it.
+pub fn check_newcomer(request: &JoinGroupRequest, caller: &Caller) -> Result<(), ErrorCode> {
+    let empty = ClassicGroup::new(Name::default());
+    empty.check_protocols(request)?;
+    empty.check_size("", &Member::new(request, caller))
 }
 
 pub fn refuse_join(member_id: &str, error: ErrorCode) -> JoinGroupResponse {
@@ -117,28 +126,22 @@ impl ClassicGroup {
         self.check_protocols(request)?;
 
         let member = Member::new(request, caller);
-        let others = self.size - self.members.get(known_id).map_or(0, Member::size);
-        if others + member.size() > BYTES_MAX {
-            return Err(ErrorCode::GroupMaxSizeReached);
-        }
+        self.check_size(known_id, &member)?;
         if let Some(old_id) = replaced {
             return Ok(self.replace(&old_id, member, caller.version, turn));
         }
         let new_id = match instance_id {
             _ if id.is_empty() => Some(member.make_id(turn)),
-            None => self.promised.take(id),
+            None => self.take_promise(id),
             Some(_) => None,
         };
         let Some(new_id) = new_id else {
             let id = self.identify(id, instance_id)?;
             return Ok(self.rejoin(id, member, turn));
         };
-        let session = Timeout::Session(new_id.clone());
         if id.is_empty() && instance_id.is_none() && caller.version >= ID_REQUIRED_FROM {
             let response = refuse_join(&new_id, ErrorCode::MemberIdRequired);
-            self.deadlines
-                .set(session, turn.after(member.session_timeout_ms));
-            self.promised.insert(new_id);
+            self.promise(new_id, turn.after(member.session_timeout_ms));
             return Ok(Admission::Answer(response));
         }
         if self.members.is_empty() {
@@ -148,6 +151,7 @@ impl ClassicGroup {
         if let Phase::Gathering(Some(delay)) = &mut self.phase {
             delay.has_newcomer = true;
         }
+        let session = Timeout::Session(new_id.clone());
         self.deadlines.set(session, turn.after(NEWCOMER_TIMEOUT_MS));
         self.put(new_id.clone(), member);
         Ok(Admission::Wait(new_id))
@@ -165,10 +169,15 @@ impl ClassicGroup {
         }
         let id = Name::from(id);
         self.remove(&id, ErrorCode::GroupMaxSizeReached);
-        self.promised.remove(&id);
-        self.deadlines.cancel(&Timeout::Session(id));
+        self.take_promise(&id);
         self.start_if_gathered(turn);
         Err(ErrorCode::GroupMaxSizeReached)
+    }
+
+    /// Whether `member` fits in place of what has this id. If it does, so does a promise to it.
+    fn check_size(&self, id: &str, member: &Member) -> Result<(), ErrorCode> {
+        let fits = self.size - self.size_of(id) + member.size() <= BYTES_MAX;
+        fits.then_some(()).ok_or(ErrorCode::GroupMaxSizeReached)
     }
 
     fn check_protocols(&self, request: &JoinGroupRequest) -> Result<(), ErrorCode> {

@@ -12,7 +12,8 @@
 //! After a restart it is as it was then, and a rebalance that was under way starts again.
 //!
 //! # Limits
-//! The members' names and metadata may take [`BYTES_MAX`] in all, and so may their assignments.
+//! The members' names and metadata, with the ids promised to newcomers, may take [`BYTES_MAX`]
+//! in all, and so may the assignments.
 
 mod join;
 mod rebalance;
@@ -23,8 +24,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
-pub(super) use join::check_join;
 pub use join::refuse_join;
+pub(super) use join::{check_join, check_newcomer};
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{
@@ -40,6 +41,8 @@ use crate::state_machine::{Deadlines, Reader, Turn, Unreadable, Waiter, answer};
 
 /// Bounds the group's record, and the answer that its leader gets.
 const BYTES_MAX: usize = 16 << 20;
+/// About what a protocol or a promised id takes in the collections, apart from its text.
+const ENTRY_OVERHEAD: usize = 128;
 
 pub(super) struct ClassicGroup {
     id: Name,
@@ -53,7 +56,7 @@ pub(super) struct ClassicGroup {
     protocol: Option<Name>,
     leader: Option<Name>,
     members: BTreeMap<Name, Member>,
-    /// The sum of the members' sizes.
+    /// The sum of the sizes of the members and of the promised ids.
     size: usize,
     /// Member ids by instance id.
     static_members: BTreeMap<Name, Name>,
@@ -114,7 +117,7 @@ impl Member {
         let protocols = self
             .protocols
             .iter()
-            .map(|(name, it)| name.len() + it.len());
+            .map(|(name, it)| ENTRY_OVERHEAD + name.len() + it.len());
         size_of::<Self>() + names + protocols.sum::<usize>()
     }
 
@@ -191,7 +194,9 @@ impl ClassicGroup {
         while let Some(timeout) = self.deadlines.pop_due(turn.now) {
             match timeout {
                 Timeout::Phase => self.end_phase(turn),
-                Timeout::Session(id) if self.promised.remove(&id) => self.start_if_gathered(turn),
+                Timeout::Session(id) if self.take_promise(&id).is_some() => {
+                    self.start_if_gathered(turn)
+                }
                 Timeout::Session(id) => {
                     self.evict(&id, "its session timed out");
                     self.rebalance(turn);
@@ -223,8 +228,7 @@ impl ClassicGroup {
     }
 
     fn release(&mut self, member: &MemberIdentity) -> Result<(), ErrorCode> {
-        if let Some(id) = self.promised.take(member.member_id.as_str()) {
-            self.deadlines.cancel(&Timeout::Session(id));
+        if self.take_promise(&member.member_id).is_some() {
             return Ok(());
         }
         let id = match member.group_instance_id.as_deref() {
@@ -322,6 +326,27 @@ impl ClassicGroup {
             let due = turn.after(self.members[id].session_timeout_ms);
             self.deadlines.set(Timeout::Session(id.clone()), due);
         }
+    }
+
+    /// What the member with this id, or the promise of it, adds to the group's size.
+    fn size_of(&self, id: &str) -> usize {
+        let promise = self.promised.get(id).map(|id| ENTRY_OVERHEAD + id.len());
+        let member = self.members.get(id).map(Member::size);
+        promise.or(member).unwrap_or(0)
+    }
+
+    fn promise(&mut self, id: Name, expiry: Instant) {
+        self.promised.insert(id.clone());
+        self.size += self.size_of(&id);
+        self.deadlines.set(Timeout::Session(id), expiry);
+    }
+
+    fn take_promise(&mut self, id: &str) -> Option<Name> {
+        let id = self.promised.get(id)?.clone();
+        self.size -= self.size_of(&id);
+        self.promised.remove(&id);
+        self.deadlines.cancel(&Timeout::Session(id.clone()));
+        Some(id)
     }
 
     /// Adds a member, or replaces what is known of one.

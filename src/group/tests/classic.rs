@@ -211,6 +211,78 @@ fn metadata_or_assignments_too_large_to_store_are_refused_and_disturb_nobody() {
 }
 
 #[test]
+fn promised_ids_count_towards_the_size_until_they_are_used_or_expire() {
+    let mut group = Fixture::new(&[]);
+    let mut large = newcomer();
+    large.protocols[0].metadata = vec![0; (16 << 20) - 2000].into();
+    let refusal =
+        |group: &mut Fixture, request| outcome(answered(group.join(request, 4)).error_code);
+    let small = newcomer();
+    for _ in 0..20 {
+        assert_eq!(
+            refusal(&mut group, &small),
+            Err(ErrorCode::MemberIdRequired)
+        );
+    }
+    assert_eq!(
+        refusal(&mut group, &large),
+        Err(ErrorCode::GroupMaxSizeReached)
+    );
+    group.pass(SESSION_MS);
+    for _ in 0..20 {
+        let id = answered(group.join(&small, 4)).member_id;
+        answered(group.join(&join(&id, &["range"]), 4));
+        group.leave(&id).unwrap();
+    }
+    assert_eq!(
+        refusal(&mut group, &large),
+        Err(ErrorCode::MemberIdRequired)
+    );
+}
+
+#[test]
+fn protocols_are_limited_in_number_and_count_towards_the_size_however_short() {
+    let mut group = Fixture::new(&[]);
+    let names = Vec::from_iter((0..=100).map(|number: i32| number.to_string()));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let mut large = join("", &names[1..]);
+    large.protocols[0].metadata = vec![0; (16 << 20) - 5000].into();
+    for (request, expected) in [
+        (join("", &names), Err(ErrorCode::InvalidRequest)),
+        (large, Err(ErrorCode::GroupMaxSizeReached)),
+        (join("", &names[1..]), Ok(())),
+    ] {
+        let joined = answered(group.join(&request, ONE_STEP));
+        assert_eq!(outcome(joined.error_code), expected);
+    }
+}
+
+#[test]
+fn a_refused_join_neither_makes_nor_converts_a_group() {
+    let mut large = newcomer();
+    large.protocols[0].metadata = vec![0; 16 << 20].into();
+    let untyped = newcomer().with_protocol_type("".into());
+    for request in [join("", &[]), untyped, large] {
+        let mut group = Fixture::new(&[]);
+        assert_ne!(answered(group.join(&request, ONE_STEP)).error_code, 0);
+        assert_eq!(group.state(), None);
+
+        let enter = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(wire(GROUP).into())
+            .with_member_id("member".into())
+            .with_rebalance_timeout_ms(REBALANCE_MS)
+            .with_subscribed_topic_names(Some(vec![wire(TOPIC).into()]))
+            .with_topic_partitions(Some(Vec::new()));
+        group.consumer_heartbeat(&enter).unwrap();
+        group
+            .consumer_heartbeat(&enter.with_member_epoch(-1))
+            .unwrap();
+        assert_ne!(answered(group.join(&request, ONE_STEP)).error_code, 0);
+        assert_eq!(group.groups.list().next().unwrap().group_type, *"consumer");
+    }
+}
+
+#[test]
 fn a_static_member_returns_to_its_assignment_and_fences_its_old_self_for_good() {
     let mut group = Fixture::new(&[]);
     let old = group.settle(&static_member());
