@@ -7,10 +7,10 @@ use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
 };
 
-use super::groups::distinct;
+use super::groups::for_each_group;
 use super::operations::Operations;
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::Access;
 use crate::group::Groups;
 use crate::state_machine::Turn;
 
@@ -18,12 +18,12 @@ impl Handler for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
     async fn handle(self, context: &Context) -> ConsumerGroupDescribeResponse {
-        let ids = distinct(self.group_ids, GroupId::clone);
         let describe =
             |groups: &mut Groups, id: &GroupId, turn: &mut Turn| groups.describe_consumer(id, turn);
-        let outcomes = coordinator::run_each(&context.shard, &ids, |id| id, describe).await;
+        let outcomes =
+            for_each_group(context, self.group_ids, |id| id, Access::Read, describe).await;
         let operations = Operations::GROUP.to_wire(self.include_authorized_operations);
-        let groups = ids.into_iter().zip(outcomes).map(|(id, outcome)| {
+        let groups = outcomes.into_iter().map(|(id, outcome)| {
             let group = match outcome {
                 Ok(Ok(group)) => group.with_authorized_operations(operations),
                 Ok(Err(refusal)) => DescribedGroup::default()

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::{self, Access};
 use crate::group::Groups;
 use crate::state_machine::Turn;
 
@@ -17,7 +17,7 @@ impl Handler for ConsumerGroupHeartbeatRequest {
         let beat = move |groups: &mut Groups, turn: &mut Turn| {
             groups.consumer_heartbeat(&self, &caller, turn)
         };
-        match coordinator::run(&context.shard, &group, beat).await {
+        match coordinator::run(&context.shard, &group, Access::Write, beat).await {
             Ok(Ok(response)) => response,
             Ok(Err(refusal)) => ConsumerGroupHeartbeatResponse::default()
                 .with_error_code(refusal.code.code())

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
 
-use super::groups::distinct;
+use super::groups::for_each_group;
 use super::operations::Operations;
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::Access;
 use crate::group::Groups;
 use crate::state_machine::Turn;
 
@@ -19,13 +19,12 @@ impl Handler for DescribeGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
     async fn handle(self, context: &Context) -> DescribeGroupsResponse {
-        let ids = distinct(self.groups, GroupId::clone);
         let describe =
             |groups: &mut Groups, id: &GroupId, _: &mut Turn| groups.describe_classic(id);
-        let outcomes = coordinator::run_each(&context.shard, &ids, |id| id, describe).await;
+        let outcomes = for_each_group(context, self.groups, |id| id, Access::Read, describe).await;
         let operations = Operations::GROUP.to_wire(self.include_authorized_operations);
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
-        let groups = ids.into_iter().zip(outcomes).map(|(id, outcome)| {
+        let groups = outcomes.into_iter().map(|(id, outcome)| {
             let group = match outcome {
                 Ok(Ok(group)) => group.with_authorized_operations(operations),
                 Ok(Err(refusal)) if context.version >= NOT_FOUND_FROM => dead()

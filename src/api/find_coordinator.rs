@@ -7,6 +7,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::groups::ITEMS_MAX;
 use super::{Context, Handler, auto_creation};
 use crate::coordinator;
 use crate::group::Groups;
@@ -15,6 +16,8 @@ use crate::model::{ErrorCode, OFFSETS_TOPIC};
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const BATCHED_FROM: i16 = 4;
+const ONLY_GROUPS: &str =
+    "This broker coordinates consumer groups, but not transactions or share groups.";
 
 impl Handler for FindCoordinatorRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -23,19 +26,27 @@ impl Handler for FindCoordinatorRequest {
         if self.key_type == GROUP {
             auto_creation::create_missing(&context.shard, [OFFSETS_TOPIC]).await;
         }
+        let has_too_many = self.coordinator_keys.len() > ITEMS_MAX;
         let find = |key: StrBytes| {
+            if has_too_many {
+                let message = "The request has too many keys.";
+                return nobody(ErrorCode::InvalidRequest, message).with_key(key);
+            }
             let found = match self.key_type {
-                GROUP => find_group(&key, context).ok_or(ErrorCode::CoordinatorNotAvailable),
+                GROUP => find_group(&key, context).unwrap_or_else(|| {
+                    let message = "The offsets topic could not be created.";
+                    nobody(ErrorCode::CoordinatorNotAvailable, message)
+                }),
                 // Every client takes this as final, where it would retry the others for ever.
-                TRANSACTION => Err(ErrorCode::TransactionalIdAuthorizationFailed),
-                _ => Err(ErrorCode::InvalidRequest),
+                TRANSACTION => nobody(ErrorCode::TransactionalIdAuthorizationFailed, ONLY_GROUPS),
+                _ => nobody(ErrorCode::InvalidRequest, ONLY_GROUPS),
             };
-            found.unwrap_or_else(nobody).with_key(key)
+            found.with_key(key)
         };
         let response = FindCoordinatorResponse::default();
         if context.version >= BATCHED_FROM {
-            return response
-                .with_coordinators(self.coordinator_keys.into_iter().map(find).collect());
+            let keys = self.coordinator_keys.into_iter().take(ITEMS_MAX);
+            return response.with_coordinators(keys.map(find).collect());
         }
         let found = find(self.key);
         let message = match found.error_code {
@@ -70,11 +81,7 @@ fn find_group(id: &str, context: &Context) -> Option<Coordinator> {
     Some(found)
 }
 
-fn nobody(error: ErrorCode) -> Coordinator {
-    let message = match error {
-        ErrorCode::CoordinatorNotAvailable => "The offsets topic could not be created.",
-        _ => "This broker coordinates consumer groups, but not transactions or share groups.",
-    };
+fn nobody(error: ErrorCode, message: &'static str) -> Coordinator {
     Coordinator::default()
         .with_error_code(error.code())
         .with_error_message(Some(message.into()))

@@ -1,11 +1,20 @@
 //! What the handlers of the group requests share.
+//!
+//! # Limits
+//! A byte can name a group whose answer takes hundreds, so a list has [`ITEMS_MAX`] at most.
 
 use std::collections::HashSet;
-use std::hash::Hash;
+
+use kafka_protocol::messages::GroupId;
 
 use super::Context;
-use crate::group::Caller;
+use crate::coordinator::{self, Access};
+use crate::group::{Caller, Groups};
 use crate::model::ErrorCode;
+use crate::state_machine::Turn;
+
+/// The most groups, members or filters in one request.
+pub const ITEMS_MAX: usize = 100_000;
 
 impl Context {
     pub(super) fn caller(&self) -> Caller {
@@ -22,9 +31,28 @@ pub fn error_code<T>(outcome: &Result<T, ErrorCode>) -> i16 {
     outcome.as_ref().err().map_or(0, ErrorCode::code)
 }
 
-/// Answers a group once however often it is named, or a small request could fill the memory.
-pub fn distinct<Item, Id: Eq + Hash>(mut items: Vec<Item>, id: impl Fn(&Item) -> Id) -> Vec<Item> {
+/// Runs a turn for each group that a request names, unless it names too many.
+///
+/// A group is answered once however often it is named, or a small request could fill the memory.
+pub async fn for_each_group<Item: Clone + Send + 'static, Reply: Send + 'static>(
+    context: &Context,
+    mut items: Vec<Item>,
+    id: fn(&Item) -> &GroupId,
+    access: Access,
+    decide: impl Fn(&mut Groups, &Item, &mut Turn) -> Reply + Copy + Send + 'static,
+) -> Vec<(Item, Result<Reply, ErrorCode>)> {
+    if items.len() > ITEMS_MAX {
+        return refuse_excess(items);
+    }
     let mut seen = HashSet::new();
-    items.retain(|item| seen.insert(id(item)));
-    items
+    items.retain(|item| seen.insert(id(item).clone()));
+    let outcomes =
+        coordinator::run_each(&context.shard, &items, |item| id(item), access, decide).await;
+    items.into_iter().zip(outcomes).collect()
+}
+
+/// Refuses a request that is too long. An error for every item would cost what the limit saves.
+pub fn refuse_excess<Item, Reply>(items: Vec<Item>) -> Vec<(Item, Result<Reply, ErrorCode>)> {
+    let refuse = |item| (item, Err(ErrorCode::InvalidRequest));
+    items.into_iter().take(ITEMS_MAX).map(refuse).collect()
 }

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::groups::error_code;
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::{self, Access};
 use crate::group::Groups;
 use crate::state_machine::Turn;
 
@@ -16,7 +16,7 @@ impl Handler for HeartbeatRequest {
     async fn handle(self, context: &Context) -> HeartbeatResponse {
         let group = self.group_id.clone();
         let beat = move |groups: &mut Groups, turn: &mut Turn| groups.heartbeat(&self, turn);
-        let outcome = coordinator::run(&context.shard, &group, beat).await;
+        let outcome = coordinator::run(&context.shard, &group, Access::Read, beat).await;
         HeartbeatResponse::default().with_error_code(error_code(&outcome.flatten()))
     }
 }

@@ -6,10 +6,11 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::groups::error_code;
+use super::groups::{ITEMS_MAX, error_code};
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::{self, Access};
 use crate::group::Groups;
+use crate::model::ErrorCode;
 use crate::state_machine::Turn;
 
 const BATCHED_FROM: i16 = 3;
@@ -18,6 +19,10 @@ impl Handler for LeaveGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
     async fn handle(self, context: &Context) -> LeaveGroupResponse {
+        let response = LeaveGroupResponse::default();
+        if self.members.len() > ITEMS_MAX {
+            return response.with_error_code(ErrorCode::InvalidRequest.code());
+        }
         let members = match context.version {
             BATCHED_FROM.. => self.members,
             _ => vec![MemberIdentity::default().with_member_id(self.member_id)],
@@ -25,8 +30,7 @@ impl Handler for LeaveGroupRequest {
         let (group, leaving) = (self.group_id.clone(), members.clone());
         let leave =
             move |groups: &mut Groups, turn: &mut Turn| groups.leave(&group, &leaving, turn);
-        let outcomes = coordinator::run(&context.shard, &self.group_id, leave).await;
-        let response = LeaveGroupResponse::default();
+        let outcomes = coordinator::run(&context.shard, &self.group_id, Access::Write, leave).await;
         match outcomes.flatten() {
             Err(error) => response.with_error_code(error.code()),
             Ok(outcomes) if context.version < BATCHED_FROM => {

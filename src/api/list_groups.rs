@@ -6,18 +6,21 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::groups::error_code;
+use super::groups::{ITEMS_MAX, error_code};
 use super::{Context, Handler};
 use crate::coordinator;
 use crate::group::Groups;
-use crate::state_machine::Turn;
+use crate::model::ErrorCode;
 
 impl Handler for ListGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
     async fn handle(self, context: &Context) -> ListGroupsResponse {
-        let list = |groups: &mut Groups, _: &mut Turn| Vec::from_iter(groups.list());
-        let lists = coordinator::run_all(&context.shard, list).await;
+        if self.states_filter.len() + self.types_filter.len() > ITEMS_MAX {
+            return ListGroupsResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
+        }
+        let list = |groups: &Groups| Vec::from_iter(groups.list());
+        let lists = coordinator::read_all(&context.shard, list).await;
         let response = ListGroupsResponse::default().with_error_code(error_code(&lists));
         let (has_state, has_type) = (filter(&self.states_filter), filter(&self.types_filter));
         let groups = lists.into_iter().flatten().flatten();

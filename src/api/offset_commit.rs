@@ -10,7 +10,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::groups::error_code;
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::{self, Access};
 use crate::group::Groups;
 use crate::state_machine::Turn;
 
@@ -22,7 +22,8 @@ impl Handler for OffsetCommitRequest {
         let (shared, version) = (request.clone(), context.version);
         let commit =
             move |groups: &mut Groups, turn: &mut Turn| groups.commit(&shared, version, turn);
-        let outcomes = coordinator::run(&context.shard, &request.group_id, commit).await;
+        let outcomes =
+            coordinator::run(&context.shard, &request.group_id, Access::Write, commit).await;
 
         let mut outcomes = outcomes.map(IntoIterator::into_iter);
         let mut next_outcome = || match &mut outcomes {

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::groups::error_code;
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::{self, Access};
 use crate::group::Groups;
 use crate::state_machine::Turn;
 
@@ -16,7 +16,7 @@ impl Handler for OffsetDeleteRequest {
     async fn handle(self, context: &Context) -> OffsetDeleteResponse {
         let group = self.group_id.clone();
         let delete = move |groups: &mut Groups, turn: &mut Turn| groups.delete_offsets(&self, turn);
-        let outcome = coordinator::run(&context.shard, &group, delete)
+        let outcome = coordinator::run(&context.shard, &group, Access::Write, delete)
             .await
             .flatten();
         OffsetDeleteResponse::default()

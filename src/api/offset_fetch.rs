@@ -1,6 +1,9 @@
 //! OffsetFetch: reads the committed offsets of groups.
 //!
 //! A request of an older version, which names one group, is served as a batch of one.
+//!
+//! # Limits
+//! A request names at most [`ENTRIES_MAX`] topics and partitions.
 
 use std::ops::RangeInclusive;
 
@@ -12,14 +15,17 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::groups::{distinct, error_code};
+use super::groups::{error_code, for_each_group, refuse_excess};
 use super::{Context, Handler};
-use crate::coordinator;
+use crate::coordinator::Access;
 use crate::group::{Groups, refuse_fetch};
 use crate::state_machine::Turn;
 
 const GROUP_ERROR_FROM: i16 = 2;
 const BATCHED_FROM: i16 = 8;
+
+/// Enough for every partition that a cluster can have, each in a topic of its own.
+const ENTRIES_MAX: usize = 400_000;
 
 impl Handler for OffsetFetchRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=10;
@@ -27,15 +33,20 @@ impl Handler for OffsetFetchRequest {
     async fn handle(self, context: &Context) -> OffsetFetchResponse {
         let version = context.version;
         let asked = match version {
-            BATCHED_FROM.. => distinct(self.groups, |group| group.group_id.clone()),
+            BATCHED_FROM.. => self.groups,
             _ => vec![as_batched(self)],
         };
         let fetch = move |groups: &mut Groups, asked: &_, turn: &mut Turn| {
             groups.fetch(asked, version, turn.image)
         };
-        let outcomes =
-            coordinator::run_each(&context.shard, &asked, |it| &it.group_id, fetch).await;
-        let mut groups = asked.into_iter().zip(outcomes).map(|(asked, outcome)| {
+        let topics = asked.iter().flat_map(|group| group.topics.iter().flatten());
+        let entries = topics.map(|topic| 1 + topic.partition_indexes.len());
+        let outcomes = if entries.sum::<usize>() > ENTRIES_MAX {
+            refuse_excess(asked.into_iter().map(first_partition_only).collect())
+        } else {
+            for_each_group(context, asked, |it| &it.group_id, Access::Read, fetch).await
+        };
+        let mut groups = outcomes.into_iter().map(|(asked, outcome)| {
             let outcome = outcome.flatten();
             let group = OffsetFetchResponseGroup::default()
                 .with_group_id(asked.group_id)
@@ -54,6 +65,17 @@ impl Handler for OffsetFetchRequest {
             _ => as_single(groups.next().expect("one group was asked for")),
         }
     }
+}
+
+/// Leaves one partition to carry the error, for the version that has no other place for it.
+fn first_partition_only(mut group: OffsetFetchRequestGroup) -> OffsetFetchRequestGroup {
+    if let Some(topics) = &mut group.topics {
+        topics.truncate(1);
+        for topic in topics {
+            topic.partition_indexes.truncate(1);
+        }
+    }
+    group
 }
 
 fn as_batched(request: OffsetFetchRequest) -> OffsetFetchRequestGroup {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::future::select;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
+use super::Access;
 use crate::metadata::Image;
 use crate::model::{ErrorCode, Offset, Refusal};
 use crate::partition::Partition;
@@ -37,6 +38,8 @@ pub(super) struct Loaded<M> {
     shard: Rc<Shard>,
     partition: Rc<Partition>,
     state: RefCell<State<M>>,
+    /// Keeps requests in order while they wait for the store to have room.
+    admission: Mutex<()>,
     /// Tells [`Self::keep_time`] of a failure, or of a deadline before its alarm.
     disturbed: Notify,
 }
@@ -69,11 +72,25 @@ impl<M: StateMachine> Loaded<M> {
             shard,
             partition,
             state: RefCell::new(state),
+            admission: Mutex::default(),
             disturbed: Notify::new(),
         };
         loaded.turn(M::resume).ok();
         let failure = loaded.state.borrow().failure.clone();
         failure.map_or(Ok(loaded), Err)
+    }
+
+    /// Runs a request's turn. One that may write first waits for room, as a produce does.
+    pub async fn serve<Reply>(
+        &self,
+        access: Access,
+        decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
+    ) -> Result<Reply, ErrorCode> {
+        if access == Access::Write {
+            let _place = self.admission.lock().await;
+            self.partition.store().wait_for_room().await;
+        }
+        self.turn(decide)
     }
 
     /// Synchronous, so that memory and the log see records in the same order.

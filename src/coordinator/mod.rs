@@ -4,6 +4,7 @@
 //! # Invariants
 //! - A reply leaves only after all that its turn saw or wrote is committed.
 //! - A request that finds its machine loading waits for it.
+//! - Requests that may write wait, in order, while storage has no room. The others go ahead.
 //!
 //! # Failure
 //! If records cannot be appended, as on a full disk, memory is ahead of the log. The machine
@@ -25,14 +26,26 @@ use crate::runtime;
 use crate::shard::{Place, Shard, View};
 use crate::state_machine::{StateMachine, Turn, Waiter, partition_of};
 
+/// What a request may do to its machine's partition.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// It leaves no records, so its turn need not wait for room.
+    Read,
+    Write,
+}
+
 /// Runs one turn of the machine that holds `key`.
 pub async fn run<M: StateMachine, Reply: Send + 'static>(
     shard: &Rc<Shard>,
     key: &str,
+    access: Access,
     decide: impl FnOnce(&mut M, &mut Turn) -> Reply + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
     let place = place_of::<M>(&shard.view(), key)?;
-    visit(shard, place, async |loaded| loaded.turn(decide)).await
+    visit(shard, place, async move |loaded| {
+        loaded.serve(access, decide).await
+    })
+    .await
 }
 
 /// Runs a turn that may leave the answer to a later one.
@@ -44,7 +57,8 @@ pub async fn run_and_wait<M: StateMachine, Reply: Send + 'static>(
     let place = place_of::<M>(&shard.view(), key)?;
     visit(shard, place, async |loaded| {
         let (waiter, answer) = oneshot::channel();
-        loaded.turn(|machine, turn| decide(machine, waiter, turn))?;
+        let decide = |machine: &mut M, turn: &mut Turn| decide(machine, waiter, turn);
+        loaded.serve(Access::Write, decide).await?;
         answer.await.or(Err(ErrorCode::NotCoordinator))
     })
     .await
@@ -55,6 +69,7 @@ pub async fn run_each<M, Item, Reply>(
     shard: &Rc<Shard>,
     items: &[Item],
     key: impl Fn(&Item) -> &str,
+    access: Access,
     decide: impl Fn(&mut M, &Item, &mut Turn) -> Reply + Copy + Send + 'static,
 ) -> Vec<Result<Reply, ErrorCode>>
 where
@@ -79,7 +94,8 @@ where
         visit(shard, *place, async move |loaded| {
             let mut replies = Vec::new();
             for item in &share {
-                replies.push(loaded.turn(|machine, turn| decide(machine, item, turn))?);
+                let decide = |machine: &mut M, turn: &mut Turn| decide(machine, item, turn);
+                replies.push(loaded.serve(access, decide).await?);
                 runtime::yield_if_needed().await;
             }
             Ok(replies)
@@ -94,14 +110,15 @@ where
     replies
 }
 
-/// Runs one turn of every machine.
-pub async fn run_all<M: StateMachine, Reply: Send + 'static>(
+/// Looks at every machine.
+pub async fn read_all<M: StateMachine, Reply: Send + 'static>(
     shard: &Rc<Shard>,
-    decide: impl FnOnce(&mut M, &mut Turn) -> Reply + Clone + Send + 'static,
+    read: impl FnOnce(&M) -> Reply + Copy + Send + 'static,
 ) -> Result<Vec<Reply>, ErrorCode> {
     let visits = places::<M>(&shard.view()).into_iter().map(|place| {
-        let decide = decide.clone();
-        visit(shard, place, async |loaded| loaded.turn(decide))
+        visit(shard, place, async move |loaded| {
+            loaded.turn(|machine, _| read(machine))
+        })
     });
     join_all(visits).await.into_iter().collect()
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, thread};
 
-use kafka_protocol::messages::{ApiKey, ListGroupsRequest};
+use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest, ListGroupsRequest};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
-use crate::fixture::{Broker, wait_until};
+use crate::fixture::configs::{Resource, TOPIC};
+use crate::fixture::{Broker, Topic, text, wait_until};
 use crate::librdkafka::{Producer, consume, subscribe};
 
 const QUICK_HEARTBEATS: [&str; 3] = [
@@ -161,6 +162,101 @@ fn acknowledged_commits_and_deletions_survive_a_crash_on_every_shard() {
     for (offset, group) in (41..).zip(&kept[1..]) {
         assert_eq!(client.committed(group), [offset, offset + 1]);
     }
+}
+
+#[test]
+fn the_offsets_topic_is_compacted_and_what_is_left_survives_a_crash() {
+    let settings = [
+        "offsets.topic.num.partitions=1",
+        "log.cleaner.backoff.ms=20",
+        "log.retention.check.interval.ms=20",
+    ];
+    let mut broker = Broker::start(&settings);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 2, &[]);
+    let [idle, deleted, busy] = ["idle", "deleted", "busy"].map(|id| client.find_group(id));
+    let offsets = Topic {
+        name: text("__consumer_offsets"),
+        id: client.look_up("__consumer_offsets").unwrap().topic_id,
+    };
+    // This replaces every override, and would leave any other topic deleting all it has.
+    let eager = [
+        "segment.ms=1",
+        "min.cleanable.dirty.ratio=0",
+        "retention.ms=1",
+    ];
+    let altered = client.call(&Resource::new(TOPIC, &offsets.name).replace(&eager));
+    assert_eq!(altered.responses[0].error_code, 0);
+
+    let member = client.settle(
+        &idle,
+        &idle.join(&[&topic]).with_session_timeout_ms(600_000),
+    );
+    let commit = idle
+        .commit(&topic, &[(0, 5), (1, 6)])
+        .with_member_id(member.member_id.clone());
+    client.call(&commit.with_generation_id_or_member_epoch(member.generation_id));
+    client.call(&deleted.commit(&topic, &[(0, 7)]));
+    client.call(&deleted.delete());
+    let mut last = 0;
+    wait_until("most of the commits are compacted away", || {
+        last += 1;
+        client.call(&busy.commit(&topic, &[(0, last)]));
+        let batches = client.read_all(&offsets, 0);
+        let records: usize = batches.iter().map(|batch| batch.records.len()).sum();
+        last >= 30 && records < last as usize / 2
+    });
+
+    for restart in [Broker::crash_and_restart, Broker::restart] {
+        restart(&mut broker);
+        let mut client = broker.client();
+        assert_eq!(client.committed(&idle), [5, 6]);
+        assert_eq!(client.committed(&busy), [last]);
+        assert!(client.committed(&deleted).is_empty());
+        assert_eq!(client.call(&idle.heartbeat(&member)).error_code, 0);
+    }
+}
+
+#[test]
+fn a_request_with_too_many_items_is_refused_whole_and_briefly() {
+    const LIMIT: usize = 100_000;
+    const INVALID_REQUEST: i16 = 42;
+    let broker = Broker::start(&[]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 1, &[]);
+    let group = client.find_group("g");
+    client.call(&group.commit(&topic, &[(0, 7)]));
+    let ids = vec![group.id.clone(); LIMIT + 1];
+    let described = client.call(&group.describe().with_groups(ids[1..].to_vec()));
+    assert_eq!(described.groups[0].error_code, 0);
+
+    let keys = vec![group.id.0.clone(); LIMIT + 1];
+    let find = FindCoordinatorRequest::default().with_coordinator_keys(keys.clone());
+    let found = client.call(&find).coordinators;
+    let described = client
+        .call(&group.describe().with_groups(ids.clone()))
+        .groups;
+    assert_eq!([found.len(), described.len()], [LIMIT; 2]);
+    let consumers = group.describe_consumers().with_group_ids(ids.clone());
+    let delete = group.delete().with_groups_names(ids);
+    let list = ListGroupsRequest::default().with_states_filter(keys);
+    let mut leave = group.leave(&client, "");
+    leave.members = vec![leave.members[0].clone(); LIMIT + 1];
+    let wide_fetch = group.fetch(&client, Some((&topic, &vec![0; 4 * LIMIT])));
+    let mut long_fetch = group.fetch(&client, None);
+    long_fetch.groups = vec![long_fetch.groups[0].clone(); LIMIT + 1];
+    let codes = [
+        found[0].error_code,
+        described[0].error_code,
+        client.call(&consumers).groups[0].error_code,
+        client.call(&delete).results[0].error_code,
+        client.call(&list).error_code,
+        client.call(&leave).error_code,
+        client.call(&wide_fetch).groups[0].error_code,
+        client.call(&long_fetch).groups[0].error_code,
+    ];
+    assert_eq!(codes, [INVALID_REQUEST; 8]);
+    assert_eq!(client.committed(&group), [7]);
 }
 
 #[test]

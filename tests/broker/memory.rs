@@ -60,6 +60,23 @@ fn producers_that_send_many_times_the_budget_at_once_all_finish() {
 }
 
 #[test]
+fn offset_commits_that_write_many_times_the_budget_at_once_all_finish() {
+    let (broker, topic) = small_broker();
+    // Each record repeats the group's id, so a small request makes a large batch.
+    let group = broker.client().find_group(&"g".repeat(10_000));
+    let commit = group.commit(&topic, &[(0, 7); 90]);
+    let mut clients = Vec::from_iter((0..300).map(|_| broker.client()));
+    let sent = Vec::from_iter(clients.iter_mut().map(|client| client.send(&commit)));
+    for (client, pending) in clients.iter_mut().zip(sent) {
+        assert_eq!(
+            client.receive(pending).topics[0].partitions[0].error_code,
+            0
+        );
+    }
+    assert_stayed_within_budget(&broker);
+}
+
+#[test]
 fn consumers_that_never_read_do_not_starve_the_others() {
     let (broker, topic) = small_broker();
     flood(&broker, &topic, 0, 100);
