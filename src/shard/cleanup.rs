@@ -3,8 +3,11 @@
 //! Each is a task of its own, so that a long compaction cannot keep a disk from being freed.
 
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
+
+use futures::future::{Either, select};
 
 use super::{Shard, fail};
 use crate::model::Timestamp;
@@ -63,19 +66,26 @@ impl Shard {
         let mut busy = false;
         loop {
             if !std::mem::take(&mut busy) {
-                rest(
-                    self.view()
-                        .config
-                        .log_cleaner_backoff_ms
-                        .max(BACKOFF_MS_MIN),
-                )
-                .await;
+                self.back_off().await;
             }
             for store in &self.stores {
                 busy |= self
                     .compact(store)
                     .await
                     .unwrap_or_else(|error| fail(&error));
+            }
+        }
+    }
+
+    /// Rests for `log.cleaner.backoff.ms`, which may change meanwhile.
+    async fn back_off(&self) {
+        let began = runtime::now();
+        loop {
+            let backoff_ms = self.view().config.log_cleaner_backoff_ms;
+            let end = began + Duration::from_millis(backoff_ms.max(BACKOFF_MS_MIN));
+            let changed = pin!(self.view_changed());
+            if let Either::Left(_) = select(runtime::sleep_until(end), changed).await {
+                return;
             }
         }
     }

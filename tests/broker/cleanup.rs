@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::fixture::batch::now;
-use crate::fixture::configs::{Resource, TOPIC};
+use crate::fixture::configs::{BROKER, Resource, TOPIC};
 use crate::fixture::requests::EARLIEST;
 use crate::fixture::{Batch, Broker, Client, Codec, Record, Topic, wait_until};
 
@@ -231,6 +231,17 @@ fn records_within_the_least_lag_are_not_compacted() {
     log.await_offsets(&[1, 2, 3, 4]);
     log.set("min.compaction.lag.ms=0");
     log.await_offsets(&[3, 4]);
+}
+
+#[test]
+fn a_lowered_backoff_ends_the_cleaners_rest() {
+    let mut log = Fixture::new(&[&format!("log.cleaner.backoff.ms={HOUR}")], &COMPACTING);
+    for hours in [3, 2, 1] {
+        log.append([keyed("a", hours)]);
+    }
+    let brokers = Resource::new(BROKER, "");
+    log.client.set_config(&brokers, "log.cleaner.backoff.ms=20");
+    log.await_offsets(&[1, 2]);
 }
 
 #[test]
