@@ -14,6 +14,7 @@ mod crashes;
 mod fetch;
 mod groups;
 mod idempotence;
+mod latency;
 mod lifecycle;
 mod limits;
 mod log_dirs;
