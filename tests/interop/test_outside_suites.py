@@ -18,13 +18,23 @@ from conftest import Start
 from programs import CACHE, run
 
 FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
-# The tests of pkg/kgo that use a broker, apart from those of share groups and SASL.
+# The tests of pkg/kgo that use a broker. Most use none, so check this when the version changes.
 FRANZ_GO_TESTS = (
     "^Test(Issue([3-8]|10|Fetch|Produce)|Consume(Topic|Regex$|Max)|Pause|Group(ETL|Simple)|TxnEtl"
     "|Client_Produce|848Regex|AddRemove|DirectPartition|Pooling|HookPollStart$|Ping|UnknownGroup)"
 )
 # Tests of features that corelog does not have, by what they need.
-FRANZ_GO_UNSUPPORTED = {"TestTxnEtl": "transactions"}
+FRANZ_GO_UNSUPPORTED = {
+    "TestTxnEtl": "transactions",
+    "TestShareGroup": "share groups",
+    "TestShareGroupETL": "share groups",
+    "TestShareGroupAckOnClose": "share groups",
+    "TestShareGroupOffsetsAdmin": "share groups",
+    "TestConsumeRegexShareSkipsInternal": "share groups",
+    "TestSCRAMAuth": "SASL",
+    "TestSCRAMAuthBadCredentials": "SASL",
+    "TestOAuthAuth": "SASL",
+}
 KAFKA_PYTHON_UNSUPPORTED = {
     "test_transactional_producer_messages": "transactions",
     "test_transactional_producer_offsets": "transactions",
