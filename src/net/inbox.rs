@@ -4,7 +4,7 @@
 //! from one connection to the next, and stay in the processor's cache.
 //!
 //! # Limits
-//! A frame is charged to the shard's budget from its arrival until it is dropped. With the
+//! A buffer, and then each frame from it, is charged to the shard's budget. With the
 //! budget spent, small requests are still read, and one large frame at a time may finish.
 
 use std::cell::RefCell;
@@ -68,7 +68,7 @@ impl Intake {
     fn take_back(&self, mut buffer: BytesMut) {
         buffer.clear();
         let mut spare = self.spare.borrow_mut();
-        if spare.len() == SPARE_BUFFERS {
+        if spare.len() >= (self.budget.limit() / SPARE_SIZE_MAX).clamp(1, SPARE_BUFFERS) {
             spare.remove(0);
         }
         spare.push(buffer);
@@ -154,7 +154,6 @@ impl Inbox {
         if self.buffer.is_empty() {
             self.replace_buffer(BytesMut::new(), 0);
         }
-        self.charge.set(self.buffer.len());
         frame
     }
 
@@ -196,7 +195,8 @@ impl Inbox {
         }
         ready!(socket.poll_readable(context));
         // Memory follows the bytes that have come, since a length is cheap to claim.
-        let trusted = (2 * held).max(SPARE_SIZE_MAX / 2);
+        let affordable = (self.intake.budget.room() / 8).clamp(READ_SIZE, SPARE_SIZE_MAX / 2);
+        let trusted = (2 * held).max(affordable);
         let wanted = if announced > READ_SIZE {
             announced.min(trusted) + LOOKAHEAD
         } else {
@@ -209,7 +209,6 @@ impl Inbox {
             self.replace_buffer(larger, size);
         }
         let received = socket.poll_receive(context, &mut self.buffer, size - held);
-        self.charge.set(self.buffer.len());
         if self.buffer.is_empty() {
             self.replace_buffer(BytesMut::new(), 0);
         }
@@ -252,6 +251,7 @@ impl Inbox {
 
     fn replace_buffer(&mut self, buffer: BytesMut, size: usize) {
         let old = std::mem::replace(&mut self.buffer, buffer);
+        self.charge.set(size);
         if (1..=SPARE_SIZE_MAX).contains(&std::mem::replace(&mut self.lent, size)) {
             self.intake.take_back(old);
         }

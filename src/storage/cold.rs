@@ -89,7 +89,9 @@ impl Stream {
     fn request(&mut self, file: &dyn File, end: u64, volume: &Volume) {
         while self.requested() < end.min(self.limit) {
             let start = block_floor(self.requested());
+            // A response pins whole pages, so a small budget takes small ones.
             let size = (end - start)
+                .min(volume.cold.limit() as u64 / 32)
                 .next_power_of_two()
                 .clamp(READ_SIZE_MIN, READ_SIZE_MAX);
             let end = self.limit.min(start + size);
