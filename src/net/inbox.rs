@@ -38,7 +38,8 @@ const SPARE_SIZE_MAX: usize = 4 << 20;
 pub struct Intake {
     budget: Budget,
     frame_size_max: usize,
-    spare: RefCell<Vec<BytesMut>>,
+    /// Each with the size of its allocation, of which frames may still hold a part.
+    spare: RefCell<Vec<(BytesMut, usize)>>,
     /// The right to finish a frame beyond the budget, given in order of asking.
     overdraft: Arc<Mutex<()>>,
 }
@@ -53,25 +54,30 @@ impl Intake {
         }
     }
 
-    /// An empty buffer with room for `size` bytes.
-    fn lend(&self, size: usize) -> BytesMut {
+    /// An empty buffer with room for `size` bytes, and the size of its allocation.
+    fn lend(&self, size: usize) -> (BytesMut, usize) {
         let mut spare = self.spare.borrow_mut();
         let fitting = spare
             .iter_mut()
-            .rposition(|buffer| buffer.try_reclaim(size));
+            .rposition(|(buffer, _)| size >= READ_SIZE && buffer.try_reclaim(size));
         fitting.map_or_else(
-            || BytesMut::with_capacity(size.next_power_of_two()),
+            || {
+                (
+                    BytesMut::with_capacity(size.next_power_of_two()),
+                    size.next_power_of_two(),
+                )
+            },
             |index| spare.remove(index),
         )
     }
 
-    fn take_back(&self, mut buffer: BytesMut) {
+    fn take_back(&self, mut buffer: BytesMut, size: usize) {
         buffer.clear();
         let mut spare = self.spare.borrow_mut();
         if spare.len() >= (self.budget.limit() / SPARE_SIZE_MAX).clamp(1, SPARE_BUFFERS) {
             spare.remove(0);
         }
-        spare.push(buffer);
+        spare.push((buffer, size));
     }
 }
 
@@ -100,8 +106,7 @@ enum Overdraft {
 pub struct Inbox {
     intake: Rc<Intake>,
     buffer: BytesMut,
-    /// The size that `buffer` was asked for with, or zero for no buffer.
-    lent: usize,
+    /// For the whole allocation of `buffer`.
     charge: Charge,
     overdraft: Overdraft,
     /// When the first frame in the buffer began to arrive, and when the last bytes did.
@@ -115,7 +120,6 @@ impl Inbox {
             charge: intake.budget.charge(0),
             intake,
             buffer: BytesMut::new(),
-            lent: 0,
             overdraft: Overdraft::None,
             arrived: Moment::now(),
             last_read: Moment::now(),
@@ -151,8 +155,10 @@ impl Inbox {
             charge: self.intake.budget.charge(size),
             overdraft,
         };
-        if self.buffer.is_empty() {
-            self.replace_buffer(BytesMut::new(), 0);
+        // When memory is short, the first bytes of the next frame must not keep a large buffer.
+        let is_wasteful = self.buffer.len() <= LOOKAHEAD && self.intake.budget.room() == 0;
+        if self.buffer.is_empty() || is_wasteful {
+            self.replace_buffer(BytesMut::from(&self.buffer[..]), self.buffer.len());
         }
         frame
     }
@@ -204,9 +210,9 @@ impl Inbox {
         };
         let size = ready!(self.poll_permission(context, idle, wanted));
         if !self.buffer.try_reclaim(size - held) {
-            let mut larger = self.intake.lend(size);
+            let (mut larger, allocated) = self.intake.lend(size);
             larger.extend_from_slice(&self.buffer);
-            self.replace_buffer(larger, size);
+            self.replace_buffer(larger, allocated);
         }
         let received = socket.poll_receive(context, &mut self.buffer, size - held);
         if self.buffer.is_empty() {
@@ -251,9 +257,9 @@ impl Inbox {
 
     fn replace_buffer(&mut self, buffer: BytesMut, size: usize) {
         let old = std::mem::replace(&mut self.buffer, buffer);
-        self.charge.set(size);
-        if (1..=SPARE_SIZE_MAX).contains(&std::mem::replace(&mut self.lent, size)) {
-            self.intake.take_back(old);
+        if (READ_SIZE..=SPARE_SIZE_MAX).contains(&self.charge.bytes()) {
+            self.intake.take_back(old, self.charge.bytes());
         }
+        self.charge.set(size);
     }
 }
