@@ -84,12 +84,18 @@ impl Case {
 
         let mut differences = BTreeMap::<_, Vec<i16>>::new();
         for (api, version) in versions {
-            let [expected, found] = [kafka, tested].map(|(implementation, address)| {
+            let answers_of = |(implementation, address)| {
                 println!("{api:?} v{version} against {implementation:?}");
                 let mut peer = Peer::new(implementation, address, api, version);
                 (self.script)(&mut peer);
                 peer.finish()
-            });
+            };
+            let [mut expected, found] = [kafka, tested].map(answers_of);
+            // Kafka applies some changes after it has answered, so a case can outrun it. It is
+            // asked once more, and corelog is not.
+            if expected.differences(&found).into_iter().next().is_some() {
+                expected = answers_of(kafka);
+            }
             if env::var_os("SHOW_ANSWERS").is_some() {
                 println!("{expected}");
             }

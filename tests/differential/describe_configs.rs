@@ -82,6 +82,8 @@ fn every_setting_of_the_broker_is_described(peer: &mut Peer) {
     let mut configs = answer.results.remove(0).configs;
     configs.sort_by(|one, other| one.name.cmp(&other.name));
     configs.retain(|config| !config.name.starts_with("corelog."));
+    // Kafka lists this internal key only when it is set, as `scripts/interop` does.
+    configs.retain(|config| config.name.as_str() != "log.initial.task.delay.ms");
     for config in configs {
         // The reference Kafka is started with one replica for each of its internal topics.
         let is_replicas =

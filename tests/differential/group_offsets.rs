@@ -4,7 +4,7 @@ use kafka_protocol::messages::*;
 
 use crate::Peer;
 use crate::classic_groups::new_group;
-use crate::fixture::{Topic, text};
+use crate::fixture::{Topic, text, wait_until};
 use crate::peer::Difference;
 
 cases! {
@@ -171,6 +171,10 @@ fn authorized_operations_are_told_on_request(peer: &mut Peer) {
     for _ in 0..2 {
         peer.ask(&group.describe().with_include_authorized_operations(true));
         peer.call(&group.join(&[]));
+        // Kafka answers the join before the new group's record is committed.
+        wait_until("the group exists", || {
+            peer.call(&group.describe()).groups[0].group_state.as_str() != "Dead"
+        });
     }
 }
 
