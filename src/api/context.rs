@@ -9,6 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::fetch::Session;
 use crate::config::Listener;
+use crate::security::Principal;
 use crate::shard::Shard;
 
 pub struct Context {
@@ -24,6 +25,7 @@ pub struct Client {
     pub address: SocketAddr,
     /// The listener that it came in through.
     pub listener: Arc<Listener>,
+    principal: Principal,
     /// The id in its last request, copied so that it pins no frame.
     pub(super) id: RefCell<Option<StrBytes>>,
     /// Set by a request that lets the next one start before it is answered.
@@ -36,10 +38,16 @@ impl Client {
         Self {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             listener,
+            principal: Principal::anonymous(),
             id: RefCell::default(),
             may_overlap: Cell::new(false),
             fetch_session: Cell::new(None),
         }
+    }
+
+    /// Who it authenticated as. It is the same for all of a connection's requests.
+    pub fn principal(&self) -> &Principal {
+        &self.principal
     }
 
     pub(super) fn remember_id(&self, id: Option<StrBytes>) -> Option<StrBytes> {

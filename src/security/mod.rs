@@ -1,0 +1,5 @@
+//! Who a client is, and what it may do. No I/O, clock or async.
+
+mod principal;
+
+pub use principal::Principal;
