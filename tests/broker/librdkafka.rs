@@ -13,7 +13,7 @@ use rdkafka::producer::{
 };
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use crate::fixture::{Broker, PATIENCE, wait_until};
+use crate::fixture::{Bootstrap, PATIENCE, wait_until};
 
 /// A record as it was acknowledged or consumed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,9 +33,9 @@ impl From<&BorrowedMessage<'_>> for Placed {
     }
 }
 
-pub fn config(broker: &Broker, settings: &[&str]) -> ClientConfig {
+pub fn config(brokers: &impl Bootstrap, settings: &[&str]) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", broker.address().to_string());
+    config.set("bootstrap.servers", brokers.bootstrap_servers());
     for setting in settings {
         let (key, value) = setting.split_once('=').unwrap();
         config.set(key, value);
@@ -61,8 +61,8 @@ impl ProducerContext for Deliveries {
 pub struct Producer(ThreadedProducer<Deliveries>);
 
 impl Producer {
-    pub fn new(broker: &Broker, settings: &[&str]) -> Self {
-        let producer = config(broker, settings).create_with_context(Deliveries::default());
+    pub fn new(brokers: &impl Bootstrap, settings: &[&str]) -> Self {
+        let producer = config(brokers, settings).create_with_context(Deliveries::default());
         Self(producer.unwrap())
     }
 
@@ -96,9 +96,14 @@ impl Producer {
 }
 
 /// A group member that starts from the earliest offset where the group has committed none.
-pub fn subscribe(broker: &Broker, group: &str, topic: &str, settings: &[&str]) -> BaseConsumer {
+pub fn subscribe(
+    brokers: &impl Bootstrap,
+    group: &str,
+    topic: &str,
+    settings: &[&str],
+) -> BaseConsumer {
     let mut config = config(
-        broker,
+        brokers,
         &[&["auto.offset.reset=earliest"], settings].concat(),
     );
     let consumer: BaseConsumer = config.set("group.id", group).create().unwrap();

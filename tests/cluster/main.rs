@@ -1,0 +1,10 @@
+//! Drives clusters of the real `corelog` binary with librdkafka and with raw requests.
+//!
+//! Each module is a subject, and each test starts a cluster of its own.
+
+#[path = "../fixture/mod.rs"]
+pub mod fixture;
+#[path = "../broker/librdkafka.rs"]
+pub mod librdkafka;
+
+mod network;
