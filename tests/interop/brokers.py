@@ -10,7 +10,7 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,6 +54,9 @@ class Broker(ABC):
         self.data = folder / "data"
         self.settings = list(settings)
         self.process: subprocess.Popen[bytes] | None = None
+        self.controller_port = Port()
+        # The nodes of its cluster, itself included, in the order of their ids from 0.
+        self.nodes: Sequence[Broker] = [self]
         (folder / "log").touch()
 
     @abstractmethod
@@ -74,14 +77,20 @@ class Broker(ABC):
 
     def start(self, command: list[str] | None = None, **options: Any) -> None:
         """Starts the process, with `options` for Popen, and waits until it is ready."""
+        self.spawn(command, **options)
+        self.wait_until_ready()
+
+    def spawn(self, command: list[str] | None = None, **options: Any) -> None:
+        """Starts the process and does not wait, as a node of a cluster needs others to start."""
         with (self.folder / "log").open("wb") as log:
-            process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 command or self.command(), stdout=log, stderr=log, cwd=self.folder, **options
             )
-        self.process = process
 
+    def wait_until_ready(self) -> None:
         def ready() -> bool:
-            assert process.poll() is None, f"the broker did not start:\n{self.log()}"
+            assert self.process
+            assert self.process.poll() is None, f"the broker did not start:\n{self.log()}"
             return bool(self.READY.search(self.log()))
 
         eventually("the broker is ready", ready)
@@ -108,6 +117,26 @@ class Broker(ABC):
 
     def segments(self, topic: str, partition: int = 0) -> list[Path]:
         return sorted((self.data / f"{topic}-{partition}").glob("*.log"))
+
+
+def start_cluster(nodes: Sequence[Broker]) -> None:
+    """Starts brokers as the voters of one cluster, whose topics have a replica on each."""
+    voters = ",".join(f"{id}@{node.controller_port.address}" for id, node in enumerate(nodes))
+    for id, node in enumerate(nodes):
+        node.nodes = nodes
+        node.settings[:0] = [
+            f"node.id={id}",
+            "process.roles=broker,controller",
+            f"listeners=PLAINTEXT://{node.address},CONTROLLER://{node.controller_port.address}",
+            "controller.listener.names=CONTROLLER",
+            f"controller.quorum.voters={voters}",
+            f"default.replication.factor={len(nodes)}",
+            f"offsets.topic.replication.factor={len(nodes)}",
+            f"transaction.state.log.replication.factor={len(nodes)}",
+        ]
+        node.spawn()
+    for node in nodes:
+        node.wait_until_ready()
 
 
 class Corelog(Broker):

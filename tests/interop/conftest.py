@@ -11,12 +11,13 @@ from typing import Protocol
 
 import pytest
 
-from brokers import Broker, Corelog, Kafka
+from brokers import Broker, Corelog, Kafka, start_cluster
 
 AGAINST_ITSELF = "AGAINST_ITSELF" in os.environ
 
 only_corelog = pytest.mark.skipif(AGAINST_ITSELF, reason="does not apply to Apache Kafka")
 each_shard_count = pytest.mark.parametrize("shards", [1, 2, 4])
+on_three_nodes = pytest.mark.parametrize("nodes", [3], ids=["three nodes"])
 
 
 def pytest_configure() -> None:
@@ -45,15 +46,24 @@ def prepared(kind: type[Broker], *settings: str) -> Iterator[Broker]:
 
 
 @pytest.fixture
-def start() -> Iterator[Start]:
-    """Starts the broker under test with `key=value` settings."""
+def nodes() -> int:
+    """The size of the cluster under test, unless a check is marked with another."""
+    return 1
+
+
+@pytest.fixture
+def start(nodes: int) -> Iterator[Start]:
+    """Starts the cluster under test with `key=value` settings, and returns its node 0."""
     with ExitStack() as brokers:
 
         def start(*settings: str) -> Broker:
             kind = Kafka if AGAINST_ITSELF else Corelog
-            broker = brokers.enter_context(prepared(kind, *settings))
-            broker.start()
-            return broker
+            cluster = [brokers.enter_context(prepared(kind, *settings)) for _ in range(nodes)]
+            if nodes == 1:
+                cluster[0].start()
+            else:
+                start_cluster(cluster)
+            return cluster[0]
 
         yield start
 
