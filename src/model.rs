@@ -17,6 +17,9 @@ pub use kafka_protocol::ResponseError as ErrorCode;
 /// The topic that holds consumer groups and their committed offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
+/// The topic that holds the state of transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
 macro_rules! numbers {
     ($($(#[$doc:meta])* $name:ident($number:ty);)*) => {$(
         $(#[$doc])*
@@ -49,6 +52,10 @@ numbers! {
     Offset(i64);
     /// Rises whenever a partition changes leader.
     LeaderEpoch(i32);
+    /// Rises with every change to a partition's leader, replicas or in-sync set.
+    PartitionEpoch(i32);
+    /// Names one registration of a broker. A later one has a higher epoch.
+    BrokerEpoch(i64);
     /// A broker or controller: Kafka's `node.id`.
     NodeId(i32);
     /// Names an idempotent producer. Never issued twice.
@@ -107,9 +114,10 @@ pub struct PartitionId {
 pub struct ShardId(pub usize);
 
 /// A refusal as a client sees it: Kafka's code and a message that names the cause.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
+    #[serde(with = "error_number")]
     pub code: ErrorCode,
     pub message: String,
 }
@@ -122,5 +130,21 @@ impl Refusal {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(Self::MESSAGE_BYTES_MAX));
         Self { code, message }
+    }
+}
+
+/// Stores an error code as its number in the protocol.
+mod error_number {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use super::ErrorCode;
+
+    pub fn serialize<S: Serializer>(code: &ErrorCode, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i16(code.code())
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<ErrorCode, D::Error> {
+        let code = ErrorCode::try_from_code(i16::deserialize(deserializer)?);
+        code.ok_or_else(|| de::Error::custom("0 is not an error code"))
     }
 }

@@ -16,6 +16,7 @@ impl Handler for AlterConfigsRequest {
 
     async fn handle(self, context: &Context) -> AlterConfigsResponse {
         let request = AlterConfigs {
+            receiver: context.shard.view().config.node_id,
             alterations: self.resources.iter().map(alteration).collect(),
             replace: true,
             validate_only: self.validate_only,

@@ -1,8 +1,8 @@
 //! Topics that are made because a client needs them, without a CreateTopics.
 
-use crate::controller::{CreateTopics, NewTopic, PARTITIONS_PER_REQUEST_MAX};
+use crate::controller::{CreateTopics, NewTopic, PARTITIONS_PER_REQUEST_MAX, has_coordinator};
 use crate::metadata::Topic;
-use crate::model::{ErrorCode, OFFSETS_TOPIC};
+use crate::model::ErrorCode;
 use crate::shard::Shard;
 
 /// Creates those of these topics that do not exist, as many as fit one request.
@@ -14,11 +14,11 @@ pub async fn create_missing(shard: &Shard, names: impl IntoIterator<Item = &str>
     let mut topics = Vec::new();
     let mut partition_count = 0;
     for name in names {
-        let has_no_coordinator = Topic::is_internal(name) && name != OFFSETS_TOPIC;
+        let has_no_coordinator = Topic::is_internal(name) && !has_coordinator(name);
         if has_no_coordinator || view.image.topic_by_name(name).is_some() {
             continue;
         }
-        let topic = NewTopic::automatic(name, &view.image, &view.config);
+        let topic = NewTopic::automatic(name, &view.config);
         partition_count += topic.partitions_asked(&view.config);
         if partition_count > PARTITIONS_PER_REQUEST_MAX && !topics.is_empty() {
             break;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
@@ -99,7 +100,9 @@ fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default().with_name(Some(topic_name(name)))
 }
 
-fn described((index, partition): (usize, &Partition)) -> DescribeTopicPartitionsResponsePartition {
+fn described(
+    (index, partition): (usize, &Arc<Partition>),
+) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index as i32)
         .with_leader_id(BrokerId(NodeId::to_wire(partition.leader)))

@@ -16,6 +16,7 @@ impl Handler for IncrementalAlterConfigsRequest {
 
     async fn handle(self, context: &Context) -> IncrementalAlterConfigsResponse {
         let request = AlterConfigs {
+            receiver: context.shard.view().config.node_id,
             alterations: self.resources.iter().map(alteration).collect(),
             replace: false,
             validate_only: self.validate_only,

@@ -4,6 +4,7 @@
 //! calls them unknown; here the next answer always has them.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -119,7 +120,7 @@ pub(super) fn absence(name: &str) -> ErrorCode {
 }
 
 fn described(topic: &Topic) -> MetadataResponseTopic {
-    let partitions = (0..).zip(&topic.partitions).map(described_partition);
+    let partitions = topic.partitions.indexed().map(described_partition);
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.0)
@@ -127,7 +128,7 @@ fn described(topic: &Topic) -> MetadataResponseTopic {
         .with_partitions(partitions.collect())
 }
 
-fn described_partition((index, partition): (i32, &Partition)) -> MetadataResponsePartition {
+fn described_partition((index, partition): (i32, &Arc<Partition>)) -> MetadataResponsePartition {
     let leaderless = ErrorCode::LeaderNotAvailable.code();
     MetadataResponsePartition::default()
         .with_error_code(partition.leader.map_or(leaderless, |_| 0))

@@ -56,6 +56,21 @@ settings! {
         "default.replication.factor": Int = 1, between(1, 32_767)
             => default_replication_factor: i16;
 
+        /// Whether leadership returns by itself to each partition's first replica.
+        "auto.leader.rebalance.enable": Boolean = true => auto_leader_rebalance_enable: bool;
+
+        /// Time between returns of leadership to first replicas.
+        "leader.imbalance.check.interval.seconds": Long = 300, at_least(1)
+            => leader_imbalance_check_interval_seconds: u64;
+
+        /// Bytes a second that this broker sends for `leader.replication.throttled.replicas`.
+        "leader.replication.throttled.rate": Long, at_least(0), live, hidden
+            => leader_replication_throttled_rate: Option<u64>;
+
+        /// Bytes a second that this broker fetches for `follower.replication.throttled.replicas`.
+        "follower.replication.throttled.rate": Long, at_least(0), live, hidden
+            => follower_replication_throttled_rate: Option<u64>;
+
         /// Largest request. A larger one closes its connection.
         "socket.request.max.bytes": Int = 104_857_600, at_least(1)
             => socket_request_max_bytes: usize;
@@ -178,10 +193,26 @@ settings! {
         /// Partitions with which `__consumer_offsets` is created.
         "offsets.topic.num.partitions": Int = 50, at_least(1) => offsets_topic_num_partitions: i32;
 
-        /// Replicas with which `__consumer_offsets` is created, if there are that many
-        /// brokers. A lone node makes one.
+        /// Replicas of `__consumer_offsets`. If set, the topic is created only once there are
+        /// that many brokers. Unset, it has one for each voter or broker, up to three.
         "offsets.topic.replication.factor": Short = 3, at_least(1)
             => offsets_topic_replication_factor: i16;
+
+        /// Partitions with which `__transaction_state` is created.
+        "transaction.state.log.num.partitions": Int = 50, at_least(1)
+            => transaction_state_log_num_partitions: i32;
+
+        /// Replicas of `__transaction_state`, by the rules of `offsets.topic.replication.factor`.
+        "transaction.state.log.replication.factor": Short = 3, at_least(1)
+            => transaction_state_log_replication_factor: i16;
+
+        /// The `min.insync.replicas` with which `__transaction_state` is created.
+        "transaction.state.log.min.isr": Int = 2, at_least(1)
+            => transaction_state_log_min_isr: usize;
+
+        /// The `segment.bytes` with which `__transaction_state` is created.
+        "transaction.state.log.segment.bytes": Int = 104_857_600, at_least(1_048_576)
+            => transaction_state_log_segment_bytes: u64;
 
         /// The `segment.bytes` with which `__consumer_offsets` is created.
         "offsets.topic.segment.bytes": Int = 104_857_600, at_least(1_048_576)
@@ -310,6 +341,11 @@ impl BrokerConfig {
             self.http_listener.clone(),
             layers.clone(),
         )
+    }
+
+    /// Whether the broker was started with a value for this setting, be it the default.
+    pub fn was_given(&self, name: &str) -> bool {
+        self.layers.at_start.contains_key(name)
     }
 
     /// Describes every setting of this broker.

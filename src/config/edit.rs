@@ -5,6 +5,8 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::broker::{ALWAYS_CLUSTER_WIDE, BROKER};
 use super::setting::{Kind, excerpt, items, joined};
 use super::table::{Table, invalid_config};
@@ -20,13 +22,13 @@ pub enum Scope {
     EveryBroker,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
     pub name: String,
     pub operation: Operation,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Operation {
     Set(String),
     Delete,

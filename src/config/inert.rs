@@ -204,10 +204,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "transaction.partition.verification.enable": Boolean = true, live;
         "transaction.remove.expired.transaction.cleanup.interval.ms": Int = 3_600_000;
         "transaction.state.log.load.buffer.size": Int = 5_242_880;
-        "transaction.state.log.min.isr": Int = 2;
-        "transaction.state.log.num.partitions": Int = 50;
-        "transaction.state.log.replication.factor": Short = 3;
-        "transaction.state.log.segment.bytes": Int = 104_857_600;
         "transaction.two.phase.commit.enable": Boolean = false;
         "transactional.id.expiration.ms": Int = 604_800_000;
     }
@@ -279,7 +275,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "queued.max.requests": Int = 500;
     }
     Silent "A lone node has no other node to talk to." {
-        "auto.leader.rebalance.enable": Boolean = true;
         "broker.heartbeat.interval.ms": Int = 2000;
         "broker.session.timeout.ms": Int = 9000;
         "controlled.shutdown.enable": Boolean = true;
@@ -293,7 +288,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "controller.quorum.retry.backoff.ms": Int = 20;
         "controller.socket.timeout.ms": Int = 30_000;
         "initial.broker.registration.timeout.ms": Int = 60_000;
-        "leader.imbalance.check.interval.seconds": Long = 300;
         "num.replica.fetchers": Int = 1, live;
         "offsets.commit.timeout.ms": Int = 5000;
         "replica.fetch.backoff.ms": Int = 1000;
@@ -312,8 +306,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "socket.connection.setup.timeout.max.ms": Long = 30_000;
         "socket.connection.setup.timeout.ms": Long = 10_000;
         "unclean.leader.election.interval.ms": Long = 300_000, hidden;
-        "leader.replication.throttled.rate": Long, at_least(0), live, hidden;
-        "follower.replication.throttled.rate": Long, at_least(0), live, hidden;
     }
     Silent "Assignments and regular expressions are worked out on the group's shard." {
         "group.consumer.assignor.offload.enable": Boolean = true, live, hidden;

@@ -40,7 +40,7 @@ pub use layers::{Description, Source, Synonym};
 pub use listeners::{HttpListener, Listener};
 pub use load::{ConfigError, Loaded, Notice, load};
 pub use setting::{Kind, excerpt};
-pub use topic::{CleanupPolicy, TopicConfig};
+pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 
 /// The settings that were given for one resource, by name.
 pub type Overrides = BTreeMap<String, String>;

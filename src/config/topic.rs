@@ -1,18 +1,40 @@
 //! What a topic may set, and the broker settings that stand in when it does not.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use super::layers::{Description, Resource, Source};
 use super::setting::{Field, Setting, items};
 use super::table::{Table, invalid_config};
 use super::{BrokerConfig, Overrides};
-use crate::model::Refusal;
+use crate::model::{NodeId, Refusal};
 use crate::record::{Codec, Compression, Rules, TimestampType};
 
 settings! {
     /// The settings that apply to one topic.
     #[derive(Clone, Debug, PartialEq)]
     pub struct TopicConfig {
+        /// Fewest in-sync replicas with which an `acks=all` write is accepted, and with which
+        /// new records become visible. As in Kafka, no more than all replicas are needed.
+        "min.insync.replicas": Int = 1, at_least(1), inherits("min.insync.replicas")
+            => min_insync_replicas: usize;
+
+        /// Whether a replica that lacks acknowledged records may lead when no other can.
+        "unclean.leader.election.enable": Boolean = false,
+            inherits("unclean.leader.election.enable")
+            => unclean_leader_election_enable: bool;
+
+        /// Replicas that, as leaders, send to followers that are not in sync at no more than
+        /// `leader.replication.throttled.rate`.
+        "leader.replication.throttled.replicas": List = "", matching(is_replica, THROTTLED_REPLICAS)
+            => leader_replication_throttled_replicas: ThrottledReplicas;
+
+        /// Replicas that, while not in sync, fetch at no more than
+        /// `follower.replication.throttled.rate`.
+        "follower.replication.throttled.replicas": List = "",
+            matching(is_replica, THROTTLED_REPLICAS)
+            => follower_replication_throttled_replicas: ThrottledReplicas;
+
         /// Size at which the active segment is closed and a new one begun.
         "segment.bytes": Int = 1_073_741_824, at_least(1_048_576), inherits("log.segment.bytes")
             => segment_bytes: u64;
@@ -123,15 +145,6 @@ const INERT: &[Setting] = inert_rows! {
     Noticed "The broker's lz4 has one level." {
         "compression.lz4.level": Int = 9, between(1, 17), inherits("compression.lz4.level");
     }
-    Noticed "Each partition has one replica and, as in Kafka, no more than all replicas are needed." {
-        "min.insync.replicas": Int = 1, at_least(1), inherits("min.insync.replicas");
-    }
-    Silent "A lone node has no other replica to elect or to throttle." {
-        "unclean.leader.election.enable": Boolean = false,
-            inherits("unclean.leader.election.enable");
-        "leader.replication.throttled.replicas": List = "", matching(is_replica, THROTTLED_REPLICAS);
-        "follower.replication.throttled.replicas": List = "", matching(is_replica, THROTTLED_REPLICAS);
-    }
     Silent "They apply only to tiered storage, which cannot be turned on." {
         "local.retention.bytes": Long = -2, at_least(-2), inherits("log.local.retention.bytes");
         "local.retention.ms": Long = -2, at_least(-2), inherits("log.local.retention.ms");
@@ -161,6 +174,20 @@ pub static TOPIC: LazyLock<Table> =
 pub struct CleanupPolicy {
     pub compact: bool,
     pub delete: bool,
+}
+
+/// The replicas of a topic to which a replication throttle applies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThrottledReplicas {
+    all: bool,
+    /// Partition indexes with brokers.
+    listed: BTreeSet<(i32, NodeId)>,
+}
+
+impl ThrottledReplicas {
+    pub fn contains(&self, index: i32, broker: NodeId) -> bool {
+        self.all || self.listed.contains(&(index, broker))
+    }
 }
 
 impl TopicConfig {
@@ -239,9 +266,22 @@ fn refuse_flushing(topic: &Resource) -> Result<(), Refusal> {
 }
 
 fn is_replica(item: &str) -> bool {
-    let is_number = |text: &str| text.parse::<u32>().is_ok();
-    let pair = item.split_once(':');
-    item == "*" || pair.is_some_and(|(partition, broker)| is_number(partition) && is_number(broker))
+    item == "*" || replica(item).is_some()
+}
+
+fn replica(item: &str) -> Option<(i32, NodeId)> {
+    let number = |text: &str| text.parse().ok().filter(|number| *number >= 0);
+    let (index, broker) = item.split_once(':')?;
+    Some((number(index)?, NodeId(number(broker)?)))
+}
+
+impl Field for ThrottledReplicas {
+    fn from_canonical(text: &str) -> Self {
+        Self {
+            all: items(text).any(|item| item == "*"),
+            listed: items(text).filter_map(replica).collect(),
+        }
+    }
 }
 
 impl Field for CleanupPolicy {

@@ -4,17 +4,20 @@
 
 use std::collections::HashMap;
 
-use super::{Draft, Request};
+use serde::{Deserialize, Serialize};
+
+use super::revision::Reviser;
+use super::{Draft, Request, has_coordinator};
 use crate::config::{BrokerConfig, Edit, Overrides, Scope, TopicConfig, excerpt};
 use crate::metadata::{Image, Record, Resource, check_topic_name};
-use crate::model::{ErrorCode, NodeId, OFFSETS_TOPIC, Refusal};
+use crate::model::{ErrorCode, NodeId, Refusal};
 use crate::state_machine::STRING_LENGTH_MAX;
 
 /// Keeps one request from holding up the controller for long.
 const RESOURCES_PER_REQUEST_MAX: usize = 10_000;
 
 /// Something that has settings, as the protocol names it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConfigResource {
     pub kind: i8,
     pub name: String,
@@ -78,13 +81,17 @@ impl ConfigResource {
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AlterConfigs {
+    /// The broker that the client asked, which alone may have its own settings changed.
+    pub receiver: NodeId,
     pub alterations: Vec<Alteration>,
     /// Whether the edits start from no overrides, and so replace all that there were.
     pub replace: bool,
     pub validate_only: bool,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alteration {
     pub resource: ConfigResource,
     /// Or why the request's fields make no edits.
@@ -106,19 +113,21 @@ impl Request for AlterConfigs {
             *mentions.entry(&alteration.resource).or_default() += 1;
         }
         Ok(draft.rehearse_if(self.validate_only, |draft| {
-            let mut config = draft.config();
+            let mut config = draft.config_of(self.receiver);
             let alter = |alteration: &Alteration| {
                 if mentions[&alteration.resource] > 1 {
                     let message = "Each resource must appear at most once.";
                     return Err(Refusal::new(ErrorCode::InvalidRequest, message));
                 }
-                alteration.apply(draft, &config, self.replace)?;
+                alteration.apply(draft, &config, &self)?;
                 if alteration.resource.kind == ConfigResource::BROKER {
-                    config = draft.config();
+                    config = draft.config_of(self.receiver);
                 }
                 Ok(())
             };
-            self.alterations.iter().map(alter).collect()
+            let outcomes = self.alterations.iter().map(alter).collect();
+            Reviser::new(draft).review();
+            outcomes
         }))
     }
 }
@@ -128,7 +137,7 @@ impl Alteration {
         &self,
         draft: &mut Draft,
         config: &BrokerConfig,
-        replace: bool,
+        request: &AlterConfigs,
     ) -> Result<(), Refusal> {
         let ConfigResource { kind, name } = &self.resource;
         let edits = self.edits.as_ref().map_err(Refusal::clone)?;
@@ -136,19 +145,20 @@ impl Alteration {
             let message = "Default topic resources are not allowed.";
             return Err(Refusal::new(ErrorCode::InvalidRequest, message));
         }
-        let scope = self.resource.scope(config.node_id)?;
+        let scope = self.resource.scope(request.receiver)?;
         let resource = self
             .resource
-            .stored_as(scope, draft.image(), config.node_id);
+            .stored_as(scope, draft.image(), request.receiver);
 
         // As in Kafka, a bad value is reported before a missing topic.
         let none = Overrides::new();
         let current = resource
             .as_ref()
             .map_or(&none, |it| draft.image().overrides(it));
-        let mut overrides = scope.edit(config, if replace { &none } else { current }, edits)?;
+        let start = if request.replace { &none } else { current };
+        let mut overrides = scope.edit(config, start, edits)?;
         if scope == Scope::Topic {
-            keep_offsets_compacted(name, &mut overrides, config)?;
+            keep_internal_compacted(name, &mut overrides, config)?;
         }
         let resource = resource.ok_or_else(|| {
             let message = format!("The topic '{name}' does not exist.");
@@ -164,13 +174,13 @@ impl Alteration {
     }
 }
 
-/// Gives the offsets topic a policy of its own, so that it never inherits one that deletes.
-pub(super) fn keep_offsets_compacted(
+/// Gives an internal topic a policy of its own, so that it never inherits one that deletes.
+pub(super) fn keep_internal_compacted(
     topic: &str,
     overrides: &mut Overrides,
     config: &BrokerConfig,
 ) -> Result<(), Refusal> {
-    if topic != OFFSETS_TOPIC {
+    if !has_coordinator(topic) {
         return Ok(());
     }
     let policy = overrides.entry("cleanup.policy".into());
@@ -182,8 +192,8 @@ pub(super) fn keep_offsets_compacted(
     Err(Refusal::new(
         ErrorCode::InvalidConfig,
         format!(
-            "The cleanup.policy of {OFFSETS_TOPIC} must be compact, which keeps each group's \
-             latest offsets and no others."
+            "The cleanup.policy of {topic} must be compact, which keeps the coordinators' \
+             latest state and no other."
         ),
     ))
 }
@@ -194,6 +204,7 @@ mod tests {
     use crate::config::Operation;
     use crate::controller::NewTopic;
     use crate::controller::fixture::{cluster_of, codes, create, topic};
+    use crate::model::OFFSETS_TOPIC;
 
     fn set(kind: i8, name: &str, settings: &[(&str, &str)]) -> Alteration {
         let edit = |&(name, value): &(&str, &str)| Edit {
@@ -208,6 +219,7 @@ mod tests {
 
     fn request(alterations: impl Into<Vec<Alteration>>) -> AlterConfigs {
         AlterConfigs {
+            receiver: NodeId(1),
             alterations: alterations.into(),
             replace: false,
             validate_only: false,

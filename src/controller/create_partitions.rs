@@ -1,15 +1,19 @@
 //! Adding partitions to topics. Each topic succeeds or fails by itself.
 
-use super::placement::{self, PARTITIONS_PER_REQUEST_MAX, invalid_assignment};
-use super::{Draft, Request};
-use crate::metadata::{Image, Partition, Record, Topic};
-use crate::model::{ErrorCode, NodeId, OFFSETS_TOPIC, Refusal};
+use serde::{Deserialize, Serialize};
 
+use super::placement::{self, PARTITIONS_PER_REQUEST_MAX, invalid_assignment};
+use super::{Draft, Request, has_coordinator};
+use crate::metadata::{Image, Partition, Record, Topic};
+use crate::model::{ErrorCode, NodeId, Refusal};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreatePartitions {
     pub topics: Vec<Growth>,
     pub validate_only: bool,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Growth {
     pub name: String,
     /// How many partitions the topic is to have in all.
@@ -44,10 +48,13 @@ impl Growth {
     fn grow(self, draft: &mut Draft) -> Result<(), Refusal> {
         let topic = draft.image.topic_by_name(&self.name);
         let topic = topic.ok_or_else(super::unknown_topic)?;
-        if self.name == OFFSETS_TOPIC {
+        if has_coordinator(&self.name) {
             return Err(Refusal::new(
                 ErrorCode::InvalidRequest,
-                format!("Adding partitions to {OFFSETS_TOPIC} would lose the groups' offsets."),
+                format!(
+                    "Adding partitions to {} would lose the coordinators' state.",
+                    self.name
+                ),
             ));
         }
         let record = Record::PartitionsAdded {
@@ -95,6 +102,7 @@ impl Growth {
 mod tests {
     use super::*;
     use crate::controller::fixture::{cluster_of, create, topic};
+    use crate::model::OFFSETS_TOPIC;
 
     fn grow(cluster: &mut Draft, name: &str, count: i32) -> Result<(), ErrorCode> {
         let request = CreatePartitions {

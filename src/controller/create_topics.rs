@@ -3,28 +3,31 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::configs::keep_offsets_compacted;
+use serde::{Deserialize, Serialize};
+
+use super::configs::keep_internal_compacted;
 use super::placement::{self, PARTITIONS_PER_REQUEST_MAX, invalid_assignment};
-use super::{Draft, Request, random_id};
+use super::{Draft, Request, has_coordinator, internal_topics, random_id};
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
 use crate::metadata::{Image, Partition, Record, Topic, check_topic_name};
-use crate::model::{ErrorCode, NodeId, OFFSETS_TOPIC, Refusal, TopicId};
+use crate::model::{ErrorCode, NodeId, Refusal, TopicId};
 
 /// The name under which Kafka's tools ask for the metadata log.
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateTopics {
     pub topics: Vec<NewTopic>,
     pub validate_only: bool,
 }
 
 /// A topic as a client asks for it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     /// `None` takes `num.partitions`.
     pub partition_count: Option<i32>,
-    /// `None` takes `default.replication.factor`.
+    /// `None` takes `default.replication.factor`, or an internal topic's own default.
     pub replication_factor: Option<i16>,
     /// Partition indexes with their replicas, in place of the two counts.
     pub assignments: Vec<(i32, Vec<NodeId>)>,
@@ -52,30 +55,6 @@ impl Request for CreateTopics {
 }
 
 impl NewTopic {
-    /// The topic that is made when a client merely names it.
-    pub fn automatic(name: &str, image: &Image, config: &BrokerConfig) -> Self {
-        let plain = Self {
-            name: name.to_owned(),
-            ..Self::default()
-        };
-        if name != OFFSETS_TOPIC {
-            return plain;
-        }
-        let segment_bytes = config.offsets_topic_segment_bytes.to_string();
-        let configs = [
-            ("compression.type", "producer"),
-            ("segment.bytes", &segment_bytes),
-        ];
-        // Kafka's default of three would leave a lone broker without groups.
-        let broker_count = image.brokers().len().try_into().unwrap_or(i16::MAX);
-        Self {
-            partition_count: Some(config.offsets_topic_num_partitions),
-            replication_factor: Some(config.offsets_topic_replication_factor.min(broker_count)),
-            configs: Vec::from(configs.map(|(key, value)| (key.into(), Some(value.into())))),
-            ..plain
-        }
-    }
-
     /// What this counts for against [`PARTITIONS_PER_REQUEST_MAX`].
     pub fn partitions_asked(&self, config: &BrokerConfig) -> usize {
         if self.assignments.is_empty() {
@@ -91,15 +70,15 @@ impl NewTopic {
         let overrides = self.overrides(config)?;
         placement::check_room(&draft.image, 0, self.partitions_asked(config))?;
         let partitions = if self.assignments.is_empty() {
-            self.spread(&draft.image, config)?
+            self.spread(draft, config)?
         } else {
             self.assign(&draft.image)?
         };
         let topic = Arc::new(Topic {
             id: unused_id(draft),
             name: self.name.into(),
-            overrides,
-            partitions,
+            overrides: Arc::new(overrides),
+            partitions: partitions.into_iter().collect(),
         });
         draft.push(Record::TopicCreated(topic.clone()));
         Ok(topic)
@@ -115,7 +94,7 @@ impl NewTopic {
             }
         }
         TopicConfig::resolve(config, &overrides)?;
-        keep_offsets_compacted(&self.name, &mut overrides, config)?;
+        keep_internal_compacted(&self.name, &mut overrides, config)?;
         if !without_value.is_empty() {
             let keys = without_value.join(",");
             return Err(Refusal::new(
@@ -126,8 +105,12 @@ impl NewTopic {
         Ok(overrides)
     }
 
-    fn spread(&self, image: &Image, config: &BrokerConfig) -> Result<Vec<Partition>, Refusal> {
-        let default_factor = config.default_replication_factor;
+    fn spread(&self, draft: &Draft, config: &BrokerConfig) -> Result<Vec<Partition>, Refusal> {
+        let default_factor = if has_coordinator(&self.name) {
+            internal_topics::default_factor(draft) as i16
+        } else {
+            config.default_replication_factor
+        };
         let factor = self.replication_factor.unwrap_or(default_factor);
         if factor <= 0 {
             return Err(Refusal::new(
@@ -141,7 +124,7 @@ impl NewTopic {
                 "Number of partitions was set to an invalid non-positive value.",
             ));
         }
-        placement::spread(image, self.partitions_asked(config), factor as usize)
+        placement::spread(&draft.image, self.partitions_asked(config), factor as usize)
     }
 
     fn assign(&self, image: &Image) -> Result<Vec<Partition>, Refusal> {
@@ -236,7 +219,7 @@ mod tests {
             replicas,
             [[1, 2], [2, 3], [3, 1]].map(|it| it.map(NodeId)).each_ref()
         );
-        for partition in &created.partitions {
+        for partition in created.partitions.iter() {
             assert_eq!(partition.leader, Some(partition.replicas[0]));
             assert_eq!(partition.leader_epoch, LeaderEpoch(0));
         }

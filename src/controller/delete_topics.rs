@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Draft, Request};
-use crate::metadata::{Image, Record, Topic};
-use crate::model::{ErrorCode, OFFSETS_TOPIC, Refusal, TopicId};
+use serde::{Deserialize, Serialize};
 
+use super::{Draft, Request, has_coordinator};
+use crate::metadata::{Image, Record, Topic};
+use crate::model::{ErrorCode, Refusal, TopicId};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeleteTopics(pub Vec<TopicKey>);
 
 /// Either of the ways in which a client names a topic.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TopicKey {
     Name(String),
     Id(TopicId),
@@ -42,10 +45,13 @@ impl Request for DeleteTopics {
 
 fn delete(draft: &mut Draft, key: &TopicKey) -> Result<Arc<Topic>, Refusal> {
     let topic = key.find(&draft.image)?.clone();
-    if *topic.name == *OFFSETS_TOPIC {
+    if has_coordinator(&topic.name) {
         return Err(Refusal::new(
             ErrorCode::InvalidRequest,
-            format!("Deleting {OFFSETS_TOPIC} would lose the groups' offsets. Delete the groups."),
+            format!(
+                "Deleting {} would lose the coordinators' state.",
+                topic.name
+            ),
         ));
     }
     draft.push(Record::TopicDeleted(topic.id));
@@ -56,6 +62,7 @@ fn delete(draft: &mut Draft, key: &TopicKey) -> Result<Arc<Topic>, Refusal> {
 mod tests {
     use super::*;
     use crate::controller::fixture::{cluster_of, codes, create, topic};
+    use crate::model::OFFSETS_TOPIC;
 
     #[test]
     fn an_old_id_does_not_delete_a_new_topic_of_the_same_name() {

@@ -9,29 +9,42 @@ mod configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod elections;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod in_sync;
+mod internal_topics;
 mod placement;
 mod producer_ids;
+mod reassignments;
+mod revision;
 
 use std::sync::Arc;
 
 use fastrand::Rng;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-pub use self::brokers::RegisterBroker;
+pub use self::brokers::{
+    FenceBroker, FoundCluster, RegisterBroker, ShutDownBroker, UnfenceBroker, UnregisterBroker,
+};
 pub use self::configs::{AlterConfigs, Alteration, ConfigResource};
 pub use self::create_partitions::{CreatePartitions, Growth};
 pub use self::create_topics::{CreateTopics, NewTopic};
 pub use self::delete_topics::{DeleteTopics, TopicKey};
+pub use self::elections::{ElectLeaders, Elected, Election, Rebalance};
+pub use self::in_sync::{AlterInSync, InSyncChange};
+pub use self::internal_topics::has_coordinator;
 pub use self::placement::PARTITIONS_PER_REQUEST_MAX;
 pub use self::producer_ids::AllocateProducerIds;
+pub use self::reassignments::{Move, Reassign};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record};
-use crate::model::{ErrorCode, Refusal, TopicId};
+use crate::model::{ErrorCode, NodeId, Refusal, TopicId};
 
-/// A change that someone asks of the metadata.
-pub trait Request: Send + 'static {
-    type Reply: Send + 'static;
+/// A change that someone asks of the metadata. Any node can forward it.
+pub trait Request: Clone + Serialize + DeserializeOwned + Send + 'static {
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
 
     /// Pushes the records that carry out the request. A refusal takes them back.
     fn decide(self, draft: &mut Draft) -> Result<Self::Reply, Refusal>;
@@ -43,6 +56,7 @@ pub struct Draft {
     records: Vec<Record>,
     /// The settings that this node was started with.
     base_config: Arc<BrokerConfig>,
+    voters: usize,
     rng: Rng,
 }
 
@@ -52,8 +66,14 @@ impl Draft {
             image,
             records: Vec::new(),
             base_config,
+            voters: 1,
             rng,
         }
+    }
+
+    /// Says how many voters the quorum has, or is set up to have. Otherwise it is one.
+    pub fn with_voters(self, voters: usize) -> Self {
+        Self { voters, ..self }
     }
 
     pub fn decide<R: Request>(&mut self, request: R) -> Result<R::Reply, Refusal> {
@@ -71,9 +91,14 @@ impl Draft {
 
     /// This node's settings, with the image's overrides applied.
     pub fn config(&self) -> BrokerConfig {
+        self.config_of(self.base_config.node_id)
+    }
+
+    /// As [`Self::config`], but with the overrides of `broker` in place of this node's.
+    fn config_of(&self, broker: NodeId) -> BrokerConfig {
         self.base_config.with_dynamic(
             self.image.broker_overrides(None),
-            self.image.broker_overrides(Some(self.base_config.node_id)),
+            self.image.broker_overrides(Some(broker)),
         )
     }
 

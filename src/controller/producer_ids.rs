@@ -5,12 +5,15 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Draft, Request};
 use crate::metadata::Record;
 use crate::model::{ProducerId, Refusal};
 
 const BLOCK_SIZE: i64 = 1000;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AllocateProducerIds;
 
 impl Request for AllocateProducerIds {

@@ -12,7 +12,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{Broker, Endpoint, Record, Resource, Topic};
 use crate::config::Overrides;
-use crate::model::{NodeId, ProducerId, TopicId};
+use crate::model::{BrokerEpoch, NodeId, ProducerId, TopicId};
 
 static NO_OVERRIDES: Overrides = Overrides::new();
 
@@ -21,6 +21,8 @@ pub struct Image {
     /// Empty until the cluster is founded.
     pub cluster_id: String,
     brokers: OrdMap<NodeId, Arc<Broker>>,
+    /// Remembered so that one that comes back is known to have its data, or not.
+    unregistered_brokers: OrdMap<NodeId, Arc<Broker>>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     deleted_topics: OrdSet<TopicId>,
     /// Of every resource but topics, which hold their own. No entry is empty.
@@ -45,7 +47,7 @@ pub enum TopicChange<'a> {
 }
 
 impl Image {
-    /// In order of id.
+    /// In order of id, the fenced ones too.
     pub fn brokers(&self) -> impl ExactSizeIterator<Item = &Arc<Broker>> {
         self.brokers.values()
     }
@@ -54,9 +56,25 @@ impl Image {
         self.brokers.get(&id)
     }
 
-    /// The brokers that a client of `listener` can reach, and where.
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.broker(id).is_some_and(|broker| broker.is_active())
+    }
+
+    /// The last registration of a broker that an operator has removed.
+    pub fn unregistered_broker(&self, id: NodeId) -> Option<&Arc<Broker>> {
+        self.unregistered_brokers.get(&id)
+    }
+
+    /// An epoch above all that were ever given.
+    pub fn next_broker_epoch(&self) -> BrokerEpoch {
+        let brokers = self.brokers().chain(self.unregistered_brokers.values());
+        BrokerEpoch(brokers.map(|broker| broker.epoch.0).max().unwrap_or(0) + 1)
+    }
+
+    /// The unfenced brokers that a client of `listener` can reach, and where.
     pub fn endpoints(&self, listener: &str) -> impl Iterator<Item = (&Broker, &Endpoint)> {
         self.brokers()
+            .filter(|broker| !broker.is_fenced())
             .filter_map(move |broker| Some((&**broker, broker.endpoint(listener)?)))
     }
 
@@ -103,7 +121,7 @@ impl Image {
 
     pub fn overrides(&self, resource: &Resource) -> &Overrides {
         let overrides = match resource {
-            Resource::Topic(id) => self.topics.get(id).map(|topic| &topic.overrides),
+            Resource::Topic(id) => self.topics.get(id).map(|topic| &*topic.overrides),
             _ => self.overrides.get(resource).map(Arc::as_ref),
         };
         overrides.unwrap_or(&NO_OVERRIDES)
@@ -135,19 +153,33 @@ impl Image {
     }
 
     /// # Panics
-    /// If the record changes a topic that is not there, which the controller never decides.
+    /// If the record changes something that is not there, which the controller never decides.
     pub fn apply(&mut self, record: &Record) {
         match record {
             Record::ClusterFounded { cluster_id } => self.cluster_id.clone_from(cluster_id),
             Record::BrokerRegistered(broker) => {
                 self.brokers.insert(broker.id, broker.clone());
-                self.raise_leader_epochs(broker.id);
+                self.unregistered_brokers.remove(&broker.id);
+            }
+            Record::StandingChanged { broker, standing } => {
+                Arc::make_mut(&mut self.brokers[broker]).standing = *standing;
+            }
+            Record::BrokerUnregistered(id) => {
+                let broker = self.brokers.remove(id).expect("it was registered");
+                self.unregistered_brokers.insert(*id, broker);
             }
             Record::TopicCreated(topic) => self.put_topic(topic.clone()),
             Record::TopicDeleted(id) => self.delete_topic(*id),
             Record::PartitionsAdded { topic, partitions } => {
                 self.edit_topic(*topic, |topic| {
-                    topic.partitions.extend_from_slice(partitions);
+                    topic.partitions.extend(partitions.iter().cloned());
+                });
+            }
+            Record::PartitionsChanged { topic, partitions } => {
+                self.edit_topic(*topic, |topic| {
+                    for (index, partition) in partitions {
+                        topic.partitions.replace(*index, partition.clone());
+                    }
                 });
             }
             Record::ProducerIdsIssued { end } => self.next_producer_id = *end,
@@ -168,7 +200,10 @@ impl Image {
                 end: self.next_producer_id,
             },
         ];
-        // Brokers come before topics, so that registering them raises no epoch.
+        for (id, broker) in &self.unregistered_brokers {
+            records.push(Record::BrokerRegistered(broker.clone()));
+            records.push(Record::BrokerUnregistered(*id));
+        }
         records.extend(self.brokers().cloned().map(Record::BrokerRegistered));
         records.extend(self.topics().cloned().map(Record::TopicCreated));
         records.extend(
@@ -186,21 +221,9 @@ impl Image {
         records
     }
 
-    fn raise_leader_epochs(&mut self, leader: NodeId) {
-        let leader = Some(leader);
-        for topic in self.topics.clone().values() {
-            if topic.partitions.iter().any(|it| it.leader == leader) {
-                self.edit_topic(topic.id, |topic| {
-                    let led = topic.partitions.iter_mut().filter(|it| it.leader == leader);
-                    led.for_each(|partition| partition.leader_epoch.0 += 1);
-                });
-            }
-        }
-    }
-
     fn set_overrides(&mut self, resource: &Resource, overrides: &Overrides) {
         if let Resource::Topic(id) = resource {
-            self.edit_topic(*id, |topic| topic.overrides.clone_from(overrides));
+            self.edit_topic(*id, |topic| topic.overrides = Arc::new(overrides.clone()));
         } else if overrides.is_empty() {
             self.overrides.remove(resource);
         } else {
@@ -256,7 +279,6 @@ mod tests {
 
     use super::*;
     use crate::metadata::Partition;
-    use crate::model::LeaderEpoch;
 
     fn id(number: u128) -> TopicId {
         TopicId(Uuid::from_u128(number))
@@ -267,7 +289,7 @@ mod tests {
         Record::TopicCreated(Arc::new(Topic {
             id: id(number),
             name: name.into(),
-            overrides: Overrides::new(),
+            overrides: Arc::default(),
             partitions: leaders.iter().map(led_by).collect(),
         }))
     }
@@ -275,8 +297,7 @@ mod tests {
     fn registered(node: i32) -> Record {
         Record::BrokerRegistered(Arc::new(Broker {
             id: NodeId(node),
-            rack: None,
-            endpoints: Vec::new(),
+            ..Broker::default()
         }))
     }
 
@@ -288,11 +309,20 @@ mod tests {
     }
 
     #[test]
-    fn a_start_raises_the_epochs_of_only_the_partitions_that_the_broker_leads() {
-        let image = Image::from_iter(&[created(1, "a", &[1, 2]), registered(1), registered(1)]);
-        let partitions = &image.topic_by_name("a").unwrap().partitions;
-        assert_eq!(partitions[0].leader_epoch, LeaderEpoch(2));
-        assert_eq!(partitions[1].leader_epoch, LeaderEpoch(0));
+    fn changing_one_partition_shares_the_others_and_shows_only_that_one_as_changed() {
+        let older = Image::from_iter(&[created(1, "a", &[1; 1000])]);
+        let moved = Arc::new(Partition::new(vec![NodeId(2)]));
+        let mut newer = older.clone();
+        newer.apply(&Record::PartitionsChanged {
+            topic: id(1),
+            partitions: vec![(700, moved.clone())],
+        });
+
+        let [old, new] = [&older, &newer].map(|image| &image.topics[&id(1)].partitions);
+        assert_eq!(Vec::from_iter(new.changed_since(old)), [(700, &moved)]);
+        // A copied list would hold a second reference to every partition.
+        let copied = old.iter().filter(|it| Arc::strong_count(it) > 1).count();
+        assert!(copied < 100, "{copied} partitions were touched");
     }
 
     #[test]
@@ -339,6 +369,8 @@ mod tests {
             created(1, "a", &[1]),
             created(2, "b.c", &[1, 2]),
             registered(1),
+            registered(2),
+            Record::BrokerUnregistered(NodeId(2)),
             Record::TopicDeleted(id(1)),
             Record::PartitionsAdded {
                 topic: id(2),

@@ -5,10 +5,12 @@
 
 mod broker;
 mod image;
+mod partition;
 mod record;
 mod topic;
 
-pub use broker::{Broker, Endpoint};
+pub use broker::{Broker, Endpoint, Standing};
 pub use image::{Image, TopicChange};
+pub use partition::{Partition, Partitions};
 pub use record::{Record, Resource};
-pub use topic::{Partition, Topic, check_topic_name};
+pub use topic::{Topic, check_topic_name};

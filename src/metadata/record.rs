@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Partition, Topic};
+use super::{Broker, Partition, Standing, Topic};
 use crate::config::Overrides;
 use crate::model::{NodeId, ProducerId, TopicId};
 
@@ -19,16 +19,25 @@ use crate::model::{NodeId, ProducerId, TopicId};
 pub enum Record {
     /// The first record of every cluster.
     ClusterFounded { cluster_id: String },
-    /// A broker started. Each partition that it leads takes a new leader epoch.
+    /// Replaces any earlier registration of the same id.
     BrokerRegistered(Arc<Broker>),
+    /// A broker was fenced or unfenced, or began to shut down.
+    StandingChanged { broker: NodeId, standing: Standing },
+    /// A broker is no longer part of the cluster.
+    BrokerUnregistered(NodeId),
     /// A topic, whole.
     TopicCreated(Arc<Topic>),
-    /// The only thing that allows a topic's files to be deleted.
+    /// The only thing that allows all of a topic's files to be deleted.
     TopicDeleted(TopicId),
     /// Partitions that follow the topic's last one.
     PartitionsAdded {
         topic: TopicId,
         partitions: Vec<Partition>,
+    },
+    /// The new states of some of a topic's partitions, with their indexes.
+    PartitionsChanged {
+        topic: TopicId,
+        partitions: Vec<(i32, Arc<Partition>)>,
     },
     /// Every producer id below `end` may be in use.
     ProducerIdsIssued { end: ProducerId },

@@ -1,34 +1,26 @@
-//! Topics, their partitions, and the rules for their names.
+//! Topics, and the rules for their names.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Partition, Partitions};
 use crate::config::Overrides;
-use crate::model::{ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, Refusal, TopicId};
+use crate::model::{ErrorCode, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC, TopicId};
 
 /// Leaves room for `-<partition>` in a folder name of 255 bytes.
 const NAME_LENGTH_MAX: usize = 249;
 
 /// The topics that Kafka's coordinators own.
-const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", "__share_group_state"];
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,
-    pub overrides: Overrides,
-    /// In index order, from zero. Never empty, and never shrinks.
-    pub partitions: Vec<Partition>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    pub leader: Option<NodeId>,
-    pub leader_epoch: LeaderEpoch,
-    /// The preferred leader comes first.
-    pub replicas: Vec<NodeId>,
-    pub in_sync: Vec<NodeId>,
+    pub overrides: Arc<Overrides>,
+    /// Never empty, and never shrinks.
+    pub partitions: Partitions,
 }
 
 impl Topic {
@@ -39,23 +31,11 @@ impl Topic {
 
     /// As Kafka reports it: the replica count of the first partition.
     pub fn replication_factor(&self) -> usize {
-        self.partitions[0].replicas.len()
+        self.partitions[0].target().len()
     }
 
-    pub fn partition(&self, index: i32) -> Option<&Partition> {
-        self.partitions.get(usize::try_from(index).ok()?)
-    }
-}
-
-impl Partition {
-    /// A partition with no records yet, so every replica is in sync.
-    pub fn new(replicas: Vec<NodeId>) -> Self {
-        Self {
-            leader: replicas.first().copied(),
-            leader_epoch: LeaderEpoch(0),
-            in_sync: replicas.clone(),
-            replicas,
-        }
+    pub fn partition(&self, index: i32) -> Option<&Arc<Partition>> {
+        self.partitions.get(index)
     }
 }
 

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use openraft::{BasicNode, Config, Raft, SnapshotPolicy};
 use tokio::sync::{mpsc, watch};
+use uuid::Uuid;
 
 use super::log::Log;
 use super::machine::{Machine, Snapshots};
@@ -150,10 +151,13 @@ impl Driver {
 
     async fn register(&self, cluster_id: &str) -> Result<(), StartError> {
         let mut draft = self.draft();
-        let registered = draft.decide(RegisterBroker::new(cluster_id, &self.config));
+        let registered = draft.decide(RegisterBroker {
+            ready: true,
+            ..RegisterBroker::new(cluster_id, &self.config, Uuid::nil(), Uuid::new_v4())
+        });
         registered.map_err(|refusal| StartError::damaged(&self.folder, refusal))?;
         self.commit(draft.into_records()).await?;
-        // A registration is short but touches every partition, so replays should meet few.
+        // A registration changes every partition, so replays should meet few.
         if self.images.borrow().partition_count() > 0 {
             self.snapshot().await?;
         }

@@ -24,7 +24,7 @@ use super::{StartError, durable};
 use crate::record::checksum;
 
 const MAGIC: &[u8; 8] = b"corelogM";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_SIZE: usize = 24;
 
 /// A file of `T`s, each of which is wholly there or not at all.

@@ -132,8 +132,8 @@ impl Fixture {
         self.change_metadata(Record::TopicCreated(Arc::new(Topic {
             id,
             name: name.into(),
-            overrides: BTreeMap::new(),
-            partitions: vec![Partition::new(vec![NodeId(0)]); partitions],
+            overrides: Arc::default(),
+            partitions: std::iter::repeat_n(Partition::new(vec![NodeId(0)]), partitions).collect(),
         })));
     }
 

@@ -1,0 +1,311 @@
+//! The next state of one partition: who may lead it, who does, and where its replicas are.
+//!
+//! Every change to an existing partition is a [`Revision`], which ends by completing a
+//! reassignment that is ready, electing a leader if there is none, and raising the epochs.
+//!
+//! # Elections
+//! The first of these rules that yields an active broker decides.
+//!
+//! | The leader is | If | What can be lost |
+//! |---|---|---|
+//! | in sync | | Nothing |
+//! | eligible | | Nothing |
+//! | last known | none is in sync or eligible | What `corelog.sync=false` left unsynced |
+//! | the longest refilling | all are refilling | Nothing that a replica still has in full |
+//! | not refilling | unclean elections are enabled | What it lacks |
+//! | any | an operator asks for an unclean election | What it lacks |
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Draft;
+use crate::config::{BrokerConfig, Overrides, TopicConfig};
+use crate::metadata::{Image, Partition, Record, Topic};
+use crate::model::{NodeId, PartitionId, Refusal, TopicId};
+
+pub struct Revision<'a> {
+    pub partition: Partition,
+    pub policy: Policy,
+    pub image: &'a Image,
+    old: &'a Partition,
+    leader_restarted: bool,
+}
+
+/// What a broker that starts may lack of the records that it had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Nothing,
+    Tail,
+    Everything,
+}
+
+/// The settings of a topic that bear on its partitions' states.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub in_sync_min: usize,
+    pub unclean: bool,
+}
+
+impl Revision<'_> {
+    /// Takes a broker out of the in-sync set, with its records intact.
+    pub fn step_down(&mut self, broker: NodeId) {
+        let partition = &mut self.partition;
+        partition.leader.take_if(|leader| *leader == broker);
+        if remove(&mut partition.in_sync, broker) {
+            partition.eligible.push(broker);
+        }
+    }
+
+    /// A broker that lost nothing stays in sync, so that after a power failure no partition
+    /// depends on the disk of whichever broker comes back last.
+    pub fn restart(&mut self, broker: NodeId, loss: Loss) {
+        let partition = &mut self.partition;
+        self.leader_restarted = partition.leader.take_if(|it| *it == broker).is_some();
+        if loss == Loss::Nothing {
+            return;
+        }
+        let was_candidate =
+            remove(&mut partition.in_sync, broker) || remove(&mut partition.eligible, broker);
+        if loss == Loss::Everything {
+            remove(&mut partition.last_known, broker);
+            remove(&mut partition.refilling, broker);
+            partition.refilling.push(broker);
+        } else if was_candidate {
+            partition.last_known.insert(0, broker);
+        }
+    }
+
+    /// Whether the broker could take over with no loss and no change to the in-sync set.
+    pub fn can_take_over(&self, broker: NodeId) -> bool {
+        self.partition.in_sync.contains(&broker) && self.image.is_active(broker)
+    }
+
+    /// Makes `leader` the only measure of the log. Any other replica may have to truncate.
+    pub fn elect_unclean(&mut self, leader: NodeId) {
+        let partition = &mut self.partition;
+        partition.leader = Some(leader);
+        partition.in_sync = vec![leader];
+        partition.eligible.clear();
+        partition.last_known.clear();
+    }
+
+    /// The first active replica that is not refilling.
+    pub fn unclean_candidate(&self) -> Option<NodeId> {
+        self.first_active(|replica| !self.partition.refilling.contains(replica))
+    }
+
+    /// Ends a reassignment by taking these replicas away.
+    pub fn end_reassignment(&mut self, leaving: &[NodeId]) {
+        let partition = &mut self.partition;
+        partition.leader.take_if(|leader| leaving.contains(leader));
+        for list in [
+            &mut partition.replicas,
+            &mut partition.in_sync,
+            &mut partition.eligible,
+            &mut partition.last_known,
+            &mut partition.refilling,
+        ] {
+            list.retain(|replica| !leaving.contains(replica));
+        }
+        partition.removed.extend(leaving);
+        partition.adding.clear();
+        partition.removing.clear();
+    }
+
+    /// `None` if nothing has changed.
+    fn finish(mut self) -> Option<Arc<Partition>> {
+        self.elect();
+        if self.is_reassigned() {
+            self.end_reassignment(&self.partition.removing.clone());
+            self.elect();
+        }
+        let mut partition = self.partition;
+        for list in [
+            &mut partition.eligible,
+            &mut partition.last_known,
+            &mut partition.refilling,
+        ] {
+            list.retain(|replica| !partition.in_sync.contains(replica));
+        }
+        let needed = self.policy.in_sync_min.min(partition.settled_count());
+        if partition.leader.is_some() && partition.in_sync.len() >= needed {
+            // The high watermark will rise without them.
+            partition.eligible.clear();
+            partition.last_known.clear();
+        }
+        if partition.leader != self.old.leader || self.leader_restarted {
+            partition.leader_epoch.0 += 1;
+        }
+        if partition == *self.old {
+            return None;
+        }
+        partition.epoch.0 = self.old.epoch.0 + 1;
+        Some(Arc::new(partition))
+    }
+
+    fn elect(&mut self) {
+        let partition = &self.partition;
+        if partition.leader.is_some() {
+            return;
+        }
+        if let Some(leader) = self.first_active(|it| partition.in_sync.contains(it)) {
+            self.partition.leader = Some(leader);
+        } else if let Some(leader) = self.first_active(|it| partition.eligible.contains(it)) {
+            self.partition.leader = Some(leader);
+            self.partition.in_sync.push(leader);
+        } else if let Some(leader) = self.last_resort() {
+            self.elect_unclean(leader);
+        } else if let Some(leader) = self.unclean_candidate().filter(|_| self.policy.unclean) {
+            self.elect_unclean(leader);
+        }
+    }
+
+    /// The best that is left, when no replica is known to have every record.
+    fn last_resort(&self) -> Option<NodeId> {
+        let partition = &self.partition;
+        if !partition.in_sync.is_empty() || !partition.eligible.is_empty() {
+            return None;
+        }
+        let candidates = if partition.refilling.len() == partition.replicas.len() {
+            &partition.refilling[..1]
+        } else {
+            &partition.last_known
+        };
+        let mut candidates = candidates.iter().copied();
+        candidates.find(|replica| self.image.is_active(*replica))
+    }
+
+    fn first_active(&self, qualifies: impl Fn(&NodeId) -> bool) -> Option<NodeId> {
+        let mut replicas = self.partition.replicas.iter().copied();
+        replicas.find(|replica| qualifies(replica) && self.image.is_active(*replica))
+    }
+
+    /// Whether the target can do without the replicas that are being removed.
+    fn is_reassigned(&self) -> bool {
+        let partition = &self.partition;
+        let target = partition.target();
+        let is_in_sync = |replica: &NodeId| partition.in_sync.contains(replica);
+        let staying = target.iter().filter(|it| is_in_sync(it)).count();
+        let mut added = target.iter().filter(|it| partition.adding.contains(it));
+        // Fewer copies than now are acceptable only if they are all that was asked for.
+        let needed = partition.in_sync.len().min(partition.settled_count());
+        partition.is_being_reassigned()
+            && added.all(is_in_sync)
+            && staying >= needed.max(self.policy.in_sync_min).min(target.len())
+            && target.iter().any(|it| self.can_take_over(*it))
+    }
+}
+
+fn remove(list: &mut Vec<NodeId>, broker: NodeId) -> bool {
+    let position = list.iter().position(|member| *member == broker);
+    position.map(|position| list.remove(position)).is_some()
+}
+
+impl Policy {
+    fn of(config: &BrokerConfig, overrides: &Overrides) -> Self {
+        let config = TopicConfig::stored(config, overrides);
+        Self {
+            in_sync_min: config.min_insync_replicas,
+            unclean: config.unclean_leader_election_enable,
+        }
+    }
+}
+
+/// Revises partitions of a draft, reading each topic's settings at most once.
+pub struct Reviser<'a> {
+    draft: &'a mut Draft,
+    config: BrokerConfig,
+    default_policy: Policy,
+    policies: HashMap<TopicId, Policy>,
+}
+
+impl<'a> Reviser<'a> {
+    pub fn new(draft: &'a mut Draft) -> Self {
+        let config = draft.config();
+        Self {
+            draft,
+            default_policy: Policy::of(&config, &Overrides::new()),
+            config,
+            policies: HashMap::new(),
+        }
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.draft.image
+    }
+
+    /// Revises one partition, unless `edit` refuses, and returns its new state.
+    pub fn one(
+        &mut self,
+        id: PartitionId,
+        edit: impl FnOnce(&mut Revision) -> Result<(), Refusal>,
+    ) -> Result<Arc<Partition>, Refusal> {
+        let topic = super::TopicKey::Id(id.topic).find(self.image())?.clone();
+        let old = topic.partition(id.index).ok_or_else(super::unknown_topic)?;
+        let mut revision = self.begin(&topic, old);
+        edit(&mut revision)?;
+        let Some(new) = revision.finish() else {
+            return Ok(old.clone());
+        };
+        self.draft.push(Record::PartitionsChanged {
+            topic: id.topic,
+            partitions: vec![(id.index, new.clone())],
+        });
+        Ok(new)
+    }
+
+    /// Revises those partitions of a topic that `concerns` picks.
+    pub fn topic(
+        &mut self,
+        topic: &Topic,
+        concerns: impl Fn(&Partition) -> bool,
+        mut edit: impl FnMut(i32, &mut Revision),
+    ) {
+        let concerned = topic.partitions.indexed().filter(|(_, it)| concerns(it));
+        let revised = concerned.filter_map(|(index, old)| {
+            let mut revision = self.begin(topic, old);
+            edit(index, &mut revision);
+            Some((index, revision.finish()?))
+        });
+        let partitions: Vec<_> = revised.collect();
+        if !partitions.is_empty() {
+            let topic = topic.id;
+            self.draft
+                .push(Record::PartitionsChanged { topic, partitions });
+        }
+    }
+
+    /// Revises those partitions of all topics that `concerns` picks.
+    pub fn all(&mut self, concerns: impl Fn(&Partition) -> bool, edit: impl Fn(&mut Revision)) {
+        for topic in self.image().clone().topics() {
+            self.topic(topic, &concerns, |_, revision| edit(revision));
+        }
+    }
+
+    /// Draws the consequences of changed settings.
+    pub fn review(&mut self) {
+        let is_waiting = |partition: &Partition| {
+            partition.leader.is_none()
+                || !partition.eligible.is_empty()
+                || !partition.last_known.is_empty()
+                || partition.is_being_reassigned()
+        };
+        self.all(is_waiting, |_| ());
+    }
+
+    fn begin<'b>(&'b mut self, topic: &Topic, old: &'b Partition) -> Revision<'b> {
+        let policy = if topic.overrides.is_empty() {
+            self.default_policy
+        } else {
+            let read = || Policy::of(&self.config, &topic.overrides);
+            *self.policies.entry(topic.id).or_insert_with(read)
+        };
+        Revision {
+            partition: old.clone(),
+            policy,
+            image: &self.draft.image,
+            old,
+            leader_restarted: false,
+        }
+    }
+}
