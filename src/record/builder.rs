@@ -3,6 +3,9 @@
 use super::{Batch, Codec, HEADER_SIZE, Header, TimestampType, records};
 use crate::model::Timestamp;
 
+/// Room for a usual offset commit, so that building one never moves it.
+const USUAL_SIZE: usize = 2048;
+
 /// Collects records into one batch with base offset 0 and no producer.
 pub struct BatchBuilder {
     codec: Codec,
@@ -18,8 +21,8 @@ impl BatchBuilder {
     pub fn new(codec: Codec) -> Self {
         Self {
             codec,
-            body: Vec::new(),
-            contents: Vec::new(),
+            body: Vec::with_capacity(USUAL_SIZE),
+            contents: Vec::with_capacity(USUAL_SIZE),
             count: 0,
             base_timestamp: Timestamp::NONE,
             max_timestamp: Timestamp::NONE,

@@ -137,7 +137,7 @@ impl Driver {
             }
             found = true;
         }
-        found |= self.turns.borrow_mut().give(last_round);
+        found |= self.turns.borrow_mut().give(now, last_round);
         found
     }
 
