@@ -1,4 +1,4 @@
-"""Three admin requests, sent directly: Kafka's tools take seconds of CPU to start."""
+"""A few admin requests, sent directly: Kafka's tools take seconds of CPU to start."""
 
 import socket
 import struct
@@ -6,6 +6,8 @@ import struct
 from .brokers import BenchError, Broker
 
 TOPIC, BROKER = 2, 4
+LITERAL, PREFIXED = 3, 4
+ALL_OPERATIONS, ALLOW = 2, 3
 TIMEOUT_MS = 60_000
 
 
@@ -24,8 +26,8 @@ def call(broker: Broker, key: int, version: int, body: bytes, error_at: int) -> 
         raise BenchError(f"{broker.name} answered request {key} with error {code}")
 
 
-def create_topic(broker: Broker, name: str, partitions: int) -> None:
-    body = text(name) + struct.pack(">ihiii?", partitions, 1, 0, 0, TIMEOUT_MS, False)
+def create_topic(broker: Broker, name: str, partitions: int, replicas: int = 1) -> None:
+    body = text(name) + struct.pack(">ihiii?", partitions, replicas, 0, 0, TIMEOUT_MS, False)
     call(broker, 19, 4, body, error_at=len(text(name)))
 
 
@@ -37,3 +39,10 @@ def configure(broker: Broker, kind: int, name: str, key: str, value: str) -> Non
     """Sets one setting of a topic, or with an empty name of all brokers."""
     change = struct.pack(">i", 1) + text(key) + b"\0" + text(value)
     call(broker, 44, 0, bytes([kind]) + text(name) + change + b"\0", error_at=0)
+
+
+def allow(broker: Broker, principal: str, pattern: int, topic: str) -> None:
+    """Creates an ACL that allows everything on a topic, from any host."""
+    resource = bytes([TOPIC]) + text(topic) + bytes([pattern])
+    entry = text(principal) + text("*") + bytes([ALL_OPERATIONS, ALLOW])
+    call(broker, 30, 1, resource + entry, error_at=0)

@@ -35,12 +35,16 @@ def pinned(cpus: Sequence[int]) -> list[str]:
 class Broker:
     name: str
     ready_line: str
+    # The seconds after a load within which it starts all work that the load caused.
+    defers = 0
+    setting_prefix = ""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.data = folder / "data"
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.listeners = {"PLAINTEXT": self.address}
         self.version = ""
         self.command: list[str] = []
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("KAFKA_")}
@@ -51,6 +55,20 @@ class Broker:
     def pid(self) -> int:
         assert self.process
         return self.process.pid
+
+    def configure(self, *settings: str) -> None:
+        """Of two values of a setting, the later counts."""
+        self.command += [self.setting_prefix + setting for setting in settings]
+
+    def listen(self, name: str) -> str:
+        """Adds a listener, and returns its address."""
+        self.listeners[name] = f"127.0.0.1:{free_port()}"
+        bound = [f"{name}://{address}" for name, address in self.listeners.items()]
+        advertised = [listener for listener in bound if not listener.startswith("CONTROLLER")]
+        self.configure(
+            f"listeners={','.join(bound)}", f"advertised.listeners={','.join(advertised)}"
+        )
+        return self.listeners[name]
 
     def start(self) -> float:
         """Returns the seconds until it said that it is ready."""
@@ -131,15 +149,22 @@ class Broker:
             partitions.append(sizes)
         return partitions
 
+    def fill_page_cache(self) -> None:
+        """Only a broker that writes through the page cache needs it."""
+
     def option(self, *fields: str) -> str:
         """How the load generator is told of it."""
         facts = [f"name={self.name}", f"version={self.version}", f"pid={self.pid}"]
+        facts.append(f"defers={self.defers}s")
         return f"--broker={','.join([self.address, *facts, *fields])}"
 
 
 class Corelog(Broker):
     name = "corelog"
     ready_line = "ready"
+    # It writes its tails and a checkpoint once it has been quiet for a while.
+    defers = 2
+    setting_prefix = "--override="
 
     def __init__(
         self, folder: Path, binary: Path, cpus: Sequence[int], settings: Sequence[str]
@@ -147,20 +172,18 @@ class Corelog(Broker):
         super().__init__(folder)
         self.http = f"127.0.0.1:{free_port()}"
         self.version = subprocess.check_output([binary, "--version"], text=True).split()[-1]
-        settings = [
+        self.command = [*pinned(cpus), str(binary), "serve"]
+        self.configure(
             f"listeners=PLAINTEXT://{self.address}",
             f"log.dirs={self.data}",
             f"corelog.http.listener={self.http}",
             "group.initial.rebalance.delay.ms=0",
             *settings,
-        ]
-        overrides = [f"--override={setting}" for setting in settings]
-        self.command = [*pinned(cpus), str(binary), "serve", *overrides]
+        )
 
     def option(self, *fields: str) -> str:
-        # It writes its tails and a checkpoint once it has been quiet for a while. Its topics
-        # go with its folder, which is faster than its own paced deletion.
-        return super().option(f"http={self.http}", "defers=2s", "keep-topics=true", *fields)
+        # Its topics go with its folder, which is faster than its own paced deletion.
+        return super().option(f"http={self.http}", "keep-topics=true", *fields)
 
 
 class Kafka(Broker):
@@ -175,19 +198,35 @@ class Kafka(Broker):
         jars = Path(subprocess.check_output([SCRIPTS / "kafka", "install"], text=True).strip())
         version = next(jars.glob("kafka-clients-*.jar")).stem.removeprefix("kafka-clients-")
         self.version = f"{version} with Java {java_version}"
-        settings = [
+        self.command = [
+            *pinned(cpus),
+            str(SCRIPTS / "kafka"),
+            "broker",
+            str(self.port),
+            str(folder),
+        ]
+        self.configure(
             "socket.send.buffer.bytes=-1",
             "socket.receive.buffer.bytes=-1",
             "socket.listen.backlog.size=4096",
-            # Otherwise it would fence itself after a pause, and delete files during a later run.
-            "broker.session.timeout.ms=3600000",
+            # Otherwise it would delete files during a later run.
             "log.segment.delete.delay.ms=0",
-        ]
-        start = [str(SCRIPTS / "kafka"), "broker", str(self.port), str(folder)]
-        self.command = [*pinned(cpus), *start, *settings]
+        )
 
     def fill_page_cache(self) -> None:
         machine.fill_page_cache(self.folder / "filler")
+
+
+def join(nodes: Sequence[Broker]) -> None:
+    """Makes brokers that are yet to start the voters of one cluster."""
+    voters = [f"{number}@{node.listen('CONTROLLER')}" for number, node in enumerate(nodes)]
+    for number, node in enumerate(nodes):
+        node.configure(
+            f"node.id={number}",
+            "process.roles=broker,controller",
+            "controller.listener.names=CONTROLLER",
+            f"controller.quorum.voters={','.join(voters)}",
+        )
 
 
 def in_turn(brokers: Sequence[Broker]) -> Iterator[Broker]:

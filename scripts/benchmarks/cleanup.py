@@ -1,12 +1,11 @@
 """Retention and compaction: what they cost in CPU, and what they do to produce latency."""
 
-import json
 import os
 import statistics
 import time
 
 from . import admin, machine
-from .brokers import BenchError, Broker, Kafka, in_turn
+from .brokers import BenchError, Broker, in_turn
 from .rig import Rig, summary
 
 EAGER = ["log.retention.check.interval.ms=500", "log.cleaner.backoff.ms=500"]
@@ -39,12 +38,11 @@ def latency(rig: Rig) -> None:
             # A clean stop writes the tails to their segments, and cleans nothing.
             corelog.stop()
             left = sum(map(sum, corelog.segment_sizes("loadgen")))
-        report = json.loads((rig.options.output / "cleanup-latency/report.json").read_text())
-        runs = [run["figures"] for run in report["cells"][-1]["runs"]]
-        p99s = [run["produce_p99_ms"] for run in runs]
+        p99s = rig.last_figures("cleanup-latency", "produce_p99_ms")
         plain_p99 = plain_p99 or statistics.median(p99s)
         ratio = f"{statistics.median(p99s) / plain_p99:.2f}x"
-        written = runs[0]["megabytes_per_second"] * rig.seconds * (len(runs) + 1)
+        written = rig.last_figures("cleanup-latency", "megabytes_per_second")[0] * rig.seconds
+        written *= len(p99s) + 1
         rows.append([workload, summary(p99s), ratio, summary([written]), summary([left / 1e6])])
         header = ["workload", "produce p99 ms", "to steady", "MB written", "MB left in segments"]
         rig.publish_table("cleanup-pace", header, rows)
@@ -73,8 +71,7 @@ def compact(rig: Rig, broker: Broker, topic: str) -> float:
     admin.create_topic(broker, topic, 4)
     admin.configure(broker, admin.TOPIC, topic, "segment.bytes", str(32 << 20))
     rig.load("run", f"--topic={topic}", *DIRTY_LOG.split(), broker.option())
-    if isinstance(broker, Kafka):
-        broker.fill_page_cache()
+    broker.fill_page_cache()
     os.sync()
 
     def sealed_sizes() -> list[int]:

@@ -4,6 +4,7 @@ Kafka is started and warmed up once, when first needed, and is stopped with SIGS
 it is not being measured. corelog starts afresh for each benchmark.
 """
 
+import json
 import os
 import shutil
 import statistics
@@ -11,16 +12,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from . import machine
-from .brokers import SCRIPTS, BenchError, Broker, Corelog, Kafka, pinned
+from .brokers import SCRIPTS, BenchError, Broker, Corelog, Kafka, in_turn, join, pinned
 
 ROOT = SCRIPTS.parent
+YIELDING = ["chrt", "--idle", "0"]
+
+# One run's results, by their titles.
+Figures = dict[str, float]
 
 
 @dataclass
@@ -46,6 +52,14 @@ def summary(values: Sequence[float]) -> str:
     if len(values) < 2 or not median:
         return shown
     return f"{shown} ±{(max(values) - min(values)) / 2 / median:.0%}"
+
+
+def figures_of(client: subprocess.Popen[bytes]) -> Figures:
+    """Waits for a program of `clients.py`."""
+    output = client.communicate()[0]
+    if client.returncode:
+        raise BenchError(f"a client ended with status {client.returncode}")
+    return dict(json.loads(output))
 
 
 def build() -> Path:
@@ -87,17 +101,36 @@ class Rig:
             self.publish_table("disk", ["", "MB/s"], [[job, summary([rate / 1e6])]])
         return rate
 
-    def corelog(self, *settings: str, cpus: Sequence[int] = ()) -> closing[Corelog]:
+    @cached_property
+    def certificate(self) -> Path:
+        """A self-signed RSA-2048 certificate for loopback, with its key in the same file."""
+        path = self.scratch / "broker.pem"
+        subject = "-subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
+        extension = "-addext basicConstraints=CA:FALSE"
+        command = f"openssl req -x509 -newkey rsa:2048 -noenc {subject} {extension} -keyout -"
+        path.write_bytes(subprocess.check_output(command.split(), stderr=subprocess.DEVNULL))
+        return path
+
+    def add_tls(self, broker: Broker, protocol: str = "SSL") -> None:
+        broker.listen(protocol)
+        broker.configure("ssl.keystore.type=PEM", f"ssl.keystore.location={self.certificate}")
+
+    def corelog(
+        self, *settings: str, cpus: Sequence[int] = (), name: str = "corelog"
+    ) -> closing[Corelog]:
         """A corelog that is yet to be started, and whose data goes when the block ends."""
         binary, overrides = self.binaries / "corelog", [*settings, *self.options.override]
-        folder = self.scratch / "corelog"
-        return closing(Corelog(folder, binary, cpus or self.broker_cpus, overrides))
+        return closing(Corelog(self.scratch / name, binary, cpus or self.broker_cpus, overrides))
 
     @contextmanager
-    def brokers(self, *settings: str, cpus: Sequence[int] = ()) -> Iterator[list[Broker]]:
+    def brokers(
+        self, *settings: str, cpus: Sequence[int] = (), tls: bool = False
+    ) -> Iterator[list[Broker]]:
         """corelog with `settings`, and Kafka unless it is left out. Both are running."""
         peers = [] if self.options.no_kafka else [self.kafka or self.start_kafka()]
         with self.corelog(*settings, cpus=cpus) as corelog:
+            if tls:
+                self.add_tls(corelog)
             corelog.start()
             try:
                 for kafka in peers:
@@ -113,18 +146,54 @@ class Rig:
 
     def start_kafka(self) -> Kafka:
         self.kafka = kafka = Kafka(self.scratch / "kafka", self.broker_cpus)
+        join([kafka])
+        self.add_tls(kafka)
+        # Otherwise it would fence itself after a pause.
+        kafka.configure("broker.session.timeout.ms=3600000")
         kafka.start()
-        small_requests = ["chatty", "--consumers=1", "--rate=100000", "--warm-up=0s"]
+        self.warm_up(kafka)
+        return kafka
+
+    def warm_up(self, kafka: Broker, *options: str) -> None:
+        small_requests = ["chatty", "--consumers=1", "--rate=100000", "--warm-up=0s", *options]
         duration = f"--duration={self.options.kafka_warm_up}s"
         with self.start_load("run", *small_requests, duration, kafka.option()) as warm_up:
             kafka.fill_page_cache()
         if warm_up.returncode:
             raise BenchError("Kafka's warm-up failed")
-        return kafka
 
-    def start_load(self, *arguments: str, cpus: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+    def start_load(
+        self, *arguments: str, cpus: Sequence[int] = (), yielding: bool = False
+    ) -> subprocess.Popen[bytes]:
+        """A `yielding` generator runs only while its CPU has nothing else to do."""
         generator = [*pinned(cpus or self.client_cpus), str(self.binaries / "corelog-loadgen")]
-        return subprocess.Popen([*generator, *arguments], stdout=subprocess.DEVNULL)
+        command = [*(YIELDING if yielding else []), *generator, *arguments]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+    def start_client(self, *arguments: object, yielding: bool = False) -> subprocess.Popen[bytes]:
+        """Starts a program of `clients.py`."""
+        python = [*pinned(self.client_cpus), str(SCRIPTS / "python"), "-m", "benchmarks.clients"]
+        command = [*(YIELDING if yielding else []), *python, *map(str, arguments)]
+        return subprocess.Popen(command, cwd=SCRIPTS, stdout=subprocess.PIPE)
+
+    def alternate(
+        self, name: str, brokers: Sequence[Broker], measure: Callable[[Broker, int], Figures]
+    ) -> None:
+        """Measures the brokers in turn and publishes a table. Run 0 is thrown away."""
+        runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for number in range(self.options.repeats + 1):
+            for broker in in_turn(brokers):
+                broker.fill_page_cache()
+                figures = measure(broker, number)
+                for title in figures if number else []:
+                    runs[title][broker.name].append(figures[title])
+            self.publish_runs(name, runs)
+
+    def publish_runs(self, name: str, runs: Mapping[str, Mapping[str, list[float]]]) -> None:
+        """A row for each title, and a column for each broker."""
+        brokers = list(next(iter(runs.values()), []))
+        rows = [[title, *map(summary, figures.values())] for title, figures in runs.items()]
+        self.publish_table(name, ["", *brokers], rows)
 
     def load(self, *arguments: str, cpus: Sequence[int] = ()) -> None:
         with self.start_load(*arguments, cpus=cpus) as generator:
@@ -144,6 +213,11 @@ class Rig:
                 earlier.unlink()
         self.note_page(folder / "report.md")
         return [f"--output={folder}", "--append"]
+
+    def last_figures(self, report: str, figure: str) -> list[float]:
+        """One figure of each run of the workload and broker that were last added to a report."""
+        cells = json.loads((self.options.output / report / "report.json").read_text())["cells"]
+        return [run["figures"][figure] for run in cells[-1]["runs"]]
 
     def publish_table(self, name: str, header: list[str], rows: list[list[str]]) -> None:
         lines = [header, ["---"] * len(header), *rows]

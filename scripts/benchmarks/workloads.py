@@ -11,7 +11,7 @@ from .rig import Rig
 FLAT_OUT = ["bulk", "default", "small", "lz4", "keyed", "chatty", "fan-out"]
 FIXED_RATE = ["light", "steady", "steady-keyed"]
 RECORDS = [*FLAT_OUT, "wide", "backlog", *FIXED_RATE]
-GROUPS = ["commits", "big-group", "many-groups"]
+GROUPS = ["commits", "many-groups"]
 SLOW_ON_KAFKA = ["wide", "many-groups"]
 ON_TWO_CORES = ["default", "keyed", "chatty"]
 

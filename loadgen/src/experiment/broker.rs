@@ -14,8 +14,8 @@ pub struct Broker {
     pub address: String,
     pub name: String,
     pub version: Option<String>,
-    /// Its process, if it runs on this machine.
-    pub pid: Option<Pid>,
+    /// Its process, or those of its cluster, if they run on this machine.
+    pub pids: Vec<Pid>,
     /// corelog's HTTP listener.
     pub http: Option<String>,
     /// How long after the last request it may still start work that the requests caused.
@@ -56,7 +56,8 @@ impl FromStr for Broker {
                 // To `kill`, zero and below mean whole groups of processes.
                 "pid" => {
                     let pid = value.parse().ok().filter(|pid| *pid > 0);
-                    broker.pid = Some(Pid::from_raw(pid.ok_or("pid must be a process id")?));
+                    let pid = pid.ok_or("pid must be a process id")?;
+                    broker.pids.push(Pid::from_raw(pid));
                 }
                 _ => {
                     return Err(
@@ -80,7 +81,7 @@ impl Broker {
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
-        let sent = self.pid.map_or(Ok(()), |pid| kill(pid, signal));
+        let sent = self.pids.iter().try_for_each(|pid| kill(*pid, signal));
         sent.map_err(Error::system("signal the broker's process"))
     }
 }
@@ -91,13 +92,11 @@ mod tests {
 
     #[test]
     fn a_broker_is_an_address_and_optional_facts() {
-        let broker: Broker = "host:1,name=a,pid=7,topic-config=flush.messages=1"
+        let broker: Broker = "host:1,name=a,pid=7,pid=8,topic-config=flush.messages=1"
             .parse()
             .unwrap();
-        assert_eq!(
-            (broker.name.as_str(), broker.pid),
-            ("a", Some(Pid::from_raw(7)))
-        );
+        assert_eq!(broker.name, "a");
+        assert_eq!(broker.pids, [7, 8].map(Pid::from_raw));
         assert_eq!(
             broker.topic_config,
             [("flush.messages".to_owned(), "1".to_owned())]

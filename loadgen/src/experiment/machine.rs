@@ -33,7 +33,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn take(broker: Option<Pid>) -> Result<Self> {
+    pub fn take(brokers: &[Pid]) -> Result<Self> {
         let (stat, paging) = (read("/proc/stat")?, read("/proc/vmstat")?);
         let ticks = |column| {
             stat.split_whitespace()
@@ -47,16 +47,18 @@ impl Sample {
                 "read the CPU time of the process that pid= names",
             ))
         };
-        let io = broker.and_then(|pid| read(&format!("/proc/{pid}/io")).ok());
+        let io = (brokers.iter()).filter_map(|pid| read(&format!("/proc/{pid}/io")).ok());
         Ok(Self {
             at: Instant::now(),
             cpus: stat.lines().filter(|line| line.starts_with("cpu")).count() - 1,
             unused_seconds: (idle + io_wait + stolen) / TICKS_PER_SECOND,
             generator: cpu_time(Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID))?,
-            broker: broker.map_or(Ok(Duration::ZERO), |pid| cpu_time(clock_getcpuclockid(pid)))?,
+            broker: (brokers.iter())
+                .map(|pid| cpu_time(clock_getcpuclockid(*pid)))
+                .sum::<Result<_>>()?,
             disk_read_bytes: number(&paging, "pgpgin") << 10,
             disk_written_bytes: number(&paging, "pgpgout") << 10,
-            broker_written_bytes: io.map_or(0, |io| number(&io, "write_bytes")),
+            broker_written_bytes: io.map(|io| number(&io, "write_bytes")).sum(),
         })
     }
 
@@ -75,14 +77,14 @@ impl Sample {
 }
 
 /// Waits until `not_before`, and then until the broker is idle; false if `patience` ran out.
-pub fn wait_until_idle(broker: Pid, not_before: Instant, patience: Duration) -> Result<bool> {
+pub fn wait_until_idle(brokers: &[Pid], not_before: Instant, patience: Duration) -> Result<bool> {
     let started = Instant::now();
-    let mut earlier = Sample::take(Some(broker))?;
+    let mut earlier = Sample::take(brokers)?;
     loop {
         interrupt::pause(IDLE_SPAN)?;
-        let later = Sample::take(Some(broker))?;
+        let later = Sample::take(brokers)?;
         let usage = later.since(&earlier);
-        let is_idle = usage.process_cpu < IDLE_CORES * usage.seconds
+        let is_idle = usage.process_cpu < IDLE_CORES * brokers.len() as f64 * usage.seconds
             && later.broker_written_bytes < earlier.broker_written_bytes + IDLE_WRITTEN_BYTES;
         if later.at >= not_before && (is_idle || started.elapsed() >= patience) {
             return Ok(is_idle);
@@ -91,14 +93,11 @@ pub fn wait_until_idle(broker: Pid, not_before: Instant, patience: Duration) -> 
     }
 }
 
-/// How many CPUs a process may run on.
-pub fn allowed_cpus(pid: Pid) -> usize {
-    let count = |set: CpuSet| {
-        (0..CpuSet::count())
-            .filter(|cpu| set.is_set(*cpu) == Ok(true))
-            .count()
-    };
-    sched_getaffinity(pid).map_or(1, count)
+/// How many CPUs the processes may run on between them, if there are any.
+pub fn allowed_cpus(pids: &[Pid]) -> Option<usize> {
+    let sets = Vec::from_iter(pids.iter().flat_map(|pid| sched_getaffinity(*pid)));
+    let is_allowed = |cpu: &usize| sets.iter().any(|set| set.is_set(*cpu) == Ok(true));
+    (!sets.is_empty()).then(|| (0..CpuSet::count()).filter(is_allowed).count())
 }
 
 /// Raises the limit on open files, and refuses more `sockets` than it allows.

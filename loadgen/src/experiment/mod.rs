@@ -28,9 +28,9 @@ use target::Target;
 /// How runs are made and measured.
 #[derive(Args, Clone)]
 pub struct Method {
-    /// HOST:PORT, then any of ",name=", ",pid=" (to measure its CPU), ",http=" (corelog's HTTP
-    /// listener), ",version=", ",defers=" (how long it may put work off), ",topic-config=" and
-    /// ",keep-topics=true"
+    /// HOST:PORT, then any of ",name=", ",pid=" (to measure its CPU; once for each node),
+    /// ",http=" (corelog's HTTP listener), ",version=", ",defers=" (how long it may put work off),
+    /// ",topic-config=" and ",keep-topics=true"
     #[arg(
         short,
         long = "broker",
@@ -80,7 +80,7 @@ impl Method {
         let message = if self.duration.is_zero() || self.timeout.is_zero() {
             "--duration and --timeout must be above zero"
         } else if (self.pause_others || self.whole_machine)
-            && brokers.iter().any(|broker| broker.pid.is_none())
+            && brokers.iter().any(|broker| broker.pids.is_empty())
         {
             "--pause-others and --whole-machine need each --broker's pid="
         } else if brokers.iter().enumerate().any(is_repeated) {
@@ -188,7 +188,7 @@ impl Experiment {
         let mut others = self
             .targets
             .iter()
-            .filter(|other| other.broker.pid != chosen.pid);
+            .filter(|other| other.broker.pids != chosen.pids);
         others.try_for_each(|other| other.broker.pause())?;
         chosen.resume()
     }

@@ -54,7 +54,7 @@ impl Target {
             session: None,
             loaded_at: None,
         };
-        Sample::take(broker.pid)?;
+        Sample::take(&broker.pids)?;
         target
             .http
             .as_ref()
@@ -80,7 +80,7 @@ impl Target {
             name: self.broker.name.clone(),
             version: self.broker.version.clone(),
             syncs,
-            cpus: self.broker.pid.map(machine::allowed_cpus),
+            cpus: machine::allowed_cpus(&self.broker.pids),
         })
     }
 
@@ -113,7 +113,7 @@ impl Target {
             .as_ref()
             .map(corelog::web::Client::snapshot)
             .transpose()?;
-        let (started, before) = (SystemTime::now(), Sample::take(self.broker.pid)?);
+        let (started, before) = (SystemTime::now(), Sample::take(&self.broker.pids)?);
         let outcome = self.offer(plan, self.method.duration, &self.broker.name.clone());
         let mut observation = Observation::new(
             started,
@@ -138,13 +138,13 @@ impl Target {
         before: &Sample,
         snapshot: Option<&corelog::metrics::BrokerSnapshot>,
     ) -> Result<()> {
-        let under_load = Sample::take(self.broker.pid)?.since(before);
+        let under_load = Sample::take(&self.broker.pids)?.since(before);
         let never_idle = !interrupt::is_requested() && !self.settle()?;
         observation.costs = Some(Costs {
             under_load,
             never_idle,
-            until_idle: Sample::take(self.broker.pid)?.since(before),
-            broker_cpus: self.broker.pid.map(machine::allowed_cpus),
+            until_idle: Sample::take(&self.broker.pids)?.since(before),
+            broker_cpus: machine::allowed_cpus(&self.broker.pids),
             generator_threads: self.method.threads.into(),
             whole_machine: self.method.whole_machine,
             disk_limit: self.method.disk_limit,
@@ -292,13 +292,14 @@ impl Target {
     /// Waits until the broker has done all that earlier load left it to do; false if it is
     /// still busy after the timeout.
     fn settle(&mut self) -> Result<bool> {
-        let Some((pid, loaded_at)) = self.broker.pid.zip(self.loaded_at.take()) else {
+        let pids = &self.broker.pids;
+        let Some(loaded_at) = self.loaded_at.take().filter(|_| !pids.is_empty()) else {
             return Ok(true);
         };
         if self.method.whole_machine {
             nix::unistd::sync();
         }
-        machine::wait_until_idle(pid, loaded_at + self.broker.defers, self.method.timeout)
+        machine::wait_until_idle(pids, loaded_at + self.broker.defers, self.method.timeout)
     }
 
     fn run_hook(&self, plan: &Plan) -> Result<()> {

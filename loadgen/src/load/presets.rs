@@ -45,8 +45,8 @@ presets! {
     "commits" => "--partitions 10 --producers 0 --consumers 200 --group-members 1 --fetch false \
                   --auto.commit.interval.ms 0",
     "many-groups": "commits" => "--consumers 10000 --auto.commit.interval.ms 1000",
-    "big-group": "default" => "--partitions 1000 --rate 45000 --consumers 1 --group-members 1000 \
-                               --fetch false --rejoin true --heartbeat.interval.ms 500",
+    "big-group" => "--partitions 1000 --producers 0 --consumers 1 --group-members 1000 \
+                    --fetch false --rejoin true --heartbeat.interval.ms 500",
     "tuning" => "--partitions 8 --producers 2 --consumers 1 --keys none --record-size 200 \
                  --rate 200000 --fetch.max.wait.ms 20",
 }

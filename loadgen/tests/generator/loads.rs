@@ -75,7 +75,8 @@ fn groups_commit_and_a_group_that_rejoins_is_timed_each_run() {
     let commits = broker.load("run commits --consumers 5").clean();
     assert!(commits.figure(0, "commits_per_second") > 0.0);
 
-    let big = "run big-group --partitions 8 --group-members 10 --rate 100 --heartbeat.interval.ms 20 --repeats 2";
+    let big =
+        "run big-group --partitions 8 --group-members 10 --heartbeat.interval.ms 20 --repeats 2";
     let runs = broker.load(big).clean().report["cells"][0]["runs"].take();
     assert!(
         [0, 1]
