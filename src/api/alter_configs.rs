@@ -7,21 +7,24 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Context, Handler};
+use super::gate::Sieve;
+use super::{Context, Gate, Handler, Rights};
 use crate::config::Edit;
 use crate::controller::{AlterConfigs, Alteration, ConfigResource};
+use crate::security::acl::{Operation, Resource};
 
 impl Handler for AlterConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(self, context: &Context) -> AlterConfigsResponse {
+    async fn handle(self, gate: Gate<'_>) -> AlterConfigsResponse {
+        let (context, rights) = gate.by_item();
         let request = AlterConfigs {
             receiver: context.shard.view().config.node_id,
             alterations: self.resources.iter().map(alteration).collect(),
             replace: true,
             validate_only: self.validate_only,
         };
-        let errors = alter(context, request).await;
+        let errors = alter(context, &rights, request).await;
         let responses = self
             .resources
             .into_iter()
@@ -45,15 +48,33 @@ fn alteration(asked: &AlterConfigsResource) -> Alteration {
     }
 }
 
-/// Asks the controller, and gives the error code and message of each alteration.
+/// What ACLs call something that has settings.
+pub(super) fn protected(kind: i8, name: &str) -> Resource<'_> {
+    match kind {
+        ConfigResource::TOPIC => Resource::topic(name),
+        ConfigResource::GROUP => Resource::group(name),
+        _ => Resource::CLUSTER,
+    }
+}
+
+/// Asks the controller for the alterations that are allowed, and gives the error code and
+/// message of each.
 pub(super) async fn alter(
     context: &Context,
-    request: AlterConfigs,
+    rights: &Rights,
+    mut request: AlterConfigs,
 ) -> Vec<(i16, Option<StrBytes>)> {
-    let count = request.alterations.len();
+    let sieve = Sieve::retain(
+        &mut request.alterations,
+        |Alteration { resource, .. }| {
+            rights.check(
+                Operation::AlterConfigs,
+                protected(resource.kind, &resource.name),
+            )
+        },
+    );
     let reply = context.shard.ask_controller(request).await;
-    let outcomes = reply.unwrap_or_else(|refusal| vec![Err(refusal); count]);
-    let errors = outcomes.into_iter().map(|outcome| match outcome {
+    let errors = sieve.merge_reply(reply).map(|outcome| match outcome {
         Ok(()) => (0, None),
         Err(refusal) => (refusal.code.code(), Some(refusal.message.into())),
     });

@@ -21,7 +21,8 @@ pub const API: Api = Api {
 
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
     let response = if VERSIONS.contains(&call.context.version) {
-        match check(&call.decode()?, &call.context) {
+        let (request, _open_to_all) = call.decode()?;
+        match check(&request, &call.context) {
             Ok(()) => {
                 ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
             }

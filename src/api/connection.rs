@@ -4,7 +4,8 @@
 //! when all before it are answered, and holds back all after it.
 //!
 //! # Limits
-//! Reading stops while [`IN_FLIGHT_MAX`] requests or [`UNSENT_MAX`] bytes of responses wait.
+//! Reading stops while [`IN_FLIGHT_MAX`] requests or [`UNSENT_MAX`] bytes of responses wait,
+//! and while a quota has the connection muted.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -102,6 +103,7 @@ impl Connection {
         if (self.peer_has_left && !appending) || !self.poll_checks(context)? {
             return Poll::Ready(Ok(false));
         }
+        self.client.throttle.poll_mute(context);
         let can_read = self.wants_bytes()
             && self
                 .inbox
@@ -115,7 +117,9 @@ impl Connection {
     }
 
     fn wants_bytes(&self) -> bool {
-        !self.peer_has_left && self.inbox.peek().is_none()
+        // A muted connection must still finish a frame that others may queue behind.
+        let is_muted = self.client.throttle.is_muted() && !self.inbox.claims_overdraft();
+        !self.peer_has_left && !is_muted && self.inbox.peek().is_none()
     }
 
     fn can_start(&self) -> bool {
@@ -123,7 +127,9 @@ impl Connection {
             let overlaps = is_produce(frame)
                 && self.client.may_overlap.get()
                 && self.in_flight.len() < IN_FLIGHT_MAX;
-            self.outbox.unsent() < UNSENT_MAX && (self.in_flight.is_empty() || overlaps)
+            !self.client.throttle.is_muted()
+                && self.outbox.unsent() < UNSENT_MAX
+                && (self.in_flight.is_empty() || overlaps)
         })
     }
 

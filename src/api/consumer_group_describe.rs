@@ -2,29 +2,40 @@
 
 use std::ops::RangeInclusive;
 
-use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
+use kafka_protocol::messages::consumer_group_describe_response::{Assignment, DescribedGroup};
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
 };
 
 use super::groups::for_each_group;
-use super::operations::Operations;
-use super::{Context, Handler};
+use super::{Gate, Handler, Rights};
 use crate::coordinator::Access;
 use crate::group::Groups;
+use crate::model::{ErrorCode, Refusal};
+use crate::security::acl::{Operation, Resource};
 use crate::state_machine::Turn;
 
 impl Handler for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    async fn handle(self, context: &Context) -> ConsumerGroupDescribeResponse {
+    async fn handle(self, gate: Gate<'_>) -> ConsumerGroupDescribeResponse {
+        let (context, rights) = gate.by_item();
+        let check = |group: Resource| rights.check(Operation::Describe, group);
         let describe =
             |groups: &mut Groups, id: &GroupId, turn: &mut Turn| groups.describe_consumer(id, turn);
-        let outcomes =
-            for_each_group(context, self.group_ids, |id| id, Access::Read, describe).await;
-        let operations = Operations::GROUP.to_wire(self.include_authorized_operations);
+        let outcomes = for_each_group(
+            context,
+            self.group_ids,
+            |id| id,
+            check,
+            Access::Read,
+            describe,
+        )
+        .await;
         let groups = outcomes.into_iter().map(|(id, outcome)| {
-            let group = match outcome {
+            let operations =
+                rights.to_wire(Resource::group(&id), self.include_authorized_operations);
+            let group = match outcome.map(|found| check_topics(found?, &rights)) {
                 Ok(Ok(group)) => group.with_authorized_operations(operations),
                 Ok(Err(refusal)) => DescribedGroup::default()
                     .with_error_code(refusal.code.code())
@@ -35,4 +46,21 @@ impl Handler for ConsumerGroupDescribeRequest {
         });
         ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
     }
+}
+
+/// A group is described only to those who may describe every topic that it is assigned.
+fn check_topics(group: DescribedGroup, rights: &Rights) -> Result<DescribedGroup, Refusal> {
+    let is_visible = |assignment: &Assignment| {
+        let mut topics = assignment.topic_partitions.iter();
+        topics.all(|it| rights.allow(Operation::Describe, Resource::topic(&it.topic_name)))
+    };
+    if group
+        .members
+        .iter()
+        .all(|it| is_visible(&it.assignment) && is_visible(&it.target_assignment))
+    {
+        return Ok(group);
+    }
+    let message = "The group has described topic(s) that the client is not authorized to describe.";
+    Err(Refusal::new(ErrorCode::TopicAuthorizationFailed, message))
 }

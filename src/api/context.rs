@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
 
+use super::Rights;
 use super::fetch::Session;
+use super::throttle::Throttle;
 use crate::config::Listener;
 use crate::security::Principal;
 use crate::shard::Shard;
@@ -31,6 +33,8 @@ pub struct Client {
     /// Set by a request that lets the next one start before it is answered.
     pub(super) may_overlap: Cell<bool>,
     pub(super) fetch_session: Cell<Option<Box<Session>>>,
+    pub(super) rights: RefCell<Option<Rights>>,
+    pub(super) throttle: Throttle,
 }
 
 impl Client {
@@ -42,6 +46,8 @@ impl Client {
             id: RefCell::default(),
             may_overlap: Cell::new(false),
             fetch_session: Cell::new(None),
+            rights: RefCell::default(),
+            throttle: Throttle::default(),
         }
     }
 

@@ -9,32 +9,37 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::topic_lists::{node_ids, outcomes_by_key, repeated_name, split_repeats};
-use super::{Context, Handler};
+use super::gate::Sieve;
+use super::topic_lists::{node_ids, repeated_name, split_repeats};
+use super::{Context, Gate, Handler, Rights};
 use crate::config::{Description, TopicConfig};
 use crate::controller::{CreateTopics, NewTopic};
 use crate::metadata::Topic;
+use crate::model::ErrorCode;
 use crate::runtime;
+use crate::security::acl::{Denied, Operation, Resource};
 
 const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
 
 impl Handler for CreateTopicsRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=7;
 
-    async fn handle(self, context: &Context) -> CreateTopicsResponse {
-        let (topics, repeated) = split_repeats(self.topics, |topic| topic.name.clone());
+    async fn handle(self, gate: Gate<'_>) -> CreateTopicsResponse {
+        let (context, rights) = gate.by_item();
+        let (mut topics, repeated) = split_repeats(self.topics, |topic| topic.name.clone());
+        let names: Vec<_> = topics.iter().map(|topic| topic.name.clone()).collect();
+        let sieve = Sieve::retain(&mut topics, |topic| check_creation(&rights, &topic.name));
         let request = CreateTopics {
             topics: topics.iter().map(new_topic).collect(),
             validate_only: self.validate_only,
         };
-        let names = topics.into_iter().map(|topic| topic.name).collect();
-        let mut outcomes = outcomes_by_key(names, context.shard.ask_controller(request).await);
-        outcomes.extend(repeated.into_iter().map(|it| (it, Err(repeated_name()))));
+        let outcomes = sieve.merge_reply(context.shard.ask_controller(request).await);
+        let repeated = repeated.into_iter().map(|it| (it, Err(repeated_name())));
 
         let mut results = Vec::new();
-        for (name, outcome) in outcomes {
+        for (name, outcome) in names.into_iter().zip(outcomes).chain(repeated) {
             let result = match outcome {
-                Ok(topic) => created(&topic, context),
+                Ok(topic) => created(&topic, context, &rights),
                 Err(refusal) => CreatableTopicResult::default()
                     .with_error_code(refusal.code.code())
                     .with_error_message(Some(refusal.message.into())),
@@ -44,6 +49,13 @@ impl Handler for CreateTopicsRequest {
         }
         CreateTopicsResponse::default().with_topics(results)
     }
+}
+
+pub(super) fn check_creation(rights: &Rights, name: &str) -> Result<(), Denied> {
+    if rights.allow(Operation::Create, Resource::CLUSTER) {
+        return Ok(());
+    }
+    rights.check(Operation::Create, Resource::topic(name))
 }
 
 fn new_topic(topic: &CreatableTopic) -> NewTopic {
@@ -62,15 +74,18 @@ fn new_topic(topic: &CreatableTopic) -> NewTopic {
     }
 }
 
-fn created(topic: &Topic, context: &Context) -> CreatableTopicResult {
+fn created(topic: &Topic, context: &Context, rights: &Rights) -> CreatableTopicResult {
     let result = CreatableTopicResult::default().with_error_message(None);
     if context.version < FIRST_VERSION_WITH_CONFIGS {
         return result;
     }
+    let result = result.with_topic_id(topic.id.0);
+    if !rights.allow(Operation::DescribeConfigs, Resource::topic(&topic.name)) {
+        return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
+    }
     let mut configs = TopicConfig::describe(&context.shard.view().config, &topic.overrides);
     configs.sort_unstable_by_key(|config| config.name);
     result
-        .with_topic_id(topic.id.0)
         .with_num_partitions(topic.partitions.len() as i32)
         .with_replication_factor(topic.replication_factor() as i16)
         .with_configs(Some(configs.into_iter().map(described_config).collect()))

@@ -6,18 +6,28 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
 use super::groups::{error_code, for_each_group};
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::coordinator::Access;
 use crate::group::Groups;
+use crate::security::acl::{Operation, Resource};
 use crate::state_machine::Turn;
 
 impl Handler for DeleteGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-    async fn handle(self, context: &Context) -> DeleteGroupsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DeleteGroupsResponse {
+        let (context, rights) = gate.by_item();
+        let check = |group: Resource| rights.check(Operation::Delete, group);
         let delete = |groups: &mut Groups, id: &GroupId, turn: &mut Turn| groups.delete(id, turn);
-        let outcomes =
-            for_each_group(context, self.groups_names, |id| id, Access::Write, delete).await;
+        let outcomes = for_each_group(
+            context,
+            self.groups_names,
+            |id| id,
+            check,
+            Access::Write,
+            delete,
+        )
+        .await;
         let results = outcomes.into_iter().map(|(id, outcome)| {
             DeletableGroupResult::default()
                 .with_group_id(id)

@@ -8,10 +8,11 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::metadata::Topic;
 use crate::model::{ErrorCode, Offset};
 use crate::partition::Partition;
+use crate::security::acl::{Operation, Resource};
 
 /// The offset that asks for every committed record to go.
 const HIGH_WATERMARK: i64 = -1;
@@ -19,10 +20,13 @@ const HIGH_WATERMARK: i64 = -1;
 impl Handler for DeleteRecordsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(self, context: &Context) -> DeleteRecordsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DeleteRecordsResponse {
+        let (context, rights) = gate.by_item();
         let view = &context.shard.view();
         let questions = self.topics.iter().flat_map(|topic| {
+            let allowed = rights.check(Operation::Delete, Resource::topic(&topic.name));
             topic.partitions.iter().map(move |asked| {
+                allowed?;
                 let place = view.place(&topic.name, asked.partition_index)?;
                 if Topic::is_internal(&topic.name) {
                     return Err(ErrorCode::InvalidTopicException);

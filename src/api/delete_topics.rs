@@ -8,10 +8,11 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 
 use super::topic_lists::{outcomes_by_key, repeated_name, split_repeats, topic_name};
-use super::{Context, Handler};
+use super::{Gate, Handler, Rights};
 use crate::controller::{DeleteTopics, TopicKey};
 use crate::metadata::{Image, Topic};
 use crate::model::{ErrorCode, Refusal, TopicId};
+use crate::security::acl::{Operation, Resource};
 
 /// Older clients do not know the code for `delete.topic.enable=false`.
 const FIRST_VERSION_WITH_DELETION_DISABLED: i16 = 3;
@@ -19,12 +20,23 @@ const FIRST_VERSION_WITH_DELETION_DISABLED: i16 = 3;
 impl Handler for DeleteTopicsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=6;
 
-    async fn handle(self, context: &Context) -> DeleteTopicsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DeleteTopicsResponse {
+        let (context, rights) = gate.by_item();
         let by_name = |name| DeleteTopicState::default().with_name(Some(name));
         let asked = self.topic_names.into_iter().map(by_name).chain(self.topics);
         let mut results = Vec::new();
         let keys = well_formed(asked, &mut results);
-        let keys = named_once(keys, &context.shard.view().image, &mut results);
+        let image = &context.shard.view().image;
+        let mut keys = named_once(keys, &mut results);
+        if !rights.allow(Operation::Delete, Resource::CLUSTER) {
+            keys.retain(|key| {
+                let denial = denial(key, image, &rights);
+                let is_allowed = denial.is_none();
+                results.extend(denial);
+                is_allowed
+            });
+        }
+        let keys = named_one_way(keys, image, &mut results);
 
         let reply = context
             .shard
@@ -75,12 +87,8 @@ fn well_formed(
 }
 
 /// Keeps the keys of topics that the request names once, and refuses the others.
-fn named_once(
-    keys: Vec<TopicKey>,
-    image: &Image,
-    results: &mut Vec<DeletableTopicResult>,
-) -> Vec<TopicKey> {
-    let (mut keys, repeated) = split_repeats(keys, TopicKey::clone);
+fn named_once(keys: Vec<TopicKey>, results: &mut Vec<DeletableTopicResult>) -> Vec<TopicKey> {
+    let (keys, repeated) = split_repeats(keys, TopicKey::clone);
     for key in repeated {
         let refusal = match key {
             TopicKey::Name(_) => repeated_name(),
@@ -88,7 +96,35 @@ fn named_once(
         };
         results.push(refused(for_key(&key), refusal));
     }
+    keys
+}
 
+/// The answer for a topic that may not be deleted. It tells only what Describe would.
+fn denial(key: &TopicKey, image: &Image, rights: &Rights) -> Option<DeletableTopicResult> {
+    let found = key.find(image);
+    let name = match (key, &found) {
+        (TopicKey::Name(name), _) => name.as_str(),
+        (TopicKey::Id(_), Ok(topic)) => &topic.name,
+        (TopicKey::Id(_), Err(unknown)) => return Some(refused(for_key(key), unknown.clone())),
+    };
+    let denied = rights
+        .check(Operation::Delete, Resource::topic(name))
+        .err()?
+        .into();
+    let is_visible = rights.allow(Operation::Describe, Resource::topic(name));
+    Some(match (key, found) {
+        (TopicKey::Id(_), Ok(topic)) if is_visible => refused(for_topic(topic), denied),
+        (_, Err(unknown)) if is_visible => refused(for_key(key), unknown),
+        _ => refused(for_key(key), denied),
+    })
+}
+
+/// Refuses the topics that the request names both by name and by id, and keeps the other keys.
+fn named_one_way(
+    mut keys: Vec<TopicKey>,
+    image: &Image,
+    results: &mut Vec<DeletableTopicResult>,
+) -> Vec<TopicKey> {
     let topics = keys.iter().filter_map(|key| key.find(image).ok());
     let (_, named_both_ways) = split_repeats(topics, |topic| topic.id);
     for topic in named_both_ways

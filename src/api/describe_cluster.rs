@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
-use super::operations::Operations;
-use super::{Context, Handler};
+use super::{Context, Gate, Handler, Rights};
 use crate::model::ErrorCode;
+use crate::security::acl::Resource;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -15,9 +15,10 @@ const CONTROLLER_ENDPOINTS: i8 = 2;
 impl Handler for DescribeClusterRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(self, context: &Context) -> DescribeClusterResponse {
+    async fn handle(self, gate: Gate<'_>) -> DescribeClusterResponse {
+        let (context, rights) = gate.by_item();
         let (code, message) = match self.endpoint_type {
-            BROKER_ENDPOINTS => return described(&self, context),
+            BROKER_ENDPOINTS => return described(&self, context, &rights),
             CONTROLLER_ENDPOINTS => (
                 ErrorCode::MismatchedEndpointType,
                 "The request was sent to an endpoint of type BROKER, \
@@ -35,7 +36,11 @@ impl Handler for DescribeClusterRequest {
     }
 }
 
-fn described(request: &DescribeClusterRequest, context: &Context) -> DescribeClusterResponse {
+fn described(
+    request: &DescribeClusterRequest,
+    context: &Context,
+    rights: &Rights,
+) -> DescribeClusterResponse {
     let view = context.shard.view();
     let endpoints = view.image.endpoints(&context.client.listener.name);
     let brokers = endpoints.map(|(broker, endpoint)| {
@@ -45,7 +50,10 @@ fn described(request: &DescribeClusterRequest, context: &Context) -> DescribeClu
             .with_port(endpoint.port.into())
             .with_rack(broker.rack.clone().map(Into::into))
     });
-    let operations = Operations::CLUSTER.to_wire(request.include_cluster_authorized_operations);
+    let operations = rights.to_wire(
+        Resource::CLUSTER,
+        request.include_cluster_authorized_operations,
+    );
     DescribeClusterResponse::default()
         .with_cluster_id(view.image.cluster_id.clone().into())
         .with_controller_id(BrokerId(view.config.node_id.0))

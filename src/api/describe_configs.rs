@@ -13,11 +13,13 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::{Context, Handler};
+use super::alter_configs::protected;
+use super::{Gate, Handler, Rights};
 use crate::config::{Description, GroupConfig, Scope, Synonym, TopicConfig};
 use crate::controller::ConfigResource;
 use crate::model::{ErrorCode, Refusal};
 use crate::runtime;
+use crate::security::acl::Operation;
 use crate::shard::View;
 
 /// Enough for 25,000 topics. Settings that the request's keys filter out count too.
@@ -28,7 +30,8 @@ const VALUE_BYTES_MAX: usize = 32 << 20;
 impl Handler for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
-    async fn handle(self, context: &Context) -> DescribeConfigsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DescribeConfigsResponse {
+        let (context, rights) = gate.by_item();
         let view = context.shard.view();
         // Kafka fails the whole request for one kind that it does not know.
         let mut kinds = self.resources.iter().map(|asked| asked.resource_type);
@@ -48,7 +51,7 @@ impl Handler for DescribeConfigsRequest {
                         ),
                     ))
                 }
-                None => describe(&view, asked),
+                None => describe(&view, &rights, asked),
             };
             for setting in outcome.iter().flatten() {
                 described += 1;
@@ -61,7 +64,15 @@ impl Handler for DescribeConfigsRequest {
     }
 }
 
-fn describe(view: &View, asked: &DescribeConfigsResource) -> Result<Vec<Description>, Refusal> {
+fn describe(
+    view: &View,
+    rights: &Rights,
+    asked: &DescribeConfigsResource,
+) -> Result<Vec<Description>, Refusal> {
+    rights.check(
+        Operation::DescribeConfigs,
+        protected(asked.resource_type, &asked.resource_name),
+    )?;
     let View { image, config, .. } = view;
     let resource = ConfigResource::new(asked.resource_type, &asked.resource_name);
     let scope = resource.scope(config.node_id)?;

@@ -6,10 +6,10 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
 
 use super::groups::for_each_group;
-use super::operations::Operations;
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::coordinator::Access;
 use crate::group::Groups;
+use crate::security::acl::{Operation, Resource};
 use crate::state_machine::Turn;
 
 /// Before this version a group that does not exist is just "Dead".
@@ -18,13 +18,17 @@ const NOT_FOUND_FROM: i16 = 6;
 impl Handler for DescribeGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-    async fn handle(self, context: &Context) -> DescribeGroupsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DescribeGroupsResponse {
+        let (context, rights) = gate.by_item();
+        let check = |group: Resource| rights.check(Operation::Describe, group);
         let describe =
             |groups: &mut Groups, id: &GroupId, _: &mut Turn| groups.describe_classic(id);
-        let outcomes = for_each_group(context, self.groups, |id| id, Access::Read, describe).await;
-        let operations = Operations::GROUP.to_wire(self.include_authorized_operations);
+        let outcomes =
+            for_each_group(context, self.groups, |id| id, check, Access::Read, describe).await;
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
         let groups = outcomes.into_iter().map(|(id, outcome)| {
+            let operations =
+                rights.to_wire(Resource::group(&id), self.include_authorized_operations);
             let group = match outcome {
                 Ok(Ok(group)) => group.with_authorized_operations(operations),
                 Ok(Err(refusal)) if context.version >= NOT_FOUND_FROM => dead()

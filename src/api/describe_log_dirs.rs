@@ -14,11 +14,12 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use nix::sys::statvfs::statvfs;
 
 use super::topic_lists::topic_name;
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::metadata::Image;
 use crate::model::ErrorCode;
 use crate::partition::Partition;
 use crate::runtime;
+use crate::security::acl::{Operation, Resource};
 
 /// The partitions of one log dir, by topic name.
 type Contents<'a> = BTreeMap<&'a str, Vec<DescribeLogDirsPartition>>;
@@ -26,7 +27,13 @@ type Contents<'a> = BTreeMap<&'a str, Vec<DescribeLogDirsPartition>>;
 impl Handler for DescribeLogDirsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=5;
 
-    async fn handle(self, context: &Context) -> DescribeLogDirsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DescribeLogDirsResponse {
+        let context = match gate.require(Operation::Describe, Resource::CLUSTER) {
+            Ok(context) => context,
+            Err(denied) => {
+                return DescribeLogDirsResponse::default().with_error_code(denied.code());
+            }
+        };
         let (shard, view) = (&context.shard, context.shard.view());
         let asked = selected(&self, &view.image);
         let places = asked

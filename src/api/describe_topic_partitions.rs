@@ -12,16 +12,17 @@ use kafka_protocol::messages::{
 };
 
 use super::metadata::absence;
-use super::operations::Operations;
 use super::topic_lists::{broker_ids, topic_name};
-use super::{Context, Handler};
+use super::{Gate, Handler, Rights};
 use crate::metadata::{Image, Partition, Topic};
 use crate::model::{ErrorCode, NodeId};
+use crate::security::acl::{Operation, Resource};
 
 impl Handler for DescribeTopicPartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(self, context: &Context) -> DescribeTopicPartitionsResponse {
+    async fn handle(self, gate: Gate<'_>) -> DescribeTopicPartitionsResponse {
+        let (context, rights) = gate.by_item();
         let view = context.shard.view();
         let asked: BTreeSet<_> = self.topics.iter().map(|it| it.name.as_str()).collect();
         let (first_name, first_index) = match &self.cursor {
@@ -35,20 +36,38 @@ impl Handler for DescribeTopicPartitionsRequest {
         let limit = self.response_partition_limit.max(1) as usize;
         let page = Page {
             image: &view.image,
+            rights: &rights,
             first_name,
             first_index,
             limit: limit.min(view.config.max_request_partition_size_limit),
         };
         if asked.is_empty() {
-            page.fill(view.image.topics_from(first_name).map(|topic| &*topic.name))
-        } else {
-            page.fill(asked.range(first_name..).copied())
+            let names = view.image.topics_from(first_name).map(|topic| &*topic.name);
+            return page.fill(
+                names.filter(|name| rights.allow(Operation::Describe, Resource::topic(name))),
+            );
         }
+        let is_allowed = |name: &&str| {
+            rights
+                .check(Operation::Describe, Resource::topic(name))
+                .is_ok()
+        };
+        let (allowed, denied): (Vec<_>, _) =
+            asked.range(first_name..).copied().partition(is_allowed);
+        let mut response = page.fill(allowed.into_iter());
+        let code = ErrorCode::TopicAuthorizationFailed.code();
+        response.topics.extend(
+            denied
+                .into_iter()
+                .map(|name| named(name).with_error_code(code)),
+        );
+        response
     }
 }
 
 struct Page<'a> {
     image: &'a Image,
+    rights: &'a Rights,
     first_name: &'a str,
     first_index: usize,
     limit: usize,
@@ -64,7 +83,7 @@ impl<'a> Page<'a> {
             }
             let entry = named(name)
                 .with_is_internal(Topic::is_internal(name))
-                .with_topic_authorized_operations(Operations::TOPIC.to_wire(true));
+                .with_topic_authorized_operations(self.rights.to_wire(Resource::topic(name), true));
             let Some(topic) = self.image.topic_by_name(name) else {
                 response
                     .topics

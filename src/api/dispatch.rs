@@ -13,7 +13,7 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use super::{APIS, Client, Context};
+use super::{APIS, Client, Context, Gate, Rights};
 use crate::metrics::{Stage, Timeline};
 use crate::net::{Frame, Message};
 use crate::runtime;
@@ -32,7 +32,7 @@ pub trait Handler: Request + 'static {
     const VERSIONS: RangeInclusive<i16>;
 
     /// The future is dropped if the client leaves. What must finish goes in [`Shard::call`].
-    fn handle(self, context: &Context) -> impl Future<Output = Self::Response>;
+    fn handle(self, gate: Gate<'_>) -> impl Future<Output = Self::Response>;
 }
 
 /// A row of the table of requests.
@@ -52,8 +52,8 @@ pub const fn handled<H: Handler>() -> Api {
 }
 
 async fn answer<H: Handler>(mut call: Call) -> Result<Answer, Closing> {
-    let request: H = call.decode()?;
-    let response = request.handle(&call.context).await;
+    let (request, rights): (H, _) = call.decode()?;
+    let response = request.handle(Gate::new(&call.context, rights)).await;
     // These wait for the other members of their group.
     let waits = matches!(call.key, ApiKey::JoinGroup | ApiKey::SyncGroup);
     call.timeline
@@ -148,18 +148,25 @@ pub fn start(
 }
 
 impl Call {
-    pub fn decode<R: Decodable>(&mut self) -> Result<R, Closing> {
+    /// The size of the body, until that is decoded.
+    pub fn size(&self) -> usize {
+        self.frame.bytes.len()
+    }
+
+    /// The request comes only together with what its client may do.
+    pub fn decode<R: Decodable>(&mut self) -> Result<(R, Rights), Closing> {
         use ApiKey::{DeleteRecords, Fetch, ListOffsets, OffsetForLeaderEpoch};
         let field_size_max = match self.key {
             Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords => REPEATED_NAME_MAX,
             _ => usize::MAX,
         };
-        decode(
+        let request = decode(
             &mut std::mem::take(&mut self.frame.bytes),
             self.key,
             self.context.version,
             field_size_max,
-        )
+        )?;
+        Ok((request, Rights::of(&self.context)))
     }
 
     /// Returns the request's memory to the budget. Nothing decoded from it may be kept.

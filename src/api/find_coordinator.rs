@@ -8,10 +8,11 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::groups::ITEMS_MAX;
-use super::{Context, Handler, auto_creation};
+use super::{Context, Gate, Handler, auto_creation};
 use crate::coordinator;
 use crate::group::Groups;
 use crate::model::{ErrorCode, OFFSETS_TOPIC};
+use crate::security::acl::{Operation, Resource};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -22,8 +23,14 @@ const ONLY_GROUPS: &str =
 impl Handler for FindCoordinatorRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-    async fn handle(self, context: &Context) -> FindCoordinatorResponse {
-        if self.key_type == GROUP {
+    async fn handle(self, gate: Gate<'_>) -> FindCoordinatorResponse {
+        let (context, rights) = gate.by_item();
+        let check = |key: &str| rights.check(Operation::Describe, Resource::group(key));
+        let mut keys = self
+            .coordinator_keys
+            .iter()
+            .chain((context.version < BATCHED_FROM).then_some(&self.key));
+        if self.key_type == GROUP && keys.any(|key| check(key).is_ok()) {
             auto_creation::create_missing(&context.shard, [OFFSETS_TOPIC]).await;
         }
         let has_too_many = self.coordinator_keys.len() > ITEMS_MAX;
@@ -33,6 +40,7 @@ impl Handler for FindCoordinatorRequest {
                 return nobody(ErrorCode::InvalidRequest, message).with_key(key);
             }
             let found = match self.key_type {
+                GROUP if let Err(denied) = check(&key) => nobody(denied.into(), denied.message()),
                 GROUP => find_group(&key, context).unwrap_or_else(|| {
                     let message = "The offsets topic could not be created.";
                     nobody(ErrorCode::CoordinatorNotAvailable, message)

@@ -8,9 +8,11 @@ use std::collections::HashSet;
 use kafka_protocol::messages::GroupId;
 
 use super::Context;
+use super::gate::Sieve;
 use crate::coordinator::{self, Access};
 use crate::group::{Caller, Groups};
 use crate::model::ErrorCode;
+use crate::security::acl::{Denied, Resource};
 use crate::state_machine::Turn;
 
 /// The most groups, members or filters in one request.
@@ -31,13 +33,14 @@ pub fn error_code<T>(outcome: &Result<T, ErrorCode>) -> i16 {
     outcome.as_ref().err().map_or(0, ErrorCode::code)
 }
 
-/// Runs a turn for each group that a request names, unless it names too many.
+/// Runs a turn for each group that a request names and `check` allows, unless it names too many.
 ///
 /// A group is answered once however often it is named, or a small request could fill the memory.
 pub async fn for_each_group<Item: Clone + Send + 'static, Reply: Send + 'static>(
     context: &Context,
     mut items: Vec<Item>,
     id: fn(&Item) -> &GroupId,
+    check: impl Fn(Resource) -> Result<(), Denied>,
     access: Access,
     decide: impl Fn(&mut Groups, &Item, &mut Turn) -> Reply + Copy + Send + 'static,
 ) -> Vec<(Item, Result<Reply, ErrorCode>)> {
@@ -46,9 +49,11 @@ pub async fn for_each_group<Item: Clone + Send + 'static, Reply: Send + 'static>
     }
     let mut seen = HashSet::new();
     items.retain(|item| seen.insert(id(item).clone()));
+    let mut allowed = items.clone();
+    let sieve = Sieve::retain(&mut allowed, |item| check(Resource::group(id(item))));
     let outcomes =
-        coordinator::run_each(&context.shard, &items, |item| id(item), access, decide).await;
-    items.into_iter().zip(outcomes).collect()
+        coordinator::run_each(&context.shard, &allowed, |item| id(item), access, decide).await;
+    items.into_iter().zip(sieve.merge(outcomes)).collect()
 }
 
 /// Refuses a request that is too long. An error for every item would cost what the limit saves.

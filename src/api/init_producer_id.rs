@@ -5,9 +5,10 @@ use std::ops::{Range, RangeInclusive};
 use futures::lock::Mutex;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::{Context, Handler};
+use super::{Gate, Handler, Rights};
 use crate::controller::AllocateProducerIds;
 use crate::model::ErrorCode;
+use crate::security::acl::{Operation, Resource};
 use crate::shard::Shard;
 
 /// What is left of the shard's block. Callers queue on the lock while the next is committed.
@@ -17,9 +18,11 @@ struct UnusedIds(Mutex<Range<i64>>);
 impl Handler for InitProducerIdRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(self, context: &Context) -> InitProducerIdResponse {
+    async fn handle(self, gate: Gate<'_>) -> InitProducerIdResponse {
+        let (context, rights) = gate.by_item();
         let half_an_identity = (self.producer_id.0 == -1) != (self.producer_epoch == -1);
         let issued = match self.transactional_id {
+            None if !may_be_idempotent(&rights) => Err(ErrorCode::ClusterAuthorizationFailed),
             _ if half_an_identity => Err(ErrorCode::InvalidRequest),
             Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
             // There are no transactions, and on this code every client gives up at once.
@@ -34,6 +37,13 @@ impl Handler for InitProducerIdRequest {
                 .with_producer_epoch(-1),
         }
     }
+}
+
+fn may_be_idempotent(rights: &Rights) -> bool {
+    rights.allow_on_some_topic(Operation::Write)
+        || rights
+            .check(Operation::IdempotentWrite, Resource::CLUSTER)
+            .is_ok()
 }
 
 async fn next_id(shard: &Shard) -> Result<i64, ErrorCode> {

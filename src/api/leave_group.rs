@@ -7,10 +7,11 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::groups::{ITEMS_MAX, error_code};
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::coordinator::{self, Access};
 use crate::group::Groups;
 use crate::model::ErrorCode;
+use crate::security::acl::{Operation, Resource};
 use crate::state_machine::Turn;
 
 const BATCHED_FROM: i16 = 3;
@@ -18,8 +19,12 @@ const BATCHED_FROM: i16 = 3;
 impl Handler for LeaveGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(self, context: &Context) -> LeaveGroupResponse {
+    async fn handle(self, gate: Gate<'_>) -> LeaveGroupResponse {
         let response = LeaveGroupResponse::default();
+        let context = match gate.require(Operation::Read, Resource::group(&self.group_id)) {
+            Ok(context) => context,
+            Err(denied) => return response.with_error_code(denied.code()),
+        };
         if self.members.len() > ITEMS_MAX {
             return response.with_error_code(ErrorCode::InvalidRequest.code());
         }

@@ -5,16 +5,21 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource as Listed;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::controller::ConfigResource;
 use crate::metadata::{Image, Resource};
 use crate::model::ErrorCode;
+use crate::security::acl::{self, Operation};
 
 impl Handler for ListConfigResourcesRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    async fn handle(self, context: &Context) -> ListConfigResourcesResponse {
+    async fn handle(self, gate: Gate<'_>) -> ListConfigResourcesResponse {
         let response = ListConfigResourcesResponse::default();
+        let context = match gate.require(Operation::DescribeConfigs, acl::Resource::CLUSTER) {
+            Ok(context) => context,
+            Err(denied) => return response.with_error_code(denied.code()),
+        };
         let kinds = self.resource_types;
         // Version 0 lists only subscriptions to client metrics, of which there are none.
         if context.version == 0 {

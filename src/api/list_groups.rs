@@ -7,15 +7,17 @@ use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::groups::{ITEMS_MAX, error_code};
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::coordinator;
 use crate::group::Groups;
 use crate::model::ErrorCode;
+use crate::security::acl::{Operation, Resource};
 
 impl Handler for ListGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(self, context: &Context) -> ListGroupsResponse {
+    async fn handle(self, gate: Gate<'_>) -> ListGroupsResponse {
+        let (context, rights) = gate.by_item();
         if self.states_filter.len() + self.types_filter.len() > ITEMS_MAX {
             return ListGroupsResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
         }
@@ -25,7 +27,11 @@ impl Handler for ListGroupsRequest {
         let (has_state, has_type) = (filter(&self.states_filter), filter(&self.types_filter));
         let groups = lists.into_iter().flatten().flatten();
         let wanted = groups.filter(|it| has_state(&it.group_state) && has_type(&it.group_type));
-        response.with_groups(wanted.collect())
+        let sees_all = rights.allow(Operation::Describe, Resource::CLUSTER);
+        let visible = wanted.filter(|it| {
+            sees_all || rights.allow(Operation::Describe, Resource::group(&it.group_id))
+        });
+        response.with_groups(visible.collect())
     }
 }
 

@@ -10,9 +10,10 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, Timestamp};
 use crate::partition::Partition;
+use crate::security::acl::{Operation, Resource};
 
 const FIRST_WITH_EPOCHS: i16 = 4;
 
@@ -47,11 +48,14 @@ struct Found {
 impl Handler for ListOffsetsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=11;
 
-    async fn handle(mut self, context: &Context) -> ListOffsetsResponse {
-        let view = context.shard.view();
-        let repeated = drop_repeats(&mut self);
+    async fn handle(mut self, gate: Gate<'_>) -> ListOffsetsResponse {
+        let (context, rights) = gate.by_item();
+        let view = &context.shard.view();
+        let repeated = &drop_repeats(&mut self);
         let questions = self.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|partition| {
+            let allowed = rights.check(Operation::Describe, Resource::topic(&topic.name));
+            topic.partitions.iter().map(move |partition| {
+                allowed?;
                 if repeated.contains(&(topic.name.clone(), partition.partition_index)) {
                     return Err(ErrorCode::InvalidRequest);
                 }

@@ -8,12 +8,18 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::{Context, Handler};
+use super::{Gate, Handler};
+use crate::security::acl::{Operation, Resource};
 
 impl Handler for ListPartitionReassignmentsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(self, _: &Context) -> ListPartitionReassignmentsResponse {
+    async fn handle(self, gate: Gate<'_>) -> ListPartitionReassignmentsResponse {
+        if let Err(denied) = gate.require(Operation::Describe, Resource::CLUSTER) {
+            return ListPartitionReassignmentsResponse::default()
+                .with_error_code(denied.code())
+                .with_error_message(Some(denied.message().into()));
+        }
         ListPartitionReassignmentsResponse::default().with_error_message(None)
     }
 }

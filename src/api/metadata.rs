@@ -14,12 +14,13 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
 use super::auto_creation::create_missing;
-use super::operations::Operations;
+use super::create_topics::check_creation;
 use super::topic_lists::{broker_ids, topic_name};
-use super::{Context, Handler};
+use super::{Gate, Handler, Rights};
 use crate::metadata::{Image, Partition, Topic, check_topic_name};
 use crate::model::{ErrorCode, NodeId, TopicId};
 use crate::runtime;
+use crate::security::acl::{Operation, Resource};
 
 /// Versions 10 and 11 have a field for topic ids, but Kafka never served it.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
@@ -33,30 +34,33 @@ enum Selection<'a> {
 impl Handler for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=13;
 
-    async fn handle(self, context: &Context) -> MetadataResponse {
+    async fn handle(self, gate: Gate<'_>) -> MetadataResponse {
+        let (context, rights) = gate.by_item();
         let Some(selection) = Selection::of(&self, context.version) else {
             return malformed(self);
         };
         let view = context.shard.view();
         let image = &view.image;
-        if let Selection::Names(names) = &selection
-            && self.allow_auto_topic_creation
-            && view.config.auto_create_topics_enable
-        {
-            let legal = names.iter().filter(|name| check_topic_name(name).is_ok());
-            create_missing(&context.shard, legal.copied()).await;
-        }
-
-        let operations = Operations::TOPIC.to_wire(self.include_topic_authorized_operations);
-        let mut topics = Vec::new();
-        for mut topic in selection.describe(image) {
-            if topic.name.is_some() {
-                topic.topic_authorized_operations = operations;
+        let lookup = Lookup {
+            image,
+            rights: &rights,
+            creates: self.allow_auto_topic_creation && view.config.auto_create_topics_enable,
+            tells_operations: self.include_topic_authorized_operations,
+        };
+        let (mut topics, mut missing) = (Vec::new(), Vec::new());
+        for topic in selection.describe(&lookup) {
+            if lookup.creates && topic.error_code == ErrorCode::UnknownTopicOrPartition.code() {
+                missing.extend(topic.name.clone());
             }
             topics.push(topic);
             runtime::yield_if_needed().await;
         }
-        let operations = Operations::CLUSTER.to_wire(self.include_cluster_authorized_operations);
+        create_missing(&context.shard, missing.iter().map(|name| name.as_str())).await;
+
+        let operations = rights.to_wire(
+            Resource::CLUSTER,
+            self.include_cluster_authorized_operations,
+        );
         MetadataResponse::default()
             .with_brokers(brokers(image, &context.client.listener.name))
             .with_cluster_id(Some(image.cluster_id.clone().into()))
@@ -85,32 +89,85 @@ impl<'a> Selection<'a> {
         names.collect::<Option<_>>().map(Self::Names)
     }
 
-    fn describe(self, image: &'a Image) -> Box<dyn Iterator<Item = MetadataResponseTopic> + 'a> {
+    fn describe(self, lookup: &'a Lookup) -> Box<dyn Iterator<Item = MetadataResponseTopic> + 'a> {
         match self {
-            Self::All => Box::new(image.topics().map(|topic| described(topic))),
-            Self::Names(names) => Box::new(names.into_iter().map(|name| by_name(image, name))),
-            Self::Ids(ids) => Box::new(ids.into_iter().map(|id| by_id(image, id))),
+            Self::All => Box::new(
+                lookup
+                    .image
+                    .topics()
+                    .filter_map(|topic| lookup.listed(topic)),
+            ),
+            Self::Names(names) => Box::new(names.into_iter().map(|name| lookup.by_name(name))),
+            Self::Ids(ids) => Box::new(ids.into_iter().map(|id| lookup.by_id(id))),
         }
     }
 }
 
-fn by_name(image: &Image, name: &str) -> MetadataResponseTopic {
-    match image.topic_by_name(name) {
-        Some(topic) => described(topic),
-        None => MetadataResponseTopic::default()
-            .with_error_code(absence(name).code())
-            .with_name(Some(topic_name(name)))
-            .with_is_internal(Topic::is_internal(name)),
-    }
+/// Answers for single topics.
+struct Lookup<'a> {
+    image: &'a Image,
+    rights: &'a Rights,
+    /// Whether the request would have a missing topic created.
+    creates: bool,
+    tells_operations: bool,
 }
 
-fn by_id(image: &Image, id: TopicId) -> MetadataResponseTopic {
-    match image.topic_by_id(id) {
-        Some(topic) => described(topic),
-        None => MetadataResponseTopic::default()
-            .with_error_code(ErrorCode::UnknownTopicId.code())
-            .with_name(None)
-            .with_topic_id(id.0),
+impl Lookup<'_> {
+    fn listed(&self, topic: &Topic) -> Option<MetadataResponseTopic> {
+        let is_visible = self
+            .rights
+            .allow(Operation::Describe, Resource::topic(&topic.name));
+        is_visible.then(|| self.with_operations(described(topic), &topic.name))
+    }
+
+    fn by_name(&self, name: &str) -> MetadataResponseTopic {
+        let refused = |code: i16| {
+            MetadataResponseTopic::default()
+                .with_error_code(code)
+                .with_name(Some(topic_name(name)))
+        };
+        if let Err(denied) = self
+            .rights
+            .check(Operation::Describe, Resource::topic(name))
+        {
+            return refused(denied.code());
+        }
+        if let Some(topic) = self.image.topic_by_name(name) {
+            return self.with_operations(described(topic), name);
+        }
+        let absent = if self.creates
+            && let Err(denied) = check_creation(self.rights, name)
+        {
+            refused(denied.code())
+        } else {
+            self.with_operations(refused(absence(name).code()), name)
+        };
+        absent.with_is_internal(Topic::is_internal(name))
+    }
+
+    fn by_id(&self, id: TopicId) -> MetadataResponseTopic {
+        let found = self
+            .image
+            .topic_by_id(id)
+            .ok_or(ErrorCode::UnknownTopicId)
+            .and_then(|topic| {
+                self.rights
+                    .check(Operation::Describe, Resource::topic(&topic.name))?;
+                Ok(self.with_operations(described(topic), &topic.name))
+            });
+        found.unwrap_or_else(|code| {
+            MetadataResponseTopic::default()
+                .with_error_code(code.code())
+                .with_name(None)
+                .with_topic_id(id.0)
+        })
+    }
+
+    fn with_operations(&self, topic: MetadataResponseTopic, name: &str) -> MetadataResponseTopic {
+        let operations = self
+            .rights
+            .to_wire(Resource::topic(name), self.tells_operations);
+        topic.with_topic_authorized_operations(operations)
     }
 }
 

@@ -1,5 +1,10 @@
 //! Kafka's requests: a file for each, and one table from which ApiVersions is derived.
 
+// A handler that takes the client's rights and then ignores them must not compile.
+#![deny(unused_variables)]
+
+mod acls;
+mod alter_client_quotas;
 mod alter_configs;
 mod api_versions;
 mod auto_creation;
@@ -7,11 +12,15 @@ mod connection;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod context;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -20,6 +29,7 @@ mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
 mod find_coordinator;
+mod gate;
 mod groups;
 mod heartbeat;
 mod incremental_alter_configs;
@@ -35,9 +45,10 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
-mod operations;
 mod produce;
+mod rights;
 mod sync_group;
+mod throttle;
 mod topic_lists;
 
 use kafka_protocol::messages::*;
@@ -46,6 +57,8 @@ pub use connection::serve;
 pub use context::{Client, Context};
 pub use dispatch::Handler;
 use dispatch::{Api, handled};
+pub use gate::Gate;
+pub use rights::Rights;
 
 /// Every request that is served.
 static APIS: &[Api] = &[
@@ -65,6 +78,11 @@ static APIS: &[Api] = &[
     handled::<AlterConfigsRequest>(),
     handled::<IncrementalAlterConfigsRequest>(),
     handled::<ListConfigResourcesRequest>(),
+    handled::<CreateAclsRequest>(),
+    handled::<DescribeAclsRequest>(),
+    handled::<DeleteAclsRequest>(),
+    handled::<AlterClientQuotasRequest>(),
+    handled::<DescribeClientQuotasRequest>(),
     handled::<FindCoordinatorRequest>(),
     handled::<JoinGroupRequest>(),
     handled::<SyncGroupRequest>(),

@@ -12,13 +12,16 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::groups::{error_code, for_each_group, refuse_excess};
-use super::{Context, Handler};
+use super::{Gate, Handler, Rights};
 use crate::coordinator::Access;
 use crate::group::{Groups, refuse_fetch};
+use crate::metadata::Image;
+use crate::security::acl::{Operation, Resource};
 use crate::state_machine::Turn;
 
 const GROUP_ERROR_FROM: i16 = 2;
@@ -30,7 +33,9 @@ const ENTRIES_MAX: usize = 400_000;
 impl Handler for OffsetFetchRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=10;
 
-    async fn handle(self, context: &Context) -> OffsetFetchResponse {
+    async fn handle(self, gate: Gate<'_>) -> OffsetFetchResponse {
+        let (context, rights) = gate.by_item();
+        let check = |group: Resource| rights.check(Operation::Describe, group);
         let version = context.version;
         let asked = match version {
             BATCHED_FROM.. => self.groups,
@@ -44,10 +49,21 @@ impl Handler for OffsetFetchRequest {
         let outcomes = if entries.sum::<usize>() > ENTRIES_MAX {
             refuse_excess(asked.into_iter().map(first_partition_only).collect())
         } else {
-            for_each_group(context, asked, |it| &it.group_id, Access::Read, fetch).await
+            for_each_group(
+                context,
+                asked,
+                |it| &it.group_id,
+                check,
+                Access::Read,
+                fetch,
+            )
+            .await
         };
+        let view = context.shard.view();
         let mut groups = outcomes.into_iter().map(|(asked, outcome)| {
-            let outcome = outcome.flatten();
+            let outcome = outcome
+                .flatten()
+                .map(|topics| censor(topics, &asked, &rights, &view.image));
             let group = OffsetFetchResponseGroup::default()
                 .with_group_id(asked.group_id)
                 .with_error_code(error_code(&outcome));
@@ -65,6 +81,26 @@ impl Handler for OffsetFetchRequest {
             _ => as_single(groups.next().expect("one group was asked for")),
         }
     }
+}
+
+/// Refuses the topics that were asked for but may not be described, and drops the other such.
+fn censor(
+    mut topics: Vec<OffsetFetchResponseTopics>,
+    asked: &OffsetFetchRequestGroup,
+    rights: &Rights,
+    image: &Image,
+) -> Vec<OffsetFetchResponseTopics> {
+    let Some(named) = &asked.topics else {
+        topics.retain(|topic| rights.allow(Operation::Describe, Resource::topic(&topic.name)));
+        return topics;
+    };
+    for (topic, asked) in topics.iter_mut().zip(named) {
+        let key = (asked.name.as_str(), asked.topic_id);
+        if let Err(error) = rights.check_name_or_id(Operation::Describe, key, image) {
+            *topic = refuse_fetch(asked, error);
+        }
+    }
+    topics
 }
 
 /// Leaves one partition to carry the error, for the version that has no other place for it.

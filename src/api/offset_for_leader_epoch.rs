@@ -9,22 +9,27 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 };
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::{Context, Handler};
+use super::{Gate, Handler};
 use crate::model::{ErrorCode, LeaderEpoch, Offset};
 use crate::partition::Partition;
+use crate::security::acl::{Operation, Resource};
 
 impl Handler for OffsetForLeaderEpochRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=4;
 
-    async fn handle(self, context: &Context) -> OffsetForLeaderEpochResponse {
-        let view = context.shard.view();
+    async fn handle(self, gate: Gate<'_>) -> OffsetForLeaderEpochResponse {
+        let (context, rights) = gate.by_item();
+        let is_broker = rights.allow(Operation::ClusterAction, Resource::CLUSTER);
+        let view = &context.shard.view();
         let questions = self.topics.iter().flat_map(|topic| {
-            let place =
-                |asked: &OffsetForLeaderPartition| view.place(&topic.topic, asked.partition);
-            topic
-                .partitions
-                .iter()
-                .map(move |asked| Ok((place(asked)?, asked.clone())))
+            let allowed = match is_broker {
+                true => Ok(()),
+                false => rights.check(Operation::Describe, Resource::topic(&topic.topic)),
+            };
+            topic.partitions.iter().map(move |asked| {
+                allowed?;
+                Ok((view.place(&topic.topic, asked.partition)?, asked.clone()))
+            })
         });
         let mut answers = context
             .shard

@@ -14,12 +14,14 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
 use smallvec::SmallVec;
 
+use super::Rights;
 use super::dispatch::{Answer, Api, Call, Closing};
 use crate::metadata::Topic;
 use crate::metrics::{Moment, Stage, Timeline};
 use crate::model::{ErrorCode, Offset, PartitionId, ShardId, Timestamp, TopicId};
 use crate::record::{self, Batch, BatchError, Codec, TimestampType};
 use crate::runtime;
+use crate::security::acl::{Operation, Resource};
 use crate::shard::{AppendOutcome, AppendTimes, Place, Route, View};
 
 /// Versions 0 to 2 are advertised but refused, as in Kafka: librdkafka compresses only if it
@@ -57,9 +59,10 @@ struct Slot {
 }
 
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
-    let request: ProduceRequest = call.decode()?;
+    let throttle_time_ms = call.context.charge_produce(call.size());
+    let (request, rights): (ProduceRequest, _) = call.decode()?;
     let (acks, now) = (request.acks, runtime::wall_clock());
-    let (mut response, mut shares) = validate(request, &call, now).await;
+    let (mut response, mut shares) = validate(request, &rights, &call, now).await;
     call.timeline.end(Stage::Validate);
 
     let shard = &call.context.shard;
@@ -108,7 +111,7 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     }
 
     if acks != 0 {
-        return call.respond(&response);
+        return call.respond(&response.with_throttle_time_ms(throttle_time_ms));
     }
     let mut partitions = response
         .responses
@@ -137,6 +140,7 @@ struct Validation {
 /// The response with the refusals filled in, and the batches that passed.
 async fn validate(
     request: ProduceRequest,
+    rights: &Rights,
     call: &Call,
     now: Timestamp,
 ) -> (ProduceResponse, SmallVec<[Share; 2]>) {
@@ -151,10 +155,14 @@ async fn validate(
         was_heavy: false,
         turn_began: Moment::now(),
     };
+    let transaction = request.transactional_id.map_or(Ok(()), |id| {
+        Ok(rights.check(Operation::Write, Resource::transactional_id(&id))?)
+    });
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for mut topic in request.topic_data {
         keep_last_of_each(&mut topic);
-        let route = find_route(&view, &topic, validation.version);
+        let route =
+            transaction.and_then(|()| find_route(&view, rights, &topic, validation.version));
         let count = topic.partition_data.len();
         let mut answers = Vec::with_capacity(count);
         for partition in topic.partition_data {
@@ -270,6 +278,7 @@ fn keep_last_of_each(topic: &mut TopicProduceData) {
 
 fn find_route<'a>(
     view: &'a View,
+    rights: &Rights,
     topic: &TopicProduceData,
     version: i16,
 ) -> Result<&'a Route, ErrorCode> {
@@ -279,9 +288,10 @@ fn find_route<'a>(
             .ok_or(ErrorCode::UnknownTopicId),
         _ => view
             .route_by_name(&topic.name)
-            .ok_or(ErrorCode::UnknownTopicOrPartition),
-    };
-    route.map(|route| &**route)
+            .ok_or_else(|| rights.unknown_topic(Operation::Write, &topic.name)),
+    }?;
+    rights.check_topic(Operation::Write, &route.topic)?;
+    Ok(route)
 }
 
 fn check_writable(route: &Route, acks: i16) -> Result<(), ErrorCode> {

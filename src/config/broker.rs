@@ -92,6 +92,25 @@ settings! {
         /// Silence after which a connection is closed; -1 for never.
         "connections.max.idle.ms": Long = 600_000 => connections_max_idle_ms: Option<u64>;
 
+        /// `org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns ACLs on, and so does
+        /// Kafka's older `kafka.security.authorizer.AclAuthorizer`.
+        "authorizer.class.name": String = "", matching(is_authorizer, "the StandardAuthorizer's class, or empty")
+            => authorizer_class_name: Option<String>;
+
+        /// Principals that ACLs do not bind, with `;` between them: `User:admin;User:broker`.
+        "super.users": String, matching(are_principals, "principals such as `User:name`, with `;` between them"), hidden
+            => super_users: Option<String>;
+
+        /// Whether everyone may use a resource that no ACL covers.
+        "allow.everyone.if.no.acl.found": Boolean = false, hidden
+            => allow_everyone_if_no_acl_found: bool;
+
+        /// Number of windows over which a client's rate is measured against its quota.
+        "quota.window.num": Int = 11, between(1, 1000) => quota_window_num: usize;
+
+        /// Length of each of those windows.
+        "quota.window.size.seconds": Int = 1, at_least(1) => quota_window_size_seconds: u64;
+
         /// Most record bytes in one Fetch response, unless its first batch alone is larger.
         "fetch.max.bytes": Int = 57_671_680, at_least(1024) => fetch_max_bytes: usize;
 
@@ -348,6 +367,14 @@ impl BrokerConfig {
         self.layers.at_start.contains_key(name)
     }
 
+    pub fn has_authorizer(&self) -> bool {
+        self.authorizer_class_name.is_some()
+    }
+
+    pub fn super_users(&self) -> impl Iterator<Item = &str> {
+        principals(self.super_users.as_deref().unwrap_or_default())
+    }
+
     /// Describes every setting of this broker.
     pub fn describe(&self) -> Vec<Description> {
         self.layers.describe()
@@ -403,6 +430,23 @@ impl Default for BrokerConfig {
 fn is_folder(path: &str) -> bool {
     let is_slip = |letter: char| letter.is_control() || ";$\"“”‘’".contains(letter);
     !path.contains(is_slip) && !path.starts_with(['~', '\'', '=']) && uncommented(path) == path
+}
+
+fn is_authorizer(class: &str) -> bool {
+    matches!(
+        class,
+        "" | "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+            | "kafka.security.authorizer.AclAuthorizer"
+    )
+}
+
+fn principals(list: &str) -> impl Iterator<Item = &str> {
+    list.split(';').map(str::trim).filter(|it| !it.is_empty())
+}
+
+/// A certificate's name has commas, so they cannot separate principals. One that tries is refused.
+fn are_principals(list: &str) -> bool {
+    principals(list).all(|it| it.contains(':') && !it.replace(' ', "").contains(",User:"))
 }
 
 fn is_cluster_id(text: &str) -> bool {

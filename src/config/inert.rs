@@ -101,11 +101,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "sasl.server.max.receive.size": Int = 524_288;
         "security.inter.broker.protocol": String = "PLAINTEXT";
     }
-    Refused "ACLs are not supported. To serve without that protection, remove these settings." {
-        "authorizer.class.name": String = "";
-        "super.users": String, hidden;
-        "allow.everyone.if.no.acl.found": Boolean = true, hidden;
-    }
     Refused "Quotas and connection limits are not supported. To serve without them, remove these settings." {
         "client.quota.callback.class": Class;
         "max.connection.creation.rate": Int = 2_147_483_647, live;
@@ -353,8 +348,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "metrics.recording.level": String = "INFO";
         "metrics.sample.window.ms": Long = 30_000;
         "producer.purgatory.purge.interval.requests": Int = 1000;
-        "quota.window.num": Int = 11;
-        "quota.window.size.seconds": Int = 1;
         "server.max.startup.time.ms": Long = 9_223_372_036_854_775_807, hidden;
         "telemetry.max.bytes": Int = 1_048_576;
         "unstable.api.versions.enable": Boolean = false, hidden;

@@ -4,6 +4,7 @@
 //! Each kind of change is a [`Request`] in a file of its own. Refusals carry Kafka's codes
 //! and messages.
 
+mod acls;
 mod brokers;
 mod configs;
 mod create_partitions;
@@ -16,6 +17,7 @@ mod in_sync;
 mod internal_topics;
 mod placement;
 mod producer_ids;
+mod quotas;
 mod reassignments;
 mod revision;
 
@@ -25,6 +27,7 @@ use fastrand::Rng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::acls::{CreateAcls, DeleteAcls};
 pub use self::brokers::{
     FenceBroker, FoundCluster, RegisterBroker, ShutDownBroker, UnfenceBroker, UnregisterBroker,
 };
@@ -37,6 +40,7 @@ pub use self::in_sync::{AlterInSync, InSyncChange};
 pub use self::internal_topics::has_coordinator;
 pub use self::placement::PARTITIONS_PER_REQUEST_MAX;
 pub use self::producer_ids::AllocateProducerIds;
+pub use self::quotas::{AlterQuotas, QuotaChange};
 pub use self::reassignments::{Move, Reassign};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record};

@@ -13,6 +13,8 @@ use imbl::{OrdMap, OrdSet};
 use super::{Broker, Endpoint, Record, Resource, Topic};
 use crate::config::Overrides;
 use crate::model::{BrokerEpoch, NodeId, ProducerId, TopicId};
+use crate::security::acl::Acls;
+use crate::security::quota::Quotas;
 
 static NO_OVERRIDES: Overrides = Overrides::new();
 
@@ -28,6 +30,8 @@ pub struct Image {
     /// Of every resource but topics, which hold their own. No entry is empty.
     overrides: OrdMap<Resource, Arc<Overrides>>,
     next_producer_id: ProducerId,
+    acls: Arc<Acls>,
+    quotas: Arc<Quotas>,
 
     // Derived from `topics`.
     topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
@@ -119,6 +123,16 @@ impl Image {
         self.next_producer_id
     }
 
+    /// The same `Arc` for as long as no ACL changes.
+    pub fn acls(&self) -> &Arc<Acls> {
+        &self.acls
+    }
+
+    /// The same `Arc` for as long as no quota changes.
+    pub fn quotas(&self) -> &Arc<Quotas> {
+        &self.quotas
+    }
+
     pub fn overrides(&self, resource: &Resource) -> &Overrides {
         let overrides = match resource {
             Resource::Topic(id) => self.topics.get(id).map(|topic| &*topic.overrides),
@@ -187,6 +201,11 @@ impl Image {
                 resource,
                 overrides,
             } => self.set_overrides(resource, overrides),
+            Record::AclCreated(acl) => Arc::make_mut(&mut self.acls).insert(acl),
+            Record::AclDeleted(acl) => Arc::make_mut(&mut self.acls).remove(acl),
+            Record::QuotasSet { entity, rates } => {
+                Arc::make_mut(&mut self.quotas).set(entity, *rates)
+            }
         }
     }
 
@@ -218,6 +237,15 @@ impl Image {
                 overrides: Overrides::clone(overrides),
             });
         }
+        records.extend(self.acls.iter().cloned().map(Record::AclCreated));
+        records.extend(
+            self.quotas
+                .iter()
+                .map(|(entity, &rates)| Record::QuotasSet {
+                    entity: entity.clone(),
+                    rates,
+                }),
+        );
         records
     }
 

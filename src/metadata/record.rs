@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::{Broker, Partition, Standing, Topic};
 use crate::config::Overrides;
 use crate::model::{NodeId, ProducerId, TopicId};
+use crate::security::acl::Acl;
+use crate::security::quota::{Entity, Rates};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
@@ -46,6 +48,12 @@ pub enum Record {
         resource: Resource,
         overrides: Overrides,
     },
+    /// An ACL that did not exist.
+    AclCreated(Acl),
+    /// An ACL that did.
+    AclDeleted(Acl),
+    /// Replaces all of an entity's quotas.
+    QuotasSet { entity: Entity, rates: Rates },
 }
 
 /// Something that has settings of its own.

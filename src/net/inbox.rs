@@ -168,6 +168,11 @@ impl Inbox {
         matches!(self.overdraft, Overdraft::Held(_))
     }
 
+    /// Whether it has the right to finish a frame beyond the budget, or is in line for it.
+    pub fn claims_overdraft(&self) -> bool {
+        !matches!(self.overdraft, Overdraft::None)
+    }
+
     /// Whether [`Self::poll_fill`] would get anywhere. If not, the task is woken when it would.
     pub fn poll_can_fill(
         &mut self,

@@ -80,6 +80,7 @@ impl Server {
             memory,
             quorum,
             mailboxes,
+            meters: Default::default(),
         });
         let image = node.quorum.image();
         let (runs, logs) = block_on(recover(&node, &folders, &image))?;

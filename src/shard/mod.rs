@@ -108,6 +108,11 @@ impl Shard {
         self.view.borrow().clone()
     }
 
+    /// Reads the view without touching its count, which all shards share.
+    pub fn with_view<T>(&self, read: impl FnOnce(&View) -> T) -> T {
+        read(&self.view.borrow())
+    }
+
     /// Resolves when the view is next replaced.
     pub fn view_changed(&self) -> impl Future<Output = ()> {
         self.view_changed.notified()

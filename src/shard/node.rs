@@ -8,6 +8,7 @@ use crate::config::BrokerConfig;
 use crate::model::ShardId;
 use crate::quorum::Quorum;
 use crate::runtime::Mailbox;
+use crate::security::quota::Meters;
 
 pub struct Node {
     /// As at the start. A view has the dynamic settings too.
@@ -15,6 +16,7 @@ pub struct Node {
     pub memory: Memory,
     pub quorum: Quorum,
     pub mailboxes: Vec<Arc<Mailbox>>,
+    pub meters: Meters,
 }
 
 impl Node {

@@ -22,6 +22,7 @@ use super::dispatch::{Answer, Api, Call, Closing};
 use crate::metrics::{Stage, Timeline};
 use crate::model::ShardId;
 use crate::runtime;
+use crate::security::quota::{Allowance, Direction};
 use watch::{Offer, Offers, Read};
 
 pub const API: Api = Api {
@@ -41,10 +42,14 @@ struct Limits {
 }
 
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
-    let request: FetchRequest = call.decode()?;
+    let (request, mut rights): (FetchRequest, _) = call.decode()?;
+    let mut allowance = call.context.allowance(Direction::Fetch);
+    if request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0 {
+        (rights, allowance) = (rights.as_broker(), None);
+    }
     let (shard, client) = (call.context.shard.clone(), call.context.client.clone());
     let mut kept = client.fetch_session.take();
-    let session = match Session::resume(&mut kept, &request, &call.context) {
+    let session = match Session::resume(&mut kept, &request, &call.context, rights) {
         Ok(session) => session,
         Err(code) => {
             client.fetch_session.set(kept);
@@ -53,6 +58,9 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     };
     let size = |number: i32| usize::try_from(number).unwrap_or_default();
     let max_bytes = size(request.max_bytes).min(shard.node().config.fetch_max_bytes);
+    let max_bytes = allowance
+        .as_ref()
+        .map_or(max_bytes, |it| it.burst().min(max_bytes));
     let limits = Limits {
         min_bytes: size(request.min_bytes).min(max_bytes),
         max_bytes,
@@ -62,10 +70,24 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     drop(request);
     call.release_frame();
 
-    let offers = gather(session, limits, &mut call.timeline).await;
-    let message = response::encode(&call, session, offers, read_committed);
+    let mut offers = gather(session, limits, &mut call.timeline).await;
+    let throttle_time = allowance.map_or(0, |it| call.context.mute(ration(&mut offers, &it)));
+    let message = response::encode(&call, session, offers, read_committed, throttle_time);
     client.fetch_session.set(kept);
     Ok(call.finish(Some(message)))
+}
+
+/// Counts the records against a quota, or drops them if they do not fit. Returns the pause due.
+fn ration(offers: &mut [Offer], allowance: &Allowance) -> Duration {
+    let size = offers.iter().map(|offer| offer.records.size).sum();
+    allowance
+        .try_spend(size, runtime::now())
+        .unwrap_or_else(|pause| {
+            offers
+                .iter_mut()
+                .for_each(|offer| offer.records = Default::default());
+            pause
+        })
 }
 
 /// The offers that make up the response, in its order.

@@ -30,6 +30,7 @@ pub fn encode(
     session: &mut Session,
     mut offers: Vec<Offer>,
     read_committed: bool,
+    throttle_time: i32,
 ) -> Message {
     offers.retain(|offer| session.tell(offer));
     let same_topic = |first: &Offer, second: &Offer| {
@@ -45,7 +46,7 @@ pub fn encode(
         message,
         version: call.context.version,
     };
-    let (throttle_time, error_code) = (0, 0);
+    let error_code = 0;
     encoder.fields().put_i32(throttle_time);
     if encoder.version >= FIRST_WITH_SESSIONS {
         encoder.fields().put_i16(error_code);

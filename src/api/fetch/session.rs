@@ -14,8 +14,9 @@ use slab::Slab;
 use uuid::Uuid;
 
 use super::watch::{Bounds, Edit, Offer, Offers, Read, Watch, WatchId, Wish};
-use crate::api::Context;
+use crate::api::{Context, Rights};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, ShardId, TopicId};
+use crate::security::acl::Operation;
 use crate::shard::{Place, Shard, View};
 use crate::storage::Records;
 
@@ -44,6 +45,23 @@ pub struct Entry {
     told: Option<Bounds>,
 }
 
+impl Entry {
+    fn look_up(&self, view: &View, rights: &Rights) -> Result<Place, ErrorCode> {
+        let route = match &self.topic {
+            TopicKey::Name(name) => view
+                .route_by_name(name)
+                .ok_or_else(|| rights.unknown_topic(Operation::Read, name)),
+            TopicKey::Id(id) => view
+                .route_by_id(TopicId(*id))
+                .ok_or(ErrorCode::UnknownTopicId),
+        }?;
+        rights.check_topic(Operation::Read, &route.topic)?;
+        route
+            .place(self.index)
+            .ok_or(ErrorCode::UnknownTopicOrPartition)
+    }
+}
+
 #[derive(Default)]
 struct Owner {
     partitions: usize,
@@ -67,6 +85,8 @@ pub struct Session {
     unplaced: BTreeSet<usize>,
     owners: BTreeMap<ShardId, Owner>,
     next_turn: u64,
+    /// Those by which the entries were placed.
+    rights: Rights,
 }
 
 impl Session {
@@ -75,11 +95,12 @@ impl Session {
         kept: &'a mut Option<Box<Self>>,
         request: &FetchRequest,
         context: &Context,
+        rights: Rights,
     ) -> Result<&'a mut Self, ErrorCode> {
         let incremental = !matches!(request.session_epoch, OPENING_EPOCH | CLOSING_EPOCH);
         let uses_ids = context.version >= FIRST_WITH_TOPIC_IDS;
         kept.take_if(|session| session.entries.len() > PARTITIONS_MAX);
-        let session = kept.get_or_insert_with(|| Box::new(Self::new(&context.shard)));
+        let session = kept.get_or_insert_with(|| Box::new(Self::new(&context.shard, &rights)));
         if incremental {
             session.check(request, uses_ids)?;
         } else if request.session_epoch == OPENING_EPOCH {
@@ -89,14 +110,16 @@ impl Session {
         }
         (session.incremental, session.uses_ids) = (incremental, uses_ids);
         session.next_epoch = request.session_epoch.checked_add(1).unwrap_or(1);
-        session.apply(request, &context.shard.view());
+        let view = context.shard.view();
+        session.adopt(rights, &view);
+        session.apply(request, &view);
         if session.entries.is_empty() && incremental {
             session.id = NO_SESSION;
         }
         Ok(session)
     }
 
-    fn new(shard: &Rc<Shard>) -> Self {
+    fn new(shard: &Rc<Shard>, rights: &Rights) -> Self {
         let count = &shard.state::<WatchCount>().0;
         Self {
             watch: (shard.id(), count.replace(count.get() + 1)),
@@ -110,6 +133,7 @@ impl Session {
             unplaced: BTreeSet::new(),
             owners: BTreeMap::new(),
             next_turn: 0,
+            rights: rights.clone(),
         }
     }
 
@@ -123,6 +147,21 @@ impl Session {
         } else {
             Ok(())
         }
+    }
+
+    /// Takes the entries that the client may no longer read away from their owners.
+    fn adopt(&mut self, rights: Rights, view: &View) {
+        if rights.are_still(&self.rights) {
+            return;
+        }
+        let lost = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.place.is_ok() && entry.look_up(view, &rights).is_err());
+        for key in Vec::from_iter(lost.map(|(key, _)| key)) {
+            self.unplace(key);
+        }
+        self.rights = rights;
     }
 
     fn apply(&mut self, request: &FetchRequest, view: &View) {
@@ -218,17 +257,7 @@ impl Session {
 
     fn place(&mut self, key: usize, view: &View) {
         let entry = &mut self.entries[key];
-        entry.place = match &entry.topic {
-            TopicKey::Name(name) => view.place(name, entry.index),
-            TopicKey::Id(id) => (view
-                .route_by_id(TopicId(*id))
-                .ok_or(ErrorCode::UnknownTopicId))
-            .and_then(|route| {
-                route
-                    .place(entry.index)
-                    .ok_or(ErrorCode::UnknownTopicOrPartition)
-            }),
-        };
+        entry.place = entry.look_up(view, &self.rights);
         let wish = entry.wish;
         let Ok(place) = entry.place else {
             self.unplaced.insert(key);

@@ -1,0 +1,234 @@
+//! What the client of a request may do, by the ACLs as they were when the request began.
+//!
+//! A connection keeps its [`Rights`] until an ACL changes, and they remember the topics that
+//! it produces to and fetches from. Without an authorizer, and for a super user, a check is
+//! one comparison.
+//!
+//! # Limits
+//! A connection remembers [`TOPICS_MAX`] topics. A shard logs [`DENIALS_LOGGED_MAX`] denials
+//! in each [`LOG_PERIOD`], and counts the others.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use uuid::Uuid;
+
+use super::Context;
+use crate::config::excerpt;
+use crate::metadata::{Image, Topic};
+use crate::model::{ErrorCode, TopicId};
+use crate::runtime;
+use crate::security::acl::{Acls, Denied, Operation, Operations, Resource, ResourceType, Subject};
+
+const TOPICS_MAX: usize = 3500;
+
+const DENIALS_LOGGED_MAX: u64 = 20;
+const LOG_PERIOD: Duration = Duration::from_secs(60);
+
+/// In a field of authorized operations, when the client did not ask for them.
+const OMITTED: i32 = i32::MIN;
+
+#[derive(Clone)]
+#[must_use]
+pub struct Rights(Scope);
+
+#[derive(Clone)]
+enum Scope {
+    /// The same for every resource.
+    Uniform(Operations),
+    Judged(Rc<Judge>),
+}
+
+struct Judge {
+    subject: Subject,
+    acls: Arc<Acls>,
+    topics: RefCell<FxHashMap<TopicId, Operations>>,
+    log: Rc<RefCell<DenialLog>>,
+}
+
+impl Rights {
+    pub(super) const ALL: Self = Self(Scope::Uniform(Operations::ALL));
+
+    /// Those of a request that begins now.
+    pub(super) fn of(context: &Context) -> Self {
+        let Context { shard, client, .. } = context;
+        let mut kept = client.rights.borrow_mut();
+        shard.with_view(|view| {
+            kept.take_if(|rights| match &rights.0 {
+                Scope::Uniform(_) => false,
+                Scope::Judged(judge) => !Arc::ptr_eq(&judge.acls, view.image.acls()),
+            });
+            let judge = |subject| Judge {
+                subject,
+                acls: view.image.acls().clone(),
+                topics: RefCell::default(),
+                log: shard.state(),
+            };
+            let rights = kept.get_or_insert_with(|| {
+                let subject = Subject::new(&view.config, client.principal(), client.address.ip());
+                subject.map_or(Self::ALL, |it| Self(Scope::Judged(Rc::new(judge(it)))))
+            });
+            rights.clone()
+        })
+    }
+
+    /// For what the client asks to do. A denial is logged.
+    pub fn check(&self, operation: Operation, resource: Resource) -> Result<(), Denied> {
+        self.verdict(self.operations(resource), operation, resource)
+    }
+
+    /// For what is only left out of a list, or can be allowed in another way.
+    pub fn allow(&self, operation: Operation, resource: Resource) -> bool {
+        self.operations(resource).contains(operation)
+    }
+
+    pub fn allow_on_some_topic(&self, operation: Operation) -> bool {
+        match &self.0 {
+            Scope::Uniform(operations) => operations.contains(operation),
+            Scope::Judged(it) => it
+                .subject
+                .may_on_some(operation, ResourceType::Topic, &it.acls),
+        }
+    }
+
+    /// Like [`Self::check`], for a topic that the connection is likely to name again.
+    #[inline]
+    pub fn check_topic(&self, operation: Operation, topic: &Topic) -> Result<(), Denied> {
+        let operations = match &self.0 {
+            Scope::Uniform(operations) => *operations,
+            Scope::Judged(judge) => judge.recall(topic),
+        };
+        self.verdict(operations, operation, Resource::topic(&topic.name))
+    }
+
+    /// Checks a topic that a request names by its id or, if that is nil, by its name.
+    pub fn check_name_or_id(
+        &self,
+        operation: Operation,
+        (name, id): (&str, Uuid),
+        image: &Image,
+    ) -> Result<(), ErrorCode> {
+        if id.is_nil() {
+            return Ok(self.check(operation, Resource::topic(name))?);
+        }
+        let topic = image.topic_by_id(TopicId(id));
+        Ok(self.check_topic(operation, topic.ok_or(ErrorCode::UnknownTopicId)?)?)
+    }
+
+    /// The error for a topic that does not exist, which only those who could use it may learn.
+    pub fn unknown_topic(&self, operation: Operation, name: &str) -> ErrorCode {
+        let denied = self.check(operation, Resource::topic(name)).err();
+        denied.map_or(ErrorCode::UnknownTopicOrPartition, ErrorCode::from)
+    }
+
+    /// The rights of a client that says it is a broker: all with ClusterAction, or else none.
+    pub fn as_broker(&self) -> Self {
+        match self.check(Operation::ClusterAction, Resource::CLUSTER) {
+            Ok(()) => Self::ALL,
+            Err(_) => Self(Scope::Uniform(Operations::NONE)),
+        }
+    }
+
+    /// A field of authorized operations, which the client may have `asked` for.
+    pub fn to_wire(&self, resource: Resource, asked: bool) -> i32 {
+        if !asked {
+            return OMITTED;
+        }
+        let operations = self.operations(resource).among(resource.kind.operations());
+        let is_secret = resource == Resource::CLUSTER && !operations.contains(Operation::Describe);
+        if is_secret { 0 } else { operations.to_wire() }
+    }
+
+    /// Whether what was decided with `earlier` still holds.
+    pub fn are_still(&self, earlier: &Self) -> bool {
+        match (&self.0, &earlier.0) {
+            (Scope::Uniform(now), Scope::Uniform(then)) => now == then,
+            (Scope::Judged(now), Scope::Judged(then)) => Rc::ptr_eq(now, then),
+            _ => false,
+        }
+    }
+
+    /// The client, for decisions on another shard. `None` if ACLs do not bind it.
+    pub fn subject(&self) -> Option<&Subject> {
+        match &self.0 {
+            Scope::Uniform(_) => None,
+            Scope::Judged(judge) => Some(&judge.subject),
+        }
+    }
+
+    fn operations(&self, resource: Resource) -> Operations {
+        match &self.0 {
+            Scope::Uniform(operations) => *operations,
+            Scope::Judged(judge) => judge.subject.operations(resource, &judge.acls),
+        }
+    }
+
+    #[inline]
+    fn verdict(
+        &self,
+        allowed: Operations,
+        operation: Operation,
+        resource: Resource,
+    ) -> Result<(), Denied> {
+        if allowed.contains(operation) {
+            return Ok(());
+        }
+        if let Scope::Judged(judge) = &self.0 {
+            judge
+                .log
+                .borrow_mut()
+                .note(&judge.subject, operation, resource);
+        }
+        Err(Denied(resource.kind))
+    }
+}
+
+impl Judge {
+    fn recall(&self, topic: &Topic) -> Operations {
+        let mut topics = self.topics.borrow_mut();
+        if let Some(operations) = topics.get(&topic.id) {
+            return *operations;
+        }
+        let operations = self
+            .subject
+            .operations(Resource::topic(&topic.name), &self.acls);
+        if topics.len() < TOPICS_MAX {
+            topics.insert(topic.id, operations);
+        }
+        operations
+    }
+}
+
+/// One shard's denials in the current period.
+#[derive(Default)]
+struct DenialLog {
+    period_end: Option<Instant>,
+    count: u64,
+}
+
+impl DenialLog {
+    #[cold]
+    fn note(&mut self, subject: &Subject, operation: Operation, resource: Resource) {
+        let now = runtime::now();
+        if self.period_end.is_none_or(|end| now >= end) {
+            let left_out = std::mem::take(&mut self.count).saturating_sub(DENIALS_LOGGED_MAX);
+            if left_out > 0 {
+                tracing::info!("{left_out} earlier denials were not logged");
+            }
+            self.period_end = Some(now + LOG_PERIOD);
+        }
+        self.count += 1;
+        if self.count <= DENIALS_LOGGED_MAX {
+            tracing::info!(
+                "denied {operation:?} on {:?} {:?} to {:?} from {}",
+                resource.kind,
+                excerpt(resource.name),
+                excerpt(subject.principal.as_str()),
+                subject.address,
+            );
+        }
+    }
+}
