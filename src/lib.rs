@@ -12,6 +12,7 @@ pub mod metadata;
 pub mod model;
 pub mod producer;
 pub mod record;
+pub mod replication;
 pub mod security;
 pub mod state_machine;
 

@@ -114,6 +114,31 @@ settings! {
         /// Most record bytes in one Fetch response, unless its first batch alone is larger.
         "fetch.max.bytes": Int = 57_671_680, at_least(1024) => fetch_max_bytes: usize;
 
+        /// Time for which a follower may lack a record before it leaves the in-sync set.
+        "replica.lag.time.max.ms": Long = 30_000, at_least(1) => replica_lag_time_max_ms: u64;
+
+        /// Most bytes of one partition that a follower fetches at once, unless a batch is larger.
+        "replica.fetch.max.bytes": Int = 1_048_576, at_least(0) => replica_fetch_max_bytes: usize;
+
+        /// The same for all partitions together. A small `corelog.memory.bytes` lowers it.
+        "replica.fetch.response.max.bytes": Int = 10_485_760, at_least(0)
+            => replica_fetch_response_max_bytes: usize;
+
+        /// Time for which a follower's fetch waits for records.
+        "replica.fetch.wait.max.ms": Int = 500, at_least(1) => replica_fetch_wait_max_ms: u64;
+
+        /// Longest pause of a follower after a failed fetch. The first is 10 ms.
+        "replica.fetch.backoff.ms": Int = 1000, at_least(0) => replica_fetch_backoff_ms: u64;
+
+        /// Time after which a follower gives up on its leader's answer, and connects again.
+        "replica.socket.timeout.ms": Int = 30_000, at_least(1) => replica_socket_timeout_ms: u64;
+
+        /// Set to Kafka's `RackAwareReplicaSelector`, by its full name, it sends a consumer to an
+        /// in-sync replica whose `broker.rack` is the consumer's `client.rack`.
+        "replica.selector.class": String,
+            one_of(&["org.apache.kafka.common.replica.RackAwareReplicaSelector"])
+            => replica_selector_class: Option<String>;
+
         /// Most partitions in one DescribeTopicPartitions response.
         "max.request.partition.size.limit": Int = 2000, at_least(1)
             => max_request_partition_size_limit: usize;
@@ -360,6 +385,14 @@ impl BrokerConfig {
             self.http_listener.clone(),
             layers.clone(),
         )
+    }
+
+    /// The listener through which brokers reach each other: the one named, or else the first.
+    pub fn inter_broker_listener(&self) -> &Listener {
+        let name = self.layers.value("inter.broker.listener.name");
+        let name = name.unwrap_or_default().to_uppercase();
+        let named = self.listeners.iter().find(|it| it.name == name);
+        named.unwrap_or(&self.listeners[0])
     }
 
     /// Whether the broker was started with a value for this setting, be it the default.

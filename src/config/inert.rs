@@ -261,6 +261,18 @@ pub const INERT: &[Setting] = inert_rows! {
         "num.recovery.threads.per.data.dir": Int = 2, live;
         "num.replica.alter.log.dirs.threads": Int;
     }
+    Silent "Each shard fetches for its own replicas, as soon as there is anything to copy." {
+        "num.replica.fetchers": Int = 1, live;
+        "replica.fetch.min.bytes": Int = 1;
+        "replica.socket.receive.buffer.bytes": Int = 65_536;
+    }
+    Silent "High watermarks are recorded with each checkpoint of the journal." {
+        "replica.high.watermark.checkpoint.interval.ms": Long = 5000;
+    }
+    Silent "A replication throttle averages over one second." {
+        "replication.quota.window.num": Int = 11;
+        "replication.quota.window.size.seconds": Int = 1;
+    }
     Silent "Buffers and queues share one budget: see `corelog.memory.bytes`." {
         "group.coordinator.cached.buffer.max.bytes": Int = 1_048_588, live;
         "log.cleaner.io.buffer.load.factor": Double = 0.9, live;
@@ -283,20 +295,7 @@ pub const INERT: &[Setting] = inert_rows! {
         "controller.quorum.retry.backoff.ms": Int = 20;
         "controller.socket.timeout.ms": Int = 30_000;
         "initial.broker.registration.timeout.ms": Int = 60_000;
-        "num.replica.fetchers": Int = 1, live;
         "offsets.commit.timeout.ms": Int = 5000;
-        "replica.fetch.backoff.ms": Int = 1000;
-        "replica.fetch.max.bytes": Int = 1_048_576;
-        "replica.fetch.min.bytes": Int = 1;
-        "replica.fetch.response.max.bytes": Int = 10_485_760;
-        "replica.fetch.wait.max.ms": Int = 500;
-        "replica.high.watermark.checkpoint.interval.ms": Long = 5000;
-        "replica.lag.time.max.ms": Long = 30_000;
-        "replica.selector.class": String;
-        "replica.socket.receive.buffer.bytes": Int = 65_536;
-        "replica.socket.timeout.ms": Int = 30_000;
-        "replication.quota.window.num": Int = 11;
-        "replication.quota.window.size.seconds": Int = 1;
         "request.timeout.ms": Int = 30_000;
         "socket.connection.setup.timeout.max.ms": Long = 30_000;
         "socket.connection.setup.timeout.ms": Long = 10_000;

@@ -33,7 +33,7 @@ pub use simulation::{Crash, SimulatedDisk, Simulation};
 pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
 pub use system::prefetch;
-pub use timer::{Sleep, sleep_until};
+pub use timer::{Sleep, sleep_until, until};
 pub use turns::Lane;
 
 use crate::model::Timestamp;

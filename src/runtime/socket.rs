@@ -84,6 +84,19 @@ impl Socket {
         Ok(Self(readiness))
     }
 
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let kind = socket2::Type::STREAM.nonblocking();
+        let socket = socket2::Socket::new(socket2::Domain::for_address(address), kind, None)?;
+        socket.set_tcp_nodelay(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let socket = Self::new(socket)?;
+        poll_fn(|context| socket.poll_writable(context)).await;
+        socket.0.socket.take_error()?.map_or(Ok(socket), Err)
+    }
+
     /// Where the socket's task waits for its turn once the socket is ready.
     pub fn lane(&self) -> &Cell<Lane> {
         &self.0.lane

@@ -1,9 +1,11 @@
 //! A shard's deadlines: one ordered queue behind as few kernel timers as will do.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+
+use futures::future::{Either, select};
 
 use super::driver::{with_driver, with_driver_if_running};
 
@@ -49,6 +51,14 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
     Sleep {
         deadline,
         serial: None,
+    }
+}
+
+/// The future's output, unless `deadline` comes first. One that is ready costs no timer.
+pub async fn until<T>(deadline: Instant, future: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(future), sleep_until(deadline)).await {
+        Either::Left((output, _)) => Some(output),
+        Either::Right(_) => None,
     }
 }
 

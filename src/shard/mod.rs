@@ -8,6 +8,7 @@ mod cleanup;
 mod fan_out;
 mod memory;
 mod node;
+mod peer;
 mod placement;
 mod view;
 

@@ -1,0 +1,16 @@
+//! The rules by which a partition's replicas stay the same, without I/O or a clock.
+//!
+//! Followers fetch from the leader, and each fetch reports what its sender has synced. A record
+//! is committed once every in-sync replica has it. Only the controller changes the in-sync set,
+//! on the leader's proposal. A follower drops records only where the leader's epochs say that
+//! their logs part, never by the high watermark.
+
+mod epochs;
+mod leader;
+#[cfg(test)]
+mod tests;
+mod throttle;
+
+pub use epochs::{EpochEnd, Repair, check_epoch, divergence};
+pub use leader::{Ends, HOLD, Leader, Report, Rules};
+pub use throttle::Throttle;
