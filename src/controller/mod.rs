@@ -20,6 +20,8 @@ mod producer_ids;
 mod quotas;
 mod reassignments;
 mod revision;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -28,7 +28,8 @@ pub struct Revision<'a> {
     pub policy: Policy,
     pub image: &'a Image,
     old: &'a Partition,
-    leader_restarted: bool,
+    /// Whether the leader epoch rises even if the leader stays.
+    needs_new_epoch: bool,
 }
 
 /// What a broker that starts may lack of the records that it had.
@@ -60,7 +61,7 @@ impl Revision<'_> {
     /// depends on the disk of whichever broker comes back last.
     pub fn restart(&mut self, broker: NodeId, loss: Loss) {
         let partition = &mut self.partition;
-        self.leader_restarted = partition.leader.take_if(|it| *it == broker).is_some();
+        self.needs_new_epoch = partition.leader.take_if(|it| *it == broker).is_some();
         if loss == Loss::Nothing {
             return;
         }
@@ -96,6 +97,8 @@ impl Revision<'_> {
 
     /// Ends a reassignment by taking these replicas away.
     pub fn end_reassignment(&mut self, leaving: &[NodeId]) {
+        // Or a late fetch could vouch for a replica that was deleted and added again.
+        self.needs_new_epoch |= !leaving.is_empty();
         let partition = &mut self.partition;
         partition.leader.take_if(|leader| leaving.contains(leader));
         for list in [
@@ -133,7 +136,7 @@ impl Revision<'_> {
             partition.eligible.clear();
             partition.last_known.clear();
         }
-        if partition.leader != self.old.leader || self.leader_restarted {
+        if partition.leader != self.old.leader || self.needs_new_epoch {
             partition.leader_epoch.0 += 1;
         }
         if partition == *self.old {
@@ -305,7 +308,7 @@ impl<'a> Reviser<'a> {
             policy,
             image: &self.draft.image,
             old,
-            leader_restarted: false,
+            needs_new_epoch: false,
         }
     }
 }

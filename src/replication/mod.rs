@@ -8,6 +8,8 @@
 mod epochs;
 mod leader;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod throttle;
 
