@@ -7,8 +7,8 @@ use std::collections::HashSet;
 
 use kafka_protocol::messages::GroupId;
 
-use super::Context;
 use super::gate::Sieve;
+use super::{Context, Rights};
 use crate::coordinator::{self, Access};
 use crate::group::{Caller, Groups};
 use crate::model::ErrorCode;
@@ -24,6 +24,7 @@ impl Context {
             version: self.version,
             client_id: self.client_id.clone().unwrap_or_default(),
             address: self.client.address.ip(),
+            subject: Rights::of(self).subject().cloned(),
         }
     }
 }

@@ -83,3 +83,43 @@ fn too_broad() -> Refusal {
     );
     Refusal::new(ErrorCode::InvalidRequest, message)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::fixture::{cluster_of, codes};
+    use crate::metadata::Image;
+    use crate::security::acl::{Operation, PatternType, Permission, ResourceType};
+
+    fn creation(numbers: std::ops::Range<usize>) -> CreateAcls {
+        let acl = |number: usize| Acl {
+            kind: ResourceType::Topic,
+            pattern: PatternType::Literal,
+            name: number.to_string().into(),
+            principal: "User:alice".into(),
+            host: "*".into(),
+            operation: Operation::Read,
+            permission: Permission::Allow,
+        };
+        CreateAcls(numbers.map(acl).map(Ok).collect())
+    }
+
+    #[test]
+    fn acls_are_part_of_a_snapshot() {
+        let mut cluster = cluster_of(1);
+        cluster.decide(creation(0..2)).unwrap();
+        let restored = Image::from_iter(&cluster.image().to_records());
+        assert_eq!(restored.acls().iter().count(), 2);
+    }
+
+    #[test]
+    fn a_filter_that_matches_too_many_deletes_none() {
+        let mut cluster = cluster_of(1);
+        assert!(cluster.decide(creation(0..ITEMS_MAX + 1)).is_err());
+        cluster.decide(creation(0..ITEMS_MAX)).unwrap();
+        cluster.decide(creation(ITEMS_MAX..ITEMS_MAX + 1)).unwrap();
+        let outcomes = cluster.decide(DeleteAcls(vec![Ok(Filter::default())]));
+        assert_eq!(codes(&outcomes.unwrap()), [Some(ErrorCode::InvalidRequest)]);
+        assert_eq!(cluster.image().acls().iter().count(), ITEMS_MAX + 1);
+    }
+}

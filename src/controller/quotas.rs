@@ -90,3 +90,40 @@ fn rate(key: &str, value: f64) -> Result<u64, Refusal> {
 fn invalid(message: String) -> Refusal {
     Refusal::new(ErrorCode::InvalidRequest, message)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::fixture::cluster_of;
+    use crate::metadata::Image;
+    use crate::security::quota::Name;
+
+    #[test]
+    fn one_bad_value_leaves_all_of_an_entitys_rates_and_a_snapshot_has_them() {
+        let entity = Entity {
+            user: Some(Name::Default),
+            client_id: None,
+        };
+        let change = |produce, fetch| {
+            let values = Direction::BOTH.iter().zip([produce, fetch]);
+            let values = values
+                .map(|(it, value)| (it.key().to_owned(), Some(value)))
+                .collect();
+            Ok(QuotaChange {
+                entity: entity.clone(),
+                values,
+            })
+        };
+        let mut cluster = cluster_of(1);
+        let changes = vec![change(1.0, 2.0), change(3.0, f64::NAN)];
+        let outcomes = cluster
+            .decide(AlterQuotas {
+                changes,
+                validate_only: false,
+            })
+            .unwrap();
+        assert!(outcomes[0].is_ok() && outcomes[1].is_err());
+        let restored = Image::from_iter(&cluster.image().to_records());
+        assert_eq!(restored.quotas().rates(&entity), [Some(1), Some(2)]);
+    }
+}

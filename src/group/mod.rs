@@ -37,6 +37,7 @@ use self::key::{ConsumerKey, Key};
 use self::offsets::{Committed, Offsets};
 use crate::metadata::{Image, TopicChange};
 use crate::model::OFFSETS_TOPIC;
+use crate::security::acl::Subject;
 use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable};
 
 /// A kept copy of an id or a name.
@@ -49,6 +50,8 @@ pub struct Caller {
     pub version: i16,
     pub client_id: StrBytes,
     pub address: IpAddr,
+    /// `None` unless ACLs bind it.
+    pub subject: Option<Subject>,
 }
 
 impl Caller {

@@ -7,6 +7,7 @@
 pub mod fixture;
 pub mod librdkafka;
 
+mod acls;
 mod cleanup;
 mod connections;
 mod copies;
@@ -21,6 +22,7 @@ mod log_dirs;
 mod memory;
 mod offsets;
 mod produce;
+mod quotas;
 mod round_trip;
 mod settings;
 mod topics;

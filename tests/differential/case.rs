@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 
 use kafka_protocol::messages::ApiKey;
 
+use crate::fixture::acls::UNLOCKED;
 use crate::fixture::client::api_versions;
 use crate::fixture::{Broker, Client};
 use crate::peer::{Implementation, Peer};
@@ -22,9 +23,10 @@ use crate::peer::{Implementation, Peer};
 /// }
 /// ```
 ///
-/// One function may stand under several APIs.
+/// One function may stand under several APIs. A list that begins with `on Secured;` runs on
+/// brokers with that [`Setup`].
 macro_rules! cases {
-    ($($api:ident { $($name:ident: $versions:expr,)+ })+) => {
+    (on $setup:ident; $($api:ident { $($name:ident: $versions:expr,)+ })+) => {
         pub const CASES: &[$crate::Case] = &[$($(cases!(@one $api, $name, $versions),)+)+];
 
         $(#[expect(non_snake_case, reason = "named as Kafka names the API")]
@@ -32,9 +34,12 @@ macro_rules! cases {
             #[test]
             #[ignore = "needs Apache Kafka: run scripts/interop"]
             fn $name() {
-                cases!(@one $api, super::$name, $versions).compare();
+                cases!(@one $api, super::$name, $versions).compare($crate::case::Setup::$setup);
             }
         )+})+
+    };
+    ($($api:ident { $($cases:tt)+ })+) => {
+        cases! { on Plain; $($api { $($cases)+ })+ }
     };
     (@one $api:ident, $script:expr, $versions:expr) => {
         $crate::Case {
@@ -68,18 +73,69 @@ impl Case {
     }
 
     /// Fails with every field that differs, and the versions at which it does.
-    pub fn compare(&self) {
-        let kafka = env::var("REFERENCE_KAFKA").expect("REFERENCE_KAFKA must name a Kafka");
-        let kafka = (Implementation::Kafka, kafka.parse().unwrap());
-        let broker = env::var_os("AGAINST_ITSELF")
-            .is_none()
-            .then(|| Broker::start(&[]));
-        let tested = broker
-            .as_ref()
+    pub fn compare(&self, setup: Setup) {
+        let covers = |api, version| self.covers(api, version);
+        let report = Comparison::start(setup).run(covers, self.script);
+        assert!(report.is_empty(), "the answers differ:\n{report}");
+    }
+}
+
+/// How both brokers are configured. Each has a Kafka of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setup {
+    Plain,
+    /// With an authorizer, whose ACLs allow everything to 127.0.0.1 and nothing to others.
+    Secured,
+}
+
+impl Setup {
+    pub fn start(self) -> Broker {
+        let broker = Broker::start(if self == Self::Secured { UNLOCKED } else { &[] });
+        self.prepare(broker.address());
+        broker
+    }
+
+    fn kafka(self) -> SocketAddr {
+        let variable = match self {
+            Self::Plain => "REFERENCE_KAFKA",
+            Self::Secured => "SECURED_KAFKA",
+        };
+        let address = env::var(variable).unwrap_or_else(|_| panic!("{variable} must name a Kafka"));
+        self.prepare(address.parse().unwrap())
+    }
+
+    fn prepare(self, broker: SocketAddr) -> SocketAddr {
+        if self == Self::Secured {
+            Client::connect(broker).take_charge();
+        }
+        broker
+    }
+}
+
+pub struct Comparison {
+    kafka: SocketAddr,
+    /// `None` if Kafka takes both sides.
+    corelog: Option<Broker>,
+}
+
+impl Comparison {
+    pub fn start(setup: Setup) -> Self {
+        Self {
+            kafka: setup.kafka(),
+            corelog: env::var_os("AGAINST_ITSELF")
+                .is_none()
+                .then(|| setup.start()),
+        }
+    }
+
+    /// Runs a script at each version that it covers. Returns a line for each difference.
+    pub fn run(&self, covers: impl Fn(ApiKey, i16) -> bool, script: impl Fn(&mut Peer)) -> String {
+        let kafka = (Implementation::Kafka, self.kafka);
+        let tested = (self.corelog.as_ref())
             .map_or(kafka, |broker| (Implementation::Corelog, broker.address()));
 
         let mut versions = advertised(tested.1);
-        versions.retain(|&(api, version)| self.covers(api, version));
+        versions.retain(|&(api, version)| covers(api, version));
         assert!(!versions.is_empty(), "no advertised version is covered");
 
         let mut differences = BTreeMap::<_, Vec<i16>>::new();
@@ -87,7 +143,7 @@ impl Case {
             let answers_of = |(implementation, address)| {
                 println!("{api:?} v{version} against {implementation:?}");
                 let mut peer = Peer::new(implementation, address, api, version);
-                (self.script)(&mut peer);
+                script(&mut peer);
                 peer.finish()
             };
             let [mut expected, found] = [kafka, tested].map(answers_of);
@@ -108,6 +164,6 @@ impl Case {
         for (difference, versions) in differences {
             writeln!(report, "{difference} at versions {versions:?}").unwrap();
         }
-        assert!(report.is_empty(), "the answers differ:\n{report}");
+        report
     }
 }

@@ -11,6 +11,9 @@
 //! REFERENCE_KAFKA=127.0.0.1:19092 cargo test --test differential -- --include-ignored
 //! ```
 //!
+//! The cases of ACLs and permissions need a second Kafka, started with the settings of
+//! `fixture::acls::UNLOCKED` and named by `SECURED_KAFKA`.
+//!
 //! With `AGAINST_ITSELF=1` Kafka takes both sides, which shows that a new case is repeatable.
 //! With `SHOW_ANSWERS=1` and `--nocapture`, Kafka's answers are printed.
 
@@ -22,6 +25,7 @@ mod case;
 mod answer;
 pub mod peer;
 
+mod acls;
 mod alter_configs;
 mod api_versions;
 mod classic_groups;
@@ -39,9 +43,12 @@ mod idempotence;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod no_authorizer;
 mod offset_for_leader_epoch;
+mod permissions;
 mod produce;
 mod produce_differences;
+mod quotas;
 
 use case::Case;
 use fixture::Broker;
@@ -49,6 +56,7 @@ use peer::Peer;
 
 const CASES: &[&[Case]] = &[
     // One line for each module.
+    acls::CASES,
     alter_configs::CASES,
     api_versions::CASES,
     classic_groups::CASES,
@@ -66,9 +74,11 @@ const CASES: &[&[Case]] = &[
     init_producer_id::CASES,
     list_offsets::CASES,
     metadata::CASES,
+    no_authorizer::CASES,
     offset_for_leader_epoch::CASES,
     produce::CASES,
     produce_differences::CASES,
+    quotas::CASES,
 ];
 
 #[test]

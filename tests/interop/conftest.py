@@ -15,6 +15,12 @@ from brokers import Broker, Corelog, Kafka, start_cluster
 
 AGAINST_ITSELF = "AGAINST_ITSELF" in os.environ
 
+# ACLs are on, and a resource is open until one covers it.
+UNLOCKED = [
+    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "allow.everyone.if.no.acl.found=true",
+]
+
 only_corelog = pytest.mark.skipif(AGAINST_ITSELF, reason="does not apply to Apache Kafka")
 each_shard_count = pytest.mark.parametrize("shards", [1, 2, 4])
 on_three_nodes = pytest.mark.parametrize("nodes", [3], ids=["three nodes"])
@@ -78,5 +84,13 @@ def broker(start: Start) -> Broker:
 def kafka() -> Iterator[Broker]:
     """Apache Kafka with default settings, shared by the checks of one file."""
     with prepared(Kafka) as kafka:
+        kafka.start()
+        yield kafka
+
+
+@pytest.fixture(scope="module")
+def secured_kafka() -> Iterator[Broker]:
+    """The same with an authorizer."""
+    with prepared(Kafka, *UNLOCKED) as kafka:
         kafka.start()
         yield kafka

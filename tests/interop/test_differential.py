@@ -6,8 +6,9 @@ from brokers import REPOSITORY, Broker
 from programs import run
 
 
-def test_corelog_answers_as_kafka_does(kafka: Broker) -> None:
-    environment = os.environ | {"REFERENCE_KAFKA": kafka.address}
+def test_corelog_answers_as_kafka_does(kafka: Broker, secured_kafka: Broker) -> None:
+    references = {"REFERENCE_KAFKA": kafka.address, "SECURED_KAFKA": secured_kafka.address}
+    environment = os.environ | references
     if "CORELOG_BINARY" in environment:
         environment["CORELOG_BINARY"] = str(REPOSITORY / environment["CORELOG_BINARY"])
     # The cases mostly wait for one broker or the other, so more run at once than there are cores.

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import pytest
 
 from brokers import Broker
-from conftest import Start
+from conftest import UNLOCKED, Start
 from programs import CACHE, run
 
 FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
@@ -38,7 +38,6 @@ FRANZ_GO_UNSUPPORTED = {
 KAFKA_PYTHON_UNSUPPORTED = {
     "test_transactional_producer_messages": "transactions",
     "test_transactional_producer_offsets": "transactions",
-    "test_create_describe_delete_acls": "ACLs",
     "test_elect_leaders": "ElectLeaders",
     "test_alter_partition_reassignments": "AlterPartitionReassignments",
     "test_alter_replica_log_dirs": "AlterReplicaLogDirs",
@@ -88,7 +87,7 @@ def kafka_python_source(into: Path) -> Path:
 
 @pytest.mark.full
 def test_kafka_python(start: Start) -> None:
-    broker = start("num.partitions=4", "group.min.session.timeout.ms=1000")
+    broker = start("num.partitions=4", "group.min.session.timeout.ms=1000", *UNLOCKED)
     source = kafka_python_source(broker.folder)
     environment = os.environ | {
         "KAFKA_URI": f"kafka://{broker.address}",
@@ -107,4 +106,4 @@ def test_kafka_python(start: Start) -> None:
     # Against Apache Kafka too, this one skips: it is for brokers before 0.10.1.
     skips = [case.get("name") for case in cases if case.find("skipped") is not None]
     assert skips == ["test_kafka_consumer_offsets_for_time_old"]
-    assert len(cases) - len(skips) == 48
+    assert len(cases) - len(skips) == 49

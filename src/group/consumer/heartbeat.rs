@@ -35,6 +35,8 @@ impl ConsumerGroup {
         let mut response =
             ConsumerGroupHeartbeatResponse::default().with_member_id(Some(wire(&id)));
         if request.member_epoch < JOINING {
+            self.subscriptions
+                .hear_from(&heartbeat.caller.subject, false);
             self.leave(&id, request.member_epoch, image_version, turn);
             return Ok(response.with_member_epoch(request.member_epoch));
         }
@@ -44,6 +46,12 @@ impl ConsumerGroup {
 
         let config = self.config(image_version, turn);
         let resubscribed = self.update_profile(&id, &heartbeat, turn);
+        let has_pattern = request
+            .subscribed_topic_regex
+            .as_ref()
+            .is_some_and(|it| !it.is_empty());
+        self.subscriptions
+            .hear_from(&heartbeat.caller.subject, has_pattern);
         self.subscriptions.resolve(turn.image, image_version);
         if resubscribed || self.subscriptions.hash() != self.epoch.topics_hash {
             self.raise_epoch(turn);

@@ -24,7 +24,7 @@ const NAMES_SIZE_MAX: usize = 1 << 20;
 /// A request that is well formed.
 pub struct Heartbeat<'a> {
     pub(super) request: &'a ConsumerGroupHeartbeatRequest,
-    caller: &'a Caller,
+    pub(super) caller: &'a Caller,
     pub(super) owned: Option<Partitions>,
 }
 

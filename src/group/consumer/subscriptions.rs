@@ -2,6 +2,9 @@
 //!
 //! The work is redone only when the metadata or the set of distinct subscriptions changes,
 //! and only once a request needs the result.
+//!
+//! An expression matches only the topics that one client may describe: the last to send one
+//! or, after a load, the first to call.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,6 +17,7 @@ use crate::group::Name;
 use crate::group::tally::Tally;
 use crate::metadata::{Image, Topic};
 use crate::model::TopicId;
+use crate::security::acl::{Operation, Resource, Subject};
 
 /// The memory that one compiled expression may take, which also bounds the time to match it.
 const COMPILED_SIZE_MAX: usize = 1 << 20;
@@ -22,6 +26,8 @@ const COMPILED_SIZE_MAX: usize = 1 << 20;
 pub(super) struct Subscriptions {
     names: Tally<Name>,
     patterns: Tally<Name>,
+    /// That client, once there is one.
+    subscriber: Option<Option<Subject>>,
 
     // Resolved.
     image_version: Option<u64>,
@@ -55,6 +61,14 @@ impl Subscriptions {
         }
     }
 
+    /// Takes note of a caller, and of whether it sent an expression.
+    pub fn hear_from(&mut self, caller: &Option<Subject>, has_pattern: bool) {
+        if (self.subscriber.as_ref()).is_none_or(|known| has_pattern && known != caller) {
+            self.subscriber = Some(caller.clone());
+            self.image_version = None;
+        }
+    }
+
     fn covers(&self, profile: &Profile) -> bool {
         profile.topics.iter().all(|name| self.names.count(name) > 0)
             && profile
@@ -73,9 +87,10 @@ impl Subscriptions {
         self.is_current = true;
         self.matches
             .retain(|pattern, _| self.patterns.count(pattern) > 0);
+        let subscriber = self.subscriber.as_ref().and_then(Option::as_ref);
         for pattern in self.patterns.keys() {
             let matches = self.matches.entry(pattern.clone());
-            matches.or_insert_with(|| matching(pattern, image));
+            matches.or_insert_with(|| matching(pattern, image, subscriber));
         }
         let named = self
             .names
@@ -113,7 +128,7 @@ impl Subscriptions {
     }
 }
 
-fn matching(pattern: &str, image: &Image) -> Vec<Arc<Topic>> {
+fn matching(pattern: &str, image: &Image, subscriber: Option<&Subject>) -> Vec<Arc<Topic>> {
     // It compiled when the member sent it, so only a later release could fail here.
     let Ok(regex) = compile(pattern) else {
         return Vec::new();
@@ -121,5 +136,9 @@ fn matching(pattern: &str, image: &Image) -> Vec<Arc<Topic>> {
     let topics = image
         .topics()
         .filter(|topic| regex.is_match(topic.name.as_bytes()));
-    topics.cloned().collect()
+    let is_visible = |topic: &&Arc<Topic>| {
+        let topic = Resource::topic(&topic.name);
+        subscriber.is_none_or(|it| it.may(Operation::Describe, topic, image.acls()))
+    };
+    topics.filter(is_visible).cloned().collect()
 }

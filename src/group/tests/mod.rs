@@ -200,6 +200,7 @@ fn caller(version: i16) -> Caller {
         version,
         client_id: "client".into(),
         address: Ipv4Addr::LOCALHOST.into(),
+        subject: None,
     }
 }
 
