@@ -34,18 +34,19 @@ fn measure(bencher: Bencher, codec: Codec, distinct_keys: u64) {
 fn pass(log: &[Batch]) -> usize {
     let mut map = OffsetMap::new(Offset(0), MAP_SIZE, 1);
     for batch in log {
-        assert!(map.add(batch).unwrap().is_continue());
+        assert!(map.add(batch, false).unwrap().is_continue());
     }
     let retention = Retention {
         now: NOW,
         tombstone_ms: 0,
         latest_batches: HashSet::new(),
+        cleaning_bound: None,
     };
     let mut filter = Filter::new(map, retention);
     let left = log
         .iter()
         .cloned()
-        .filter_map(|batch| filter.apply(batch).unwrap());
+        .filter_map(|batch| filter.apply(batch, false).unwrap());
     left.count()
 }
 

@@ -18,7 +18,9 @@ fn check_and_record(bencher: Bencher, partitions: usize) {
         batch.clone().stamped(id, ProducerEpoch(0), sequence).header
     };
     let mut known = Producers::default();
-    (0..PRODUCERS).for_each(|producer| known.record(&header(producer, 0), NOW));
+    for producer in 0..PRODUCERS {
+        known.record(&header(producer, 0), &[], NOW);
+    }
     let mut states = vec![known; partitions];
 
     let mut sequences = vec![[0; PRODUCERS]; partitions];
@@ -32,7 +34,7 @@ fn check_and_record(bencher: Bencher, partitions: usize) {
         .with_inputs(next_batch)
         .bench_local_refs(|(partition, header)| {
             let verdict = states[*partition].check(header).unwrap();
-            states[*partition].record(header, NOW);
+            states[*partition].record(header, &[], NOW);
             verdict
         });
 }

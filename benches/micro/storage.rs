@@ -9,7 +9,7 @@ use std::rc::Rc;
 use corelog::model::{LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
 use corelog::record::{Batch, Codec};
 use corelog::runtime::{self, Durability, RingDisk};
-use corelog::storage::{self, Changes, Log, Resources, SegmentLimits, Store, Subscription};
+use corelog::storage::{self, Bound, Changes, Log, Resources, SegmentLimits, Store, Subscription};
 use divan::Bencher;
 use divan::counter::{BytesCount, ItemsCount};
 use futures::executor::block_on;
@@ -84,8 +84,15 @@ impl Fixture {
             // It ends by failing, once its folder is removed.
             runtime::spawn(async move { drop(running.run().await) });
             let topic = TopicId(Uuid::new_v4());
-            let open =
-                |index| store.open(PartitionId { topic, index }, "bench".into(), LIMITS, None);
+            let open = |index| {
+                store.open(
+                    PartitionId { topic, index },
+                    "bench".into(),
+                    LIMITS,
+                    None,
+                    None,
+                )
+            };
             let logs = (0..partitions as i32).map(open).collect();
             OPEN.set(Some(Rc::new(Logs { store, logs })));
         }));
@@ -97,13 +104,20 @@ impl Fixture {
         let fixture = Self::new(1);
         on_shard(async move |open| {
             if cached {
-                let reader = Subscription::new(0, Rc::new(Changes::default()), Offset(0));
+                let reader = Subscription::new(
+                    0,
+                    Rc::new(Changes::default()),
+                    Offset(0),
+                    Bound::HighWatermark,
+                );
                 open.logs[0].subscribe(reader.into());
             }
             open.append(&Shape::DEFAULT.sample(Codec::None), STORED_BATCHES);
             open.committed().await;
             open.store.checkpoint().await;
-            let in_memory = open.logs[0].read_cached(Offset(0), 0).unwrap();
+            let in_memory = open.logs[0]
+                .read_cached(Offset(0), 0, Bound::HighWatermark)
+                .unwrap();
             assert_eq!(in_memory.is_some(), cached);
         });
         fixture
@@ -164,7 +178,10 @@ fn fetch(bencher: Bencher, source: &str) {
             on_shard(async move |open| {
                 let (log, mut offset) = (&open.logs[0], Offset(0));
                 while offset < log.high_watermark() {
-                    let records = log.read(offset, FETCH_SIZE, true).await.unwrap();
+                    let records = log
+                        .read(offset, FETCH_SIZE, true, Bound::HighWatermark)
+                        .await
+                        .unwrap();
                     offset =
                         offset.after((records.size / batch.size() * Shape::DEFAULT.records) as i64);
                 }
@@ -182,7 +199,11 @@ fn look_up(bencher: Bencher, source: &str) {
             let log = &open.logs[0];
             for _ in 0..LOOK_UPS {
                 let offset = Offset(fastrand::i64(0..log.high_watermark().0));
-                black_box(log.read(offset, 0, true).await.unwrap());
+                black_box(
+                    log.read(offset, 0, true, Bound::HighWatermark)
+                        .await
+                        .unwrap(),
+                );
             }
         });
     });

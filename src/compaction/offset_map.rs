@@ -49,12 +49,12 @@ impl OffsetMap {
     }
 
     /// Maps the log's next batch. Breaks if it did not all fit; add no more then.
-    pub fn add(&mut self, batch: &Batch) -> Result<ControlFlow<()>, BatchError> {
+    pub fn add(&mut self, batch: &Batch, aborted: bool) -> Result<ControlFlow<()>, BatchError> {
         let mut progress = ControlFlow::Continue(());
         if batch.header.next_offset() <= self.end {
             return Ok(progress);
         }
-        if !batch.header.is_control() {
+        if !batch.header.is_control() && !aborted {
             batch.for_each_record(|record| {
                 if record.offset >= self.end && self.add_record(&record).is_err() {
                     progress = ControlFlow::Break(());

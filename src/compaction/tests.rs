@@ -78,7 +78,7 @@ impl Log {
         let _full = self
             .batches
             .iter()
-            .try_for_each(|batch| map.add(batch).unwrap());
+            .try_for_each(|batch| map.add(batch, false).unwrap());
         assert!(map.end() > self.clean_end || map.end() == self.end);
         self.clean_end = map.end();
 
@@ -86,10 +86,12 @@ impl Log {
             now: Timestamp(now),
             tombstone_ms: TOMBSTONE_MS,
             latest_batches: self.latest_batches.clone(),
+            cleaning_bound: None,
         };
         let mut filter = Filter::new(map, retention);
         let batches = std::mem::take(&mut self.batches).into_iter();
-        self.batches = Vec::from_iter(batches.filter_map(|batch| filter.apply(batch).unwrap()));
+        self.batches =
+            Vec::from_iter(batches.filter_map(|batch| filter.apply(batch, false).unwrap()));
         self.tombstones_due = filter.tombstones_due();
         for batch in &self.batches {
             assert!(Batch::split(batch.to_bytes()).eq([Ok(batch.clone())]));
@@ -299,7 +301,7 @@ fn the_map_takes_memory_as_needed_and_never_more_than_its_limit() {
     loop {
         let records = (log.end.0..log.end.0 + 500).map(|key| format!("{key:016}=1"));
         log.append(batch(Codec::None, &Vec::from_iter(records).join(" ")));
-        let progress = map.add(log.batches.last().unwrap()).unwrap();
+        let progress = map.add(log.batches.last().unwrap(), false).unwrap();
         assert!(map.size() <= ROOMY);
         if progress.is_break() {
             break;

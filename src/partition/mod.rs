@@ -17,7 +17,7 @@ use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal, Timesta
 use crate::record::Batch;
 use crate::runtime;
 use crate::storage::{
-    AppendError, Appended, Committed, Log, LogState, ReadError, SegmentLimits, Store,
+    AppendError, Appended, Bound, Committed, Log, LogState, ReadError, SegmentLimits, Store,
 };
 
 pub struct Partition {
@@ -44,7 +44,7 @@ impl Partition {
         config: Arc<TopicConfig>,
         recovered: Option<LogState>,
     ) -> Self {
-        let log = store.open(id, topic, limits(&config), recovered);
+        let log = store.open(id, topic, limits(&config), recovered, None);
         Self {
             log,
             store,
@@ -123,7 +123,7 @@ impl Partition {
                 let code = match &error {
                     AppendError::Producer(error) => error.code(),
                     AppendError::DiskFull => ErrorCode::KafkaStorageError,
-                    AppendError::Closed => ErrorCode::NotLeaderOrFollower,
+                    AppendError::Closed | AppendError::Misplaced => ErrorCode::NotLeaderOrFollower,
                 };
                 Refusal::new(code, error.to_string())
             })
@@ -136,7 +136,11 @@ impl Partition {
 
     /// Whole batches from the one that holds `from`: at least one, unless that is the end.
     pub async fn read(&self, from: Offset, max_bytes: usize) -> Result<Bytes, ErrorCode> {
-        Ok(self.log.read(from, max_bytes, true).await?.to_bytes())
+        Ok(self
+            .log
+            .read(from, max_bytes, true, Bound::HighWatermark)
+            .await?
+            .to_bytes())
     }
 }
 
@@ -146,6 +150,7 @@ impl From<ReadError> for ErrorCode {
         let code = match error {
             ReadError::OutOfRange => return Self::OffsetOutOfRange,
             ReadError::Closed => return Self::UnknownTopicOrPartition,
+            ReadError::Truncated => return Self::NotLeaderOrFollower,
             ReadError::Damaged { .. } | ReadError::Undecodable(_) => Self::CorruptMessage,
             ReadError::Disk(_) => Self::KafkaStorageError,
         };

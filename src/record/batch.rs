@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 
 use super::compression::{self, EXPANDED_SIZE_MAX};
 use super::header::CRC_COVERS_FROM;
-use super::{BatchError, Compression, HEADER_SIZE, Header, Record, checksum, records};
+use super::{BatchError, Compression, HEADER_SIZE, Header, Marker, Record, checksum, records};
 use crate::model::{Offset, ProducerEpoch, ProducerId, Timestamp};
 
 /// A header and the body that it describes. On the wire the one follows the other.
@@ -63,6 +63,22 @@ impl Batch {
         self.header.set_producer(id, epoch, first_sequence);
         self.header.seal(&self.body);
         self
+    }
+
+    /// The batch as part of a transaction. A coordinator's own have [`super::NO_SEQUENCE`].
+    pub fn transactional(
+        mut self,
+        id: ProducerId,
+        epoch: ProducerEpoch,
+        first_sequence: i32,
+    ) -> Self {
+        self.header.set_transactional();
+        self.stamped(id, epoch, first_sequence)
+    }
+
+    /// The end of a transaction, if that is what the batch holds.
+    pub fn marker(&self) -> Option<Marker> {
+        Marker::parse(&self.header, &self.body)
     }
 
     /// A copy of the batch in one piece.

@@ -30,7 +30,7 @@ pub enum BatchError {
     Count { count: i32, last_delta: i32 },
     #[error("clients may not write control batches")]
     Control,
-    #[error("the batch is transactional, but no transaction is open")]
+    #[error("the batch is transactional, but has no producer id")]
     Transactional,
     #[error("the batch has a producer id, but sequence number {0}")]
     NegativeSequence(i32),

@@ -43,6 +43,9 @@ const CURRENT_MAGIC: i8 = 2;
 /// The length of an empty message of format 0, the shortest of any format.
 const LENGTH_MIN: i32 = 14;
 
+/// The sequence number of a batch that a broker wrote. No client may send it.
+pub const NO_SEQUENCE: i32 = -1;
+
 /// Which idempotent producer sent a batch, and where in its stream the batch belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProducerStamp {
@@ -176,7 +179,10 @@ impl Header {
             id,
             epoch: ProducerEpoch(i16::from_be_bytes(self.field(PRODUCER_EPOCH))),
             first_sequence,
-            last_sequence: sequence_after(first_sequence, self.last_offset_delta()),
+            last_sequence: match first_sequence {
+                NO_SEQUENCE => NO_SEQUENCE,
+                first => sequence_after(first, self.last_offset_delta()),
+            },
         })
     }
 
@@ -246,7 +252,7 @@ impl Header {
         header.set(MAGIC, CURRENT_MAGIC.to_be_bytes());
         header.set(LAST_OFFSET_DELTA, (count - 1).to_be_bytes());
         header.place(Offset(0), LeaderEpoch(-1));
-        header.set_producer(ProducerId(-1), ProducerEpoch(-1), -1);
+        header.set_producer(ProducerId(-1), ProducerEpoch(-1), NO_SEQUENCE);
         header.set_record_count(count);
         header
     }
@@ -257,6 +263,14 @@ impl Header {
 
     pub(super) fn set_codec(&mut self, codec: Codec) {
         self.0[FLAGS] = self.0[FLAGS] & !CODEC_MASK | codec as u8;
+    }
+
+    pub(super) fn set_transactional(&mut self) {
+        self.0[FLAGS] |= TRANSACTIONAL;
+    }
+
+    pub(super) fn set_control(&mut self) {
+        self.0[FLAGS] |= CONTROL;
     }
 
     pub(super) fn set_base_timestamp(&mut self, base: Timestamp) {

@@ -85,7 +85,7 @@ fn check_header(header: &Header) -> Result<(), BatchError> {
         Some(stamp) if stamp.first_sequence < 0 => {
             Err(BatchError::NegativeSequence(stamp.first_sequence))
         }
-        _ if header.is_transactional() => Err(BatchError::Transactional),
+        None if header.is_transactional() => Err(BatchError::Transactional),
         _ => Ok(()),
     }
 }

@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -19,6 +19,7 @@ use super::log::Log;
 use super::snapshot::{Checkpoint, replace_file};
 use super::store::Store;
 use super::upkeep::QUIET_STORE_TICKS;
+use super::volume::ignore_missing;
 use crate::model::PartitionId;
 use crate::runtime::{Disk, Signal};
 
@@ -40,6 +41,10 @@ pub(super) struct Checkpoints {
     /// Notified after each checkpoint.
     pub finished: Notify,
     latest: RefCell<Checkpoint>,
+    /// The files of the cuts that `latest` has absorbed, and no durable checkpoint covers.
+    cut_files: RefCell<Vec<PathBuf>>,
+    /// What the checkpoint in the making has yet to sync.
+    unsynced: RefCell<BTreeSet<PathBuf>>,
     wanted: Signal,
     /// Bytes committed since the latest checkpoint began, and before that but not yet covered.
     fresh_bytes: Cell<u64>,
@@ -60,6 +65,8 @@ impl Checkpoints {
                 salt,
                 ..Checkpoint::default()
             }),
+            cut_files: RefCell::default(),
+            unsynced: RefCell::default(),
             wanted: Signal::default(),
             fresh_bytes: Cell::new(0),
             covering_bytes: Cell::new(0),
@@ -71,7 +78,23 @@ impl Checkpoints {
     }
 
     pub fn forget(&self, log: PartitionId) {
-        self.latest.borrow_mut().logs.remove(&log);
+        let latest = &mut *self.latest.borrow_mut();
+        latest.logs.remove(&log);
+        latest.cuts.remove(&log);
+    }
+
+    /// Has the next checkpoint cover a cut, which `file` holds until then.
+    pub fn absorb(&self, cut: Checkpoint, file: PathBuf) {
+        self.latest.borrow_mut().absorb(cut);
+        self.cut_files.borrow_mut().push(file);
+    }
+
+    /// A folder and its files, as far as the checkpoint in the making has yet to sync them.
+    pub fn unsynced_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let unsynced = self.unsynced.borrow();
+        let onwards = unsynced.range(folder.to_owned()..);
+        let within = onwards.take_while(|path| path.starts_with(folder));
+        within.cloned().collect()
     }
 }
 
@@ -158,7 +181,6 @@ impl Store {
         };
         let mut changed = self.checkpoints.changed.take().into_iter();
         let mut snapshots = futures::stream::FuturesUnordered::new();
-        let mut unsynced = BTreeSet::new();
         loop {
             let room = self.flush_depth().saturating_sub(snapshots.len());
             snapshots.extend(
@@ -168,15 +190,18 @@ impl Store {
                     .map(|log| self.record(log, reach)),
             );
             match snapshots.next().await {
-                Some(paths) => unsynced.extend(paths?),
+                Some(recorded) => recorded?,
                 None => break,
             }
         }
         // No write to the journal files that this checkpoint frees may still be in flight.
         self.commit_numbered(replay_from.number - 1).await;
         let volume = &self.volume;
+        let unsynced = self.checkpoints.unsynced.borrow().clone();
         sync_paths(&*volume.disk, &volume.root, unsynced, self.flush_depth()).await?;
+        self.checkpoints.unsynced.take();
 
+        let cut_files = self.checkpoints.cut_files.take();
         let contents = {
             let mut latest = self.checkpoints.latest.borrow_mut();
             (latest.replay_from, latest.clean) = (replay_from, clean);
@@ -189,14 +214,17 @@ impl Store {
         )
         .await?;
         self.journal.release(replay_from);
+        for file in cut_files {
+            self.trash.delete_later(file);
+        }
         Ok(())
     }
 
-    /// Adds a log to the checkpoint in the making, and returns what that needs synced.
-    async fn record(&self, log: Rc<Log>, reach: Reach) -> io::Result<BTreeSet<PathBuf>> {
+    /// Adds a log to the checkpoint in the making.
+    async fn record(&self, log: Rc<Log>, reach: Reach) -> io::Result<()> {
         log.state.borrow_mut().queued.changed = false;
         let Some(snapshot) = log.snapshot(reach).await?.filter(|_| !log.is_closed()) else {
-            return Ok(BTreeSet::new());
+            return Ok(());
         };
         self.checkpoints
             .latest
@@ -204,25 +232,26 @@ impl Store {
             .logs
             .insert(log.id, snapshot.state);
         self.evict_unwanted(&log, &mut log.state.borrow_mut(), false);
-        Ok(snapshot.unsynced)
+        self.checkpoints
+            .unsynced
+            .borrow_mut()
+            .extend(snapshot.unsynced);
+        Ok(())
     }
 }
 
 /// Syncs files and folders under `root`, `depth` at a time.
 pub(super) async fn sync_paths(
     disk: &dyn Disk,
-    root: &std::path::Path,
+    root: &Path,
     paths: BTreeSet<PathBuf>,
     depth: usize,
 ) -> io::Result<()> {
     if paths.len() > SEPARATE_SYNCS_MAX {
         return disk.sync_everything(root).await;
     }
-    let sync = async |path: PathBuf| match disk.sync(&path).await {
-        // It has been deleted since it was written.
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    };
+    // A file may have been deleted since it was written.
+    let sync = async |path: PathBuf| ignore_missing(disk.sync(&path).await);
     futures::stream::iter(paths)
         .map(sync)
         .buffer_unordered(depth)

@@ -9,19 +9,20 @@
 //! [`RETRY_MS`]. Only a swap that cannot be finished is an error.
 
 use std::io;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::cleaning::{CompactionPolicy, Progress};
+use super::append::AppendError;
+use super::cleaning::CompactionPolicy;
 use super::layout;
-use super::log::{AppendError, Log};
-use super::read::ReadError;
+use super::log::Log;
+use super::read::{BULK_READ_SIZE, ReadError};
 use super::staging::{Source, Staging};
 use super::store::Store;
 use super::swap::Swap;
-use crate::compaction::{Filter, OffsetMap, Retention};
+use crate::compaction::{Aborts, Filter, OffsetMap, Retention};
 use crate::model::{Offset, Timestamp};
 use crate::record::{Batch, BatchError};
 
@@ -29,13 +30,10 @@ const STAGED_FILES_MAX: u64 = 64;
 const STAGED_LOGS_MAX: usize = 256;
 const RETRY_MS: i64 = 60_000;
 
-/// Checking and copying this much does not hold up the shard noticeably.
-const READ_SIZE: u64 = 512 << 10;
-
 /// Why a pass stopped early.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error("the segments were deleted meanwhile")]
+    #[error("the segments were deleted or cut meanwhile")]
     Overtaken,
     #[error(transparent)]
     Read(#[from] ReadError),
@@ -112,9 +110,9 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
         policy: &CompactionPolicy,
         now: Timestamp,
     ) -> Result<(), Failure> {
-        let map = self.map(log, cleanable_end).await?;
-        let clean_end = map.end();
-        let (sources, latest_batches) = {
+        let cuts_made = log.state.borrow().cuts_made;
+        let (map, clean_end) = self.map(log, cleanable_end).await?;
+        let (sources, retention) = {
             let state = log.state.borrow();
             let spans = state
                 .spans()
@@ -123,47 +121,52 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
                 summary: segment.summary,
                 end,
             });
-            (
-                Vec::from_iter(sources),
-                state.producers.latest_batches().collect(),
-            )
-        };
-        let retention = Retention {
-            now,
-            tombstone_ms: policy.tombstone_ms,
-            latest_batches,
+            let retention = Retention {
+                now,
+                tombstone_ms: policy.tombstone_ms,
+                latest_batches: state.producers.latest_batches().collect(),
+                cleaning_bound: state.cleaning.bound,
+            };
+            (Vec::from_iter(sources), retention)
         };
         let mut filter = Filter::new(map, retention);
 
+        let rewritten_end = sources.last().map_or(clean_end, |last| last.end);
         let mut sources = sources.as_slice();
         while !sources.is_empty() {
-            let mut swap = self.stage(log, &mut sources, &mut filter, policy).await?;
+            let staged = self.stage(log, &mut sources, &mut filter, policy, cuts_made);
+            let mut swap = staged.await?;
+            let progress = &mut swap.progress;
+            progress.rewritten_end = progress.rewritten_end.max(rewritten_end);
             if sources.is_empty() {
-                swap.progress = Progress {
-                    clean_end,
-                    tombstones_due: filter.tombstones_due(),
-                };
+                progress.clean_end = clean_end;
+                progress.tombstones_due = filter.tombstones_due();
+                progress.held_end = filter.held_end();
             }
             self.submit(log, swap).await.map_err(Failure::Swap)?;
         }
         Ok(())
     }
 
-    async fn map(&self, log: &Log, end: Offset) -> Result<OffsetMap, Failure> {
-        let start = log.state.borrow().dirty_start();
-        let mut map = OffsetMap::new(start, self.map_size, self.store.salt);
-        let mut unread = start..end;
-        while let Some(bytes) = read(log, &mut unread).await? {
+    /// The keys before `end`, as many as fit, and the offset up to which they do.
+    async fn map(&self, log: &Log, end: Offset) -> Result<(OffsetMap, Offset), Failure> {
+        let mut offset = log.state.borrow().dirty_start();
+        let mut map = OffsetMap::new(offset, self.map_size, self.store.salt);
+        while let Some((bytes, aborts)) = read(log, offset..end).await? {
             for batch in Batch::split(bytes) {
                 let batch = batch?;
-                if map.add(&batch)? == ControlFlow::Break(()) {
-                    return Ok(map);
+                if map
+                    .add(&batch, aborts.of(&batch.header).is_some())?
+                    .is_break()
+                {
+                    let end = map.end();
+                    return Ok((map, end));
                 }
-                unread.start = batch.header.next_offset();
+                offset = batch.header.next_offset();
                 (self.pause)().await;
             }
         }
-        Ok(map)
+        Ok((map, end))
     }
 
     /// Compacts the first of `sources`, and more until a swap is due.
@@ -173,6 +176,7 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
         sources: &mut &[Source],
         filter: &mut Filter,
         policy: &CompactionPolicy,
+        cuts_made: u32,
     ) -> Result<Swap, Failure> {
         let store = self.store;
         let name = layout::staging_name(&store.trash.unique_name());
@@ -186,7 +190,10 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
                 }
             }
             let progress = log.state.borrow().cleaning.progress;
-            Ok(staging.seal(progress).await?)
+            let swap = staging.seal(progress).await?;
+            let state = log.state.borrow();
+            let is_current = state.is_writable() && state.cuts_made == cuts_made;
+            is_current.then_some(swap).ok_or(Failure::Overtaken)
         };
         let staged = staged.await;
         match staged {
@@ -205,14 +212,15 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
         staging: &Staging,
     ) -> Result<(), Failure> {
         let write_size = self.store.journal.file_size / 16;
-        let mut unread = source.summary.base.max(log.start_offset())..source.end;
-        while let Some(bytes) = read(log, &mut unread).await? {
+        let mut offset = source.summary.base.max(log.start_offset());
+        while let Some((bytes, aborts)) = read(log, offset..source.end).await? {
             for batch in Batch::split(bytes) {
                 let batch = batch?;
-                unread.start = batch.header.next_offset();
-                if let Some(left) = filter.apply(batch)? {
+                offset = batch.header.next_offset();
+                let aborted = aborts.of(&batch.header);
+                if let Some(left) = filter.apply(batch, aborted.is_some())? {
                     self.store.claim_disk_space(left.header.size() as u64)?;
-                    staging.append(&left, write_size).await?;
+                    staging.append(&left, aborted, write_size).await?;
                 }
                 (self.pause)().await;
             }
@@ -247,19 +255,18 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
     }
 }
 
-/// The first batches in `unread`, which must end where a segment does. They come from the disk
-/// even if cached, since reading the cache would make the log keep its pages for this reader.
-async fn read(log: &Log, unread: &mut Range<Offset>) -> Result<Option<Bytes>, Failure> {
-    while unread.start < unread.end {
-        let records = log.read_cold(unread.start, READ_SIZE, true).await;
-        let state = log.state.borrow();
-        if state.closed || unread.start < state.segments[0].base() {
-            return Err(Failure::Overtaken);
-        }
-        match records? {
-            Some(records) => return Ok(Some(records.to_bytes())),
-            None => unread.start = state.segments[state.segment_index(unread.start) + 1].base(),
-        }
+/// The first batches in `unread`, and which of them are aborted.
+async fn read(log: &Log, unread: Range<Offset>) -> Result<Option<(Bytes, Aborts)>, Failure> {
+    let _files = log.share_files().await.map_err(|_| Failure::Overtaken)?;
+    if unread.start < log.state.borrow().segments[0].base() {
+        return Err(Failure::Overtaken);
     }
-    Ok(None)
+    let (records, past) = log
+        .read_within(unread.clone(), BULK_READ_SIZE, true)
+        .await?;
+    if records.size == 0 {
+        return Ok(None);
+    }
+    let aborted = log.aborted_in(unread.start..past).await?;
+    Ok(Some((records.to_bytes(), Aborts::new(aborted))))
 }

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bounds::Bound;
 use super::log::State;
 use super::swap::Swap;
 use crate::model::{Offset, Timestamp};
@@ -30,7 +31,11 @@ pub struct CompactionPolicy {
 pub struct Progress {
     /// Before this offset, no key occurs twice. The log is dirty from here on.
     pub clean_end: Offset,
+    /// Records before this offset may be gone, or may have replaced others. A segment starts here.
+    pub rewritten_end: Offset,
     pub tombstones_due: Option<Timestamp>,
+    /// Tombstones or markers up to here wait for the cleaning bound.
+    pub held_end: Option<Offset>,
 }
 
 /// What a log knows of its compaction.
@@ -42,6 +47,18 @@ pub struct Cleaning {
     /// No pass starts before this time, since the last one failed.
     #[serde(skip)]
     pub retry_at: Option<Timestamp>,
+    /// See [`super::Log::cleaning_bound`].
+    #[serde(skip)]
+    pub bound: Option<Offset>,
+}
+
+impl Cleaning {
+    /// [`Progress::rewritten_end`], once a waiting swap is made.
+    pub fn rewritten_end(&self) -> Offset {
+        let swap = self.swap.as_ref();
+        swap.map_or(self.progress, |swap| swap.progress)
+            .rewritten_end
+    }
 }
 
 impl State {
@@ -57,7 +74,7 @@ impl State {
     /// If a pass is due, the offset up to which it may map keys.
     pub fn cleanable_end(&self, policy: &CompactionPolicy, now: Timestamp) -> Option<Offset> {
         let cleaning = &self.cleaning;
-        if self.closed || cleaning.swap.is_some() || Some(now) < cleaning.retry_at {
+        if !self.is_writable() || cleaning.swap.is_some() || Some(now) < cleaning.retry_at {
             return None;
         }
         let (mut clean, mut dirty, mut overdue) = (0, 0, false);
@@ -72,7 +89,7 @@ impl State {
             }
             let age = now.millis_since(segment.summary.newest());
             let young = policy.min_lag_ms > 0 && age < policy.min_lag_ms;
-            if young || end > self.high_watermark || !segment.is_settled() {
+            if young || end > self.bound(Bound::Stable) || !segment.is_settled() {
                 break;
             }
             dirty += segment.size();
@@ -82,9 +99,12 @@ impl State {
         let Progress {
             clean_end,
             tombstones_due,
+            held_end,
+            ..
         } = cleaning.progress;
-        let tombstones_expired =
-            clean_end > self.start_offset && tombstones_due.is_some_and(|due| due <= now);
+        let released = held_end.is_some_and(|end| cleaning.bound.is_none_or(|bound| end <= bound));
+        let tombstones_expired = clean_end > self.start_offset
+            && (released || tombstones_due.is_some_and(|due| due <= now));
         let too_dirty = dirty as f64 > policy.dirty_ratio * (clean + dirty) as f64;
         (too_dirty || overdue || tombstones_expired).then_some(cleanable_end)
     }

@@ -5,6 +5,7 @@
 //! nor a wait. Every batch's CRC is checked before it is served.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::chain::{BLOCK, Chain, block_ceiling, block_floor};
@@ -56,6 +57,12 @@ struct Stream {
     /// How many times it has been continued.
     uses: u32,
     used_tick: u64,
+}
+
+/// How far a read has come.
+struct Taken {
+    end: u64,
+    next_offset: Offset,
 }
 
 struct Read {
@@ -211,25 +218,20 @@ impl Stream {
 }
 
 impl Log {
-    /// `None` if the offset's segment has no batch at or after it.
+    /// The first batches within `offsets`, and the offset after them. `None` if the first
+    /// offset's segment has no batch at or after it. The caller holds [`Log::files`].
     pub(super) async fn read_cold(
         &self,
-        offset: Offset,
+        offsets: Range<Offset>,
         max_bytes: u64,
         at_least_one: bool,
-    ) -> Result<Option<Records>, ReadError> {
-        let volume = &*self.volume;
+    ) -> Result<Option<(Records, Offset)>, ReadError> {
+        let (volume, offset) = (&*self.volume, offsets.start);
         volume.activity.raise();
-        let _files = self.share_files().await?;
-        let (base, limit, end_offset) = {
+        let (base, limit) = {
             let state = self.state.borrow();
-            let index = state.segment_index(offset);
-            let segment = &state.segments[index];
-            let end_offset = state
-                .segments
-                .get(index + 1)
-                .map_or(state.end_offset, |next| next.base());
-            (segment.base(), segment.readable(), end_offset)
+            let segment = state.segment(offset);
+            (segment.base(), segment.readable())
         };
         let path = self.path().join(Kind::Log.file_name(base));
         let file = &*volume.open(&path, Presence::Required).await?;
@@ -245,39 +247,77 @@ impl Log {
                     .await?
             }
         };
-
         let start = stream.position;
-        stream.request(file, start + max_bytes, volume);
-        let mut next_offset = offset;
-        while let Some(header) = stream.peek(file, volume).await? {
-            let first = stream.position == start;
-            if header.next_offset() > end_offset || header.last_offset() < next_offset {
-                return Err(stream.damaged());
-            }
-            if stream.position + header.size() as u64 > start + max_bytes
-                && !(first && at_least_one)
-            {
-                break;
-            }
-            match stream.pass(&header, file, volume).await? {
-                true => next_offset = header.next_offset(),
-                false if first => return Err(stream.damaged()),
-                false => break,
-            }
-        }
         if start >= stream.limit {
             return Ok(None);
         }
+
+        stream.request(file, start + max_bytes, volume);
+        let fits = |header: &Header, position: u64| {
+            let within = position + header.size() as u64 <= start + max_bytes;
+            header.last_offset() < offsets.end && (within || (position == start && at_least_one))
+        };
+        let mut taken = Taken {
+            end: start,
+            next_offset: offset,
+        };
+        let outcome = self.take_while(&mut stream, file, fits, &mut taken).await;
         let records = Records {
-            slices: stream.bytes.slices(start..stream.position).collect(),
-            size: (stream.position - start) as usize,
+            slices: stream.bytes.slices(start..taken.end).collect(),
+            size: (taken.end - start) as usize,
             location: Some(Location {
                 segment: base,
                 position: start,
             }),
+            aborted: Vec::new(),
         };
-        self.leave(stream, file, next_offset, max_bytes);
-        Ok(Some(records))
+        match outcome {
+            Ok(()) => self.leave(stream, file, taken.next_offset, max_bytes),
+            // The batches before a damaged one are served. The next read then fails.
+            Err(ReadError::Damaged { .. }) if records.size > 0 => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Some((records, taken.next_offset)))
+    }
+
+    /// Checks the batches that `fit`, and moves `taken` past those that are sound. A batch is
+    /// sound only once the next header shows that its offsets were not raised.
+    async fn take_while(
+        &self,
+        stream: &mut Stream,
+        file: &dyn File,
+        fits: impl Fn(&Header, u64) -> bool,
+        taken: &mut Taken,
+    ) -> Result<(), ReadError> {
+        let (volume, start) = (&*self.volume, stream.position);
+        let mut next_offset = taken.next_offset;
+        loop {
+            let header = stream.peek(file, volume).await?;
+            let end = stream.position;
+            *taken = Taken { end, next_offset };
+            let Some(header) = header else {
+                return Ok(());
+            };
+            if header.last_offset() < next_offset || !self.is_in_place(&header, stream.segment) {
+                return Err(stream.damaged());
+            }
+            if !fits(&header, end) {
+                return Ok(());
+            }
+            match stream.pass(&header, file, volume).await? {
+                true => next_offset = header.next_offset(),
+                false if end == start => return Err(stream.damaged()),
+                false => return Ok(()),
+            }
+        }
+    }
+
+    /// Checks what no CRC covers against what the log knows: the offsets and the leader epoch.
+    fn is_in_place(&self, header: &Header, segment: Offset) -> bool {
+        let state = self.state.borrow();
+        let epoch = state.epochs.at(header.last_offset());
+        header.next_offset() <= state.segment_end(segment)
+            && epoch.is_none_or(|epoch| epoch == header.leader_epoch())
     }
 
     /// Moves a new stream to the batch that holds `offset`.
@@ -289,11 +329,10 @@ impl Log {
     ) -> Result<Stream, ReadError> {
         let (volume, base) = (&*self.volume, stream.segment);
         if offset > base {
-            let index = self.state.borrow().segment(base).offset_index.clone();
             let is_before = |entry: OffsetEntry| entry.last_offset <= offset;
-            match index.search(volume, &self.path(), base, is_before).await {
+            match self.search_index(base, is_before).await {
                 Ok(None) => {}
-                Ok(Some(entry)) if stream.jump(entry, file, volume).await => {}
+                Ok(Some(last)) if stream.jump(last.entry, file, volume).await => {}
                 _ => self.reindex(base).await,
             }
         }
@@ -302,21 +341,22 @@ impl Log {
         Ok(stream)
     }
 
-    /// Shows `visit` the header of each committed batch that a segment's file holds.
+    /// Shows `visit` the header of each committed batch in a segment's file, from the one that
+    /// reaches `offset` until it says false. Gives the position where that ends.
     pub(super) async fn scan(
         &self,
         base: Offset,
-        mut visit: impl FnMut(&Header),
-    ) -> Result<(), ReadError> {
+        offset: Offset,
+        visit: impl FnMut(&Header) -> bool,
+    ) -> Result<u64, ReadError> {
         let path = self.path().join(Kind::Log.file_name(base));
-        let file = self.volume.open(&path, Presence::Required).await?;
+        let file = &*self.volume.open(&path, Presence::Required).await?;
         let limit = self.state.borrow().segment(base).readable();
-        let visit = |header: &Header| {
-            visit(header);
-            true
-        };
-        let mut stream = Stream::new(base, path, 0, limit);
-        stream.skip_while(visit, &*file, &self.volume).await
+        let stream = Stream::new(base, path, 0, limit);
+        // Boxed, because a seek may rebuild the indexes, which scans.
+        let mut stream = Box::pin(self.seek(file, stream, offset)).await?;
+        stream.skip_while(visit, file, &self.volume).await?;
+        Ok(stream.position)
     }
 
     /// Files the stream for the next read, reading ahead as far as the budget allows.

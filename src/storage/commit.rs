@@ -6,7 +6,7 @@
 //!
 //! # Invariants
 //! - A commit counts only when all its writes are synced, and every earlier commit counts.
-//! - The high watermark rises, and waiters wake, only then.
+//! - The synced offset rises, and waiters wake, only then.
 //!
 //! # Failure
 //! A failed write or sync ends the store, because a retry could succeed without the data.
@@ -291,8 +291,11 @@ impl Store {
             let state = &mut *part.log.state.borrow_mut();
             if !state.closed {
                 state.segment_mut(part.segment).committed = part.range.end;
-                state.high_watermark = part.end_offset;
-                state.notify();
+                state.synced_offset = part.end_offset;
+                // A sole replica's high watermark needs no checkpoint.
+                if state.raise_high_watermark() && state.ceiling.is_some() {
+                    self.note_change(&part.log, state);
+                }
                 self.review(&part.log, state, part.segment);
             }
         }

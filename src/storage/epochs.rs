@@ -31,6 +31,11 @@ impl Epochs {
         true
     }
 
+    /// Forgets what lies from the log's new `end` on.
+    pub fn end_at(&mut self, end: Offset) {
+        self.0.retain(|&(_, first)| first < end);
+    }
+
     pub fn latest(&self) -> Option<&(LeaderEpoch, Offset)> {
         self.0.last()
     }

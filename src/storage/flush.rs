@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::chain::{BLOCK, Chain, block_ceiling, block_floor};
-use super::layout::{self, Kind};
+use super::layout::{self, Kind, PerKind};
 use super::log::{Log, State};
 use super::segment::Segment;
 use super::snapshot::{LogState, Outline};
+use super::volume::ignore_missing;
 use crate::model::Offset;
 use crate::runtime::{BLOCK_SIZE, Durability, File, Presence};
 
@@ -39,10 +40,10 @@ pub enum Reach {
 
 /// What is known of a log's folder.
 pub struct Folder {
-    exists: bool,
+    pub exists: bool,
     /// Whether the names of the folder and of all its segments are durable.
     names_synced: bool,
-    /// Whether the files may have bytes left from before a crash.
+    /// Whether the files may have bytes left from before a crash or a cut.
     pub suspect: bool,
     /// What has changed since the last snapshot.
     pub unsynced: BTreeSet<PathBuf>,
@@ -68,7 +69,7 @@ pub struct Snapshot {
 /// How far one segment's files are to be written, by [`Kind`].
 struct Step {
     base: Offset,
-    ends: [u64; 3],
+    ends: PerKind<u64>,
     trim: bool,
 }
 
@@ -83,13 +84,16 @@ impl State {
             } else {
                 Reach::Settled
             };
-            let [size, offset_index, time_index] = segment.sizes();
+            let [size, offset_index, time_index, aborts] = segment.sizes();
             let ends = match reach {
-                Reach::Blocks => [segment.committed, offset_index, time_index].map(block_floor),
+                Reach::Blocks => {
+                    [segment.committed, offset_index, time_index, aborts].map(block_floor)
+                }
                 Reach::Records => [
                     size,
                     segment.offset_index.due(size),
                     segment.time_index.due(size),
+                    aborts,
                 ],
                 Reach::Quiet => segment.quiet_ends(),
                 Reach::Settled => segment.sizes(),
@@ -116,6 +120,15 @@ impl Log {
         self.carry_out(plan, &mut folder).await
     }
 
+    /// Makes or trims the active segment's files after a cut, whatever they held before.
+    pub(super) async fn trim_after_cut(&self, folder: &mut Folder) -> io::Result<()> {
+        folder.suspect = true;
+        let plan = self.state.borrow().plan(Reach::Settled);
+        self.carry_out(plan, folder).await?;
+        folder.suspect = false;
+        Ok(())
+    }
+
     /// Writes every record, and describes the log as it then stands. `None` if it is closed.
     pub(super) async fn snapshot(&self, reach: Reach) -> io::Result<Option<Snapshot>> {
         assert!(reach != Reach::Blocks);
@@ -124,7 +137,7 @@ impl Log {
             return Ok(None);
         }
         let plan = self.state.borrow().plan(reach);
-        let state = self.encode(plan.last().expect("the active segment has a step"));
+        let state = self.encode(plan.last().expect("the active segment has a step").ends);
         self.carry_out(plan, &mut folder).await?;
         Ok(Some(Snapshot {
             state,
@@ -132,11 +145,12 @@ impl Log {
         }))
     }
 
-    fn encode(&self, active: &Step) -> Bytes {
+    /// The log's state once the active segment's files reach `ends`, and all others are settled.
+    pub(super) fn encode(&self, ends: PerKind<u64>) -> Bytes {
         let state = self.state.borrow();
         let stored = |segment: &Segment| {
-            segment.stored(if segment.base() == active.base {
-                active.ends
+            segment.stored(if segment.base() == state.active().base() {
+                ends
             } else {
                 segment.sizes()
             })
@@ -144,7 +158,9 @@ impl Log {
         let outline = Outline {
             topic: self.topic.clone(),
             start_offset: state.start_offset,
+            high_watermark: state.high_watermark,
             end_offset: state.end_offset,
+            aborts_end: state.recent_aborts.end(),
             segments: state.segments.iter().map(stored).collect(),
             epochs: state.epochs.clone(),
             cleaning: state.cleaning.clone(),
@@ -195,43 +211,64 @@ impl Log {
     }
 
     async fn carry_out(&self, plan: Vec<Step>, folder: &mut Folder) -> io::Result<()> {
-        let (volume, path) = (&self.volume, self.path());
-        for Step { base, ends, trim } in plan {
-            self.create_files(base, &path, folder).await?;
-            for (kind, end) in Kind::ALL.into_iter().zip(ends) {
-                let behind = end > self.state.borrow().segment(base).written_ends()[kind as usize];
-                if !behind && !trim {
-                    continue;
-                }
-                let file_path = path.join(kind.file_name(base));
-                if behind {
-                    // An index can do without its earlier entries. A segment cannot.
-                    let presence = if kind == Kind::Log {
-                        Presence::Required
-                    } else {
-                        Presence::Optional
-                    };
-                    let file = volume.open(&file_path, presence).await?;
-                    self.write(&*file, base, kind, end, Durability::Written)
-                        .await?;
-                }
-                let padded = trim && self.length(base, kind) != end;
-                if padded {
-                    volume.disk.set_length(&file_path, end).await?;
-                    self.set_length(base, kind, end);
-                }
-                if trim || kind != Kind::Log {
-                    volume.close(&file_path);
-                }
-                if behind || padded {
-                    folder.unsynced.insert(file_path);
-                }
+        let path = self.path();
+        for step in plan {
+            self.create_files(step.base, &path, folder).await?;
+            for kind in Kind::ALL {
+                self.update_file(&step, kind, &path, folder).await?;
             }
         }
         if std::mem::take(&mut self.state.borrow_mut().epochs_changed) {
             let text = self.state.borrow().epochs.to_text();
             self.write_text(path.join(layout::EPOCHS), text, folder)
                 .await?;
+        }
+        Ok(())
+    }
+
+    async fn update_file(
+        &self,
+        &Step { base, ends, trim }: &Step,
+        kind: Kind,
+        path: &Path,
+        folder: &mut Folder,
+    ) -> io::Result<()> {
+        let (volume, end) = (&self.volume, ends[kind as usize]);
+        let written = self.state.borrow().segment(base).written_ends()[kind as usize];
+        let behind = end > written;
+        if !behind && !trim {
+            return Ok(());
+        }
+        let file_path = path.join(kind.file_name(base));
+        if behind {
+            // An index can do without its earlier entries, or be rebuilt. A segment cannot.
+            let presence = if kind == Kind::Log {
+                Presence::Required
+            } else {
+                Presence::Optional
+            };
+            let file = volume.open(&file_path, presence).await?;
+            self.write(&*file, base, kind, end, Durability::Written)
+                .await?;
+        }
+        let padded = trim && self.length(base, kind) != end;
+        let is_optional = kind == Kind::AbortIndex;
+        if padded {
+            if is_optional && end == 0 {
+                ignore_missing(volume.disk.remove_file(&file_path).await)?;
+            } else {
+                volume.disk.set_length(&file_path, end).await?;
+            }
+            self.set_length(base, kind, end);
+        }
+        if trim || kind != Kind::Log {
+            volume.close(&file_path);
+        }
+        if behind || padded {
+            folder.unsynced.insert(file_path);
+            if is_optional && written == 0 {
+                folder.unsynced.insert(path.to_owned());
+            }
         }
         Ok(())
     }
@@ -252,7 +289,12 @@ impl Log {
         volume
             .open(&path.join(Kind::Log.file_name(base)), Presence::Optional)
             .await?;
-        for index in [Kind::OffsetIndex, Kind::TimeIndex] {
+        let has_aborts = self.state.borrow().segment(base).aborts.index.size() > 0;
+        let aborts = has_aborts.then_some(Kind::AbortIndex);
+        for index in [Kind::OffsetIndex, Kind::TimeIndex]
+            .into_iter()
+            .chain(aborts)
+        {
             volume
                 .disk
                 .open(&path.join(index.file_name(base)), Presence::Optional)
@@ -261,7 +303,7 @@ impl Log {
         folder.unsynced.insert(path.to_owned());
         folder.names_synced = false;
         let length = if folder.suspect { u64::MAX } else { 0 };
-        self.state.borrow_mut().segment_mut(base).lengths = Some([length; 3]);
+        self.state.borrow_mut().segment_mut(base).lengths = Some(Kind::ALL.map(|_| length));
         Ok(())
     }
 
@@ -348,10 +390,10 @@ impl Log {
             .get_or_insert_default()[kind as usize] = length;
     }
 
-    /// Waits out the writes to a closed log, and gives its folder if it has one.
+    /// Waits out the writes to a closed log, and gives its folder once, if it has one.
     pub(super) async fn release_folder(&self) -> Option<PathBuf> {
         let _files = self.files.write().await;
-        let folder = self.folder.lock().await;
+        let mut folder = self.folder.lock().await;
         let path = self.path();
         for segment in &mut self.state.borrow_mut().segments {
             for path in self.segment_paths(segment.base()) {
@@ -359,6 +401,6 @@ impl Log {
             }
             segment.discard_tail();
         }
-        folder.exists.then_some(path)
+        std::mem::take(&mut folder.exists).then_some(path)
     }
 }

@@ -4,12 +4,14 @@
 //! not yet written, and later ones follow on. Entries wait in memory until they fill a block.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use bytes::Buf;
 
 use super::chain::block_floor;
 use super::layout::Kind;
+use super::log::Log;
 use super::volume::Volume;
 use crate::model::{Offset, Timestamp};
 use crate::runtime::BLOCK_SIZE;
@@ -76,6 +78,13 @@ impl Entry for TimeEntry {
     }
 }
 
+/// An entry, and how many the index has up to and including it.
+#[derive(Clone, Copy)]
+pub struct Found<E> {
+    pub entry: E,
+    pub count: u64,
+}
+
 #[derive(Clone, Default)]
 pub struct Index {
     /// How many bytes the file holds. The last entry there may be incomplete.
@@ -132,7 +141,7 @@ impl Index {
         folder: &Path,
         base: Offset,
         is_before: impl Fn(E) -> bool,
-    ) -> io::Result<Option<E>> {
+    ) -> io::Result<Option<Found<E>>> {
         let path = folder.join(E::KIND.file_name(base));
         let (mut low, mut high) = (0, self.size() / E::SIZE);
         let mut found = None;
@@ -148,14 +157,37 @@ impl Index {
             let before = entries
                 .take_while(|&entry| is_before(entry))
                 .zip(first + 1..)
-                .last();
+                .last()
+                .map(|(entry, count)| Found { entry, count });
             match before {
                 None => high = first,
-                Some((entry, next)) if next == end => (found, low) = (Some(entry), end),
-                Some((entry, _)) => return Ok(Some(entry)),
+                Some(last) if last.count == end => (found, low) = (before, end),
+                Some(_) => return Ok(before),
             }
         }
         Ok(found)
+    }
+
+    /// Shows `visit` the entries after the first `skipped`, until it breaks.
+    pub async fn walk<E: Entry>(
+        &self,
+        volume: &Volume,
+        folder: &Path,
+        base: Offset,
+        skipped: u64,
+        mut visit: impl FnMut(E) -> ControlFlow<()>,
+    ) -> io::Result<ControlFlow<()>> {
+        let path = folder.join(E::KIND.file_name(base));
+        let read_size = ENTRIES_PER_READ * E::SIZE;
+        for from in (skipped * E::SIZE..self.size()).step_by(read_size as usize) {
+            let to = self.size().min(from + read_size);
+            let bytes = self.bytes(volume, &path, from, to).await?;
+            let mut entries = bytes.chunks_exact(E::SIZE as usize);
+            if entries.any(|entry| visit(E::decode(entry, base)).is_break()) {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     async fn bytes(&self, volume: &Volume, path: &Path, from: u64, to: u64) -> io::Result<Vec<u8>> {
@@ -168,5 +200,22 @@ impl Index {
         let in_memory = |position: u64| position.saturating_sub(self.written) as usize;
         bytes.extend(&self.unwritten[in_memory(from)..in_memory(to)]);
         Ok(bytes)
+    }
+}
+
+impl Log {
+    /// Searches one of the indexes of the segment at `base`, as [`Index::search`] does.
+    pub(super) async fn search_index<E: Entry>(
+        &self,
+        base: Offset,
+        is_before: impl Fn(E) -> bool,
+    ) -> io::Result<Option<Found<E>>> {
+        let index = (self.state.borrow_mut().segment_mut(base))
+            .index_mut(E::KIND)
+            .expect("an entry is of an index")
+            .clone();
+        index
+            .search(&self.volume, &self.path(), base, is_before)
+            .await
     }
 }

@@ -1,11 +1,12 @@
 //! The names of everything in a log dir, and Kafka's small text files.
 //!
 //! ```text
-//! <topic>-<index>/<base offset>.log, .index, .timeindex    as in Kafka
+//! <topic>-<index>/<base offset>.log, .index, .timeindex, .txnindex    as in Kafka
 //! <topic>-<index>/partition.metadata, leader-epoch-checkpoint
 //! corelog/checkpoint             every log, as this run found it
 //! corelog/checkpoint-<shard>     the logs that a shard has changed since
 //! corelog/journal-<shard>-<n>    commits that no checkpoint covers yet
+//! corelog/cut-<shard>-<n>        a truncation or removal that no checkpoint covers yet
 //! corelog/staging-<name>/        compacted segments, until they replace the old ones
 //! corelog/trash/                 files whose space is being freed
 //! ```
@@ -17,22 +18,33 @@ use crate::model::{Offset, ShardId, TopicId};
 pub const PARTITION_METADATA: &str = "partition.metadata";
 pub const EPOCHS: &str = "leader-epoch-checkpoint";
 
-/// One of a segment's three files.
+/// One of a segment's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Log,
     OffsetIndex,
     TimeIndex,
+    /// Only a segment that has aborted transactions has one.
+    AbortIndex,
 }
 
+/// A value for each of a segment's files, in the order of [`Kind::ALL`].
+pub type PerKind<T> = [T; 4];
+
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Log, Self::OffsetIndex, Self::TimeIndex];
+    pub const ALL: PerKind<Self> = [
+        Self::Log,
+        Self::OffsetIndex,
+        Self::TimeIndex,
+        Self::AbortIndex,
+    ];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::OffsetIndex => "index",
             Self::TimeIndex => "timeindex",
+            Self::AbortIndex => "txnindex",
         }
     }
 
@@ -54,9 +66,13 @@ pub fn partition_folder(topic: &str, index: i32) -> String {
     format!("{topic}-{index}")
 }
 
+/// The index in the name of a partition's folder.
+pub fn partition_of(name: &str) -> Option<i32> {
+    name.rsplit_once('-')?.1.parse().ok()
+}
+
 pub fn is_partition_folder(name: &str) -> bool {
-    name.rsplit_once('-')
-        .is_some_and(|(_, index)| index.parse::<u32>().is_ok())
+    partition_of(name).is_some()
 }
 
 pub fn partition_metadata(topic: TopicId) -> String {
@@ -98,6 +114,20 @@ pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
 
 pub fn shard_of_checkpoint(name: &str) -> Option<ShardId> {
     name.strip_prefix("checkpoint-")?.parse().ok().map(ShardId)
+}
+
+pub fn cut_file(root: &Path, shard: ShardId, number: u64) -> PathBuf {
+    own_folder(root).join(format!("cut-{}-{number}", shard.0))
+}
+
+/// True also of a cut's unfinished draft.
+pub fn is_cut_name(name: &str) -> bool {
+    name.starts_with("cut-")
+}
+
+pub fn shard_of_cut(name: &str) -> Option<ShardId> {
+    let (shard, number) = name.strip_prefix("cut-")?.split_once('-')?;
+    number.parse::<u64>().and(shard.parse()).ok().map(ShardId)
 }
 
 pub fn journal_file(root: &Path, shard: ShardId, number: u32) -> PathBuf {

@@ -1,7 +1,7 @@
 //! One partition's log, as memory knows it.
 //!
-//! Appending only changes memory. [`super::commit`] makes appends durable and then raises
-//! the high watermark, below which alone readers see. [`super::flush`] writes the files.
+//! Appending only changes memory. [`super::commit`] makes appends durable, which moves the
+//! [`super::bounds`] of what readers see. [`super::flush`] writes the files.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -11,38 +11,22 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, RwLock};
 
+use super::aborts::RecentAborts;
 use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::flush::Folder;
-use super::layout;
+use super::layout::{self, PerKind};
 use super::segment::{Segment, SegmentLimits};
 use super::snapshot::{LogState, Outline};
 use super::subscription::Subscription;
 use super::volume::Volume;
-use crate::model::{LeaderEpoch, Offset, PartitionId, Timestamp};
-use crate::producer::{ProducerError, Producers};
+use super::wait::Waiters;
+use crate::model::{LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, Timestamp};
+use crate::producer::{Guard, ProducerError, Producers, TransactionVersion};
 use crate::record::Header;
 
 /// How many ticks a reader without a subscription keeps the pages ahead of it cached.
 const READER_TICKS: u64 = 20;
-
-/// Where a batch is in its log.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Appended {
-    pub base_offset: Offset,
-    /// The batch's greatest time, as it was first stored.
-    pub timestamp: Timestamp,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum AppendError {
-    #[error(transparent)]
-    Producer(#[from] ProducerError),
-    #[error("the disk that holds this partition is full")]
-    DiskFull,
-    #[error("the partition is closed")]
-    Closed,
-}
 
 pub struct Log {
     pub(super) id: PartitionId,
@@ -62,13 +46,20 @@ pub(super) struct State {
     pub segments: VecDeque<Segment>,
     pub start_offset: Offset,
     pub high_watermark: Offset,
+    pub synced_offset: Offset,
     pub end_offset: Offset,
+    /// How far the other replicas let the high watermark rise.
+    pub ceiling: Option<Offset>,
+    pub waiters: Waiters,
     pub epochs: Epochs,
     pub epochs_changed: bool,
     pub producers: Producers,
+    pub recent_aborts: RecentAborts,
     pub limits: SegmentLimits,
     pub cleaning: Cleaning,
     pub subscriptions: Vec<Rc<Subscription>>,
+    /// Whether one of them reads to the end, and so must hear of each append.
+    pub is_followed: bool,
     /// The offset last read, and the tick of that read.
     pub last_read: Option<(Offset, u64)>,
     pub last_append_tick: u64,
@@ -78,6 +69,9 @@ pub(super) struct State {
     /// Whether a checkpoint or an earlier commit gives recovery the topic's name.
     pub named: bool,
     pub closed: bool,
+    pub cuts_pending: u32,
+    /// Counts the times that the end was cut off. Offsets from before one may mean other records.
+    pub cuts_made: u32,
     pub queued: Queued,
 }
 
@@ -100,7 +94,9 @@ impl Log {
         let outline = Outline {
             topic,
             start_offset: Offset(0),
+            high_watermark: Offset(0),
             end_offset: Offset(0),
+            aborts_end: Offset(0),
             segments: Vec::new(),
             epochs: Epochs::default(),
             cleaning: Cleaning::default(),
@@ -126,20 +122,27 @@ impl Log {
         let state = State {
             segments,
             start_offset: outline.start_offset,
-            high_watermark: outline.end_offset,
+            high_watermark: outline.high_watermark,
+            synced_offset: outline.end_offset,
             end_offset: outline.end_offset,
+            ceiling: None,
+            waiters: Waiters::default(),
             epochs: outline.epochs,
             epochs_changed: !on_disk,
             producers,
+            recent_aborts: RecentAborts::starting_at(outline.aborts_end),
             limits: outline.limits,
             cleaning: outline.cleaning,
             subscriptions: Vec::new(),
+            is_followed: false,
             last_read: None,
             last_append_tick: 0,
             last_commit: 0,
             last_part: 0,
             named: on_disk,
             closed: false,
+            cuts_pending: 0,
+            cuts_made: 0,
             queued: Queued::default(),
         };
         Rc::new(Self {
@@ -155,14 +158,6 @@ impl Log {
 
     pub fn start_offset(&self) -> Offset {
         self.state.borrow().start_offset
-    }
-
-    pub fn high_watermark(&self) -> Offset {
-        self.state.borrow().high_watermark
-    }
-
-    pub fn end_offset(&self) -> Offset {
-        self.state.borrow().end_offset
     }
 
     pub fn is_closed(&self) -> bool {
@@ -193,6 +188,11 @@ impl Log {
             .filter(|_| offset < state.end_offset)
     }
 
+    /// The epoch that wrote the last record, even if that has been deleted.
+    pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.borrow().epochs.latest().map(|&(epoch, _)| epoch)
+    }
+
     /// The newest epoch up to `epoch` that wrote records, and where they end.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
         let state = self.state.borrow();
@@ -209,19 +209,32 @@ impl Log {
         self.state.borrow_mut().producers.expire(idle_since);
     }
 
-    /// Has `subscription` notified whenever the log's bounds move, or it closes.
-    pub fn subscribe(&self, subscription: Rc<Subscription>) {
-        self.state.borrow_mut().subscriptions.push(subscription);
+    pub fn producers<T>(&self, look: impl FnOnce(&Producers) -> T) -> T {
+        look(&self.state.borrow().producers)
     }
 
-    pub fn unsubscribe(&self, subscription: &Rc<Subscription>) {
+    /// See [`Producers::begin_verification`].
+    pub fn begin_verification(
+        &self,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        first_sequence: i32,
+        version: TransactionVersion,
+        now: Timestamp,
+    ) -> Result<Option<Guard>, ProducerError> {
+        let producers = &mut self.state.borrow_mut().producers;
+        producers.begin_verification(producer, epoch, first_sequence, version, now)
+    }
+
+    /// See [`Producers::confirm_verification`].
+    pub fn confirm_verification(&self, guard: Guard) -> bool {
         self.state
             .borrow_mut()
-            .subscriptions
-            .retain(|known| !Rc::ptr_eq(known, subscription));
+            .producers
+            .confirm_verification(guard)
     }
 
-    pub(super) fn segment_paths(&self, base: Offset) -> [PathBuf; 3] {
+    pub(super) fn segment_paths(&self, base: Offset) -> PerKind<PathBuf> {
         let folder = self.path();
         layout::Kind::ALL.map(|kind| folder.join(kind.file_name(base)))
     }
@@ -259,6 +272,12 @@ impl State {
         &self.segments[self.segment_index(offset)]
     }
 
+    /// The offset at which the segment that `offset` belongs to ends.
+    pub fn segment_end(&self, offset: Offset) -> Offset {
+        let next = self.segments.get(self.segment_index(offset) + 1);
+        next.map_or(self.end_offset, Segment::base)
+    }
+
     pub fn segment_mut(&mut self, offset: Offset) -> &mut Segment {
         let index = self.segment_index(offset);
         &mut self.segments[index]
@@ -271,29 +290,40 @@ impl State {
         segments.zip(ends.chain([self.end_offset]))
     }
 
-    /// Seals the active segment and starts one at the end of the log.
-    pub fn roll(&mut self) {
+    /// Whether records may be added or deleted: the log is open, and no cut is under way.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        !self.closed && self.cuts_pending == 0
+    }
+
+    /// Refuses all further use, and tells those who wait.
+    pub fn close(&mut self) {
+        self.closed = true;
+        self.waiters.abandon();
+        self.notify_all();
+    }
+
+    /// Seals the active segment and starts one at `base`, which is not before the log's end.
+    pub fn roll(&mut self, base: Offset) {
         self.active_mut().index_time();
-        self.segments.push_back(Segment::new(self.end_offset));
+        self.segments.push_back(Segment::new(base));
+        self.end_offset = base;
     }
 
     /// Adds a batch that has its offsets to the active segment.
     pub fn push(&mut self, header: &Header, body: &[u8], now: Timestamp, volume: &Volume) {
-        let index_interval = self.limits.index_interval;
+        let (after, index_interval) = (self.end_offset, self.limits.index_interval);
         self.active_mut()
-            .append(header, body, index_interval, now, volume);
+            .append(after, header, body, index_interval, now, volume);
         self.epochs_changed |= self
             .epochs
             .observe(header.leader_epoch(), header.base_offset());
-        self.producers.record(header, now);
+        if let Some(aborted) = self.producers.record(header, body, now) {
+            self.active_mut().aborts.push(aborted);
+            self.recent_aborts.push(aborted);
+        }
         self.end_offset = header.next_offset();
         self.last_append_tick = volume.ticks.get();
-    }
-
-    pub fn notify(&self) {
-        self.subscriptions
-            .iter()
-            .for_each(|subscription| subscription.notify());
     }
 
     /// The place in `segments` from which some have pages.

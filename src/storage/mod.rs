@@ -7,12 +7,16 @@
 //! Storage knows no executor and no clock but its [`Disk`](crate::runtime::Disk), so the
 //! same code runs on a simulated disk, where one seed replays a run.
 
+mod aborts;
+mod append;
+mod bounds;
 mod chain;
 mod checkpoint;
 mod cleaner;
 mod cleaning;
 mod cold;
 mod commit;
+mod cut;
 mod epochs;
 mod flush;
 mod index;
@@ -25,6 +29,7 @@ mod recovery;
 mod reindex;
 mod replay;
 mod retention;
+mod search;
 mod segment;
 mod snapshot;
 mod staging;
@@ -34,14 +39,18 @@ mod swap;
 #[cfg(test)]
 mod tests;
 mod trash;
+mod truncation;
 mod upkeep;
 mod volume;
+mod wait;
 mod warming;
 
+pub use append::{AppendError, Appended};
+pub use bounds::Bound;
 pub use cleaner::Cleaner;
 pub use cleaning::CompactionPolicy;
 pub use commit::{CommitTimes, Committed};
-pub use log::{AppendError, Appended, Log};
+pub use log::Log;
 pub use read::{Location, ReadError, Records};
 pub use recovery::{Recovered, RecoveryError, Run, recover};
 pub use retention::{Expired, RetentionLimits};
@@ -50,4 +59,5 @@ pub use snapshot::LogState;
 pub use store::Store;
 pub use subscription::{Changes, Subscription};
 pub use volume::Resources;
+pub use wait::{Wait, WaitState};
 pub use warming::{WARMING_RUN, warm};

@@ -1,23 +1,25 @@
-//! Reads a log's committed batches, as slices of pages that are never copied.
+//! Reads a log's batches up to a bound, as slices of pages that are never copied.
 //!
-//! A read gives whole batches of one segment, starting with the one that holds the offset.
+//! A read gives whole batches of one segment, starting with the first that reaches the offset.
 
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 use tokio::sync::RwLockReadGuard;
 
-use super::index::TimeEntry;
+use super::bounds::Bound;
 use super::log::{Log, State};
-use crate::model::{Offset, Timestamp};
-use crate::record::{Batch, BatchError, Header};
+use super::segment::Segment;
+use crate::model::Offset;
+use crate::producer::Aborted;
+use crate::record::{Batch, BatchError};
 use crate::runtime::PageSlice;
 
-/// How much a search by time reads at once.
-const SEARCH_READ_SIZE: usize = 64 << 10;
+/// Checking and copying this much does not hold up the shard noticeably.
+pub(super) const BULK_READ_SIZE: usize = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -25,6 +27,8 @@ pub enum ReadError {
     OutOfRange,
     #[error("the partition is closed")]
     Closed,
+    #[error("the log was truncated during the read")]
+    Truncated,
     #[error("{} is damaged at byte {position}", path.display())]
     Damaged { path: PathBuf, position: u64 },
     #[error(transparent)]
@@ -47,6 +51,9 @@ pub struct Records {
     pub size: usize,
     /// Where they start.
     pub location: Option<Location>,
+    /// Under [`Bound::Stable`], every aborted transaction that overlaps them, and perhaps a few
+    /// later ones. It is found together with the bytes, so compaction cannot come between.
+    pub aborted: Vec<Aborted>,
 }
 
 impl Records {
@@ -61,39 +68,96 @@ impl Records {
                 .into(),
         }
     }
-
-    /// Carries a read from disk on into the tail pages, so that it does not end short there.
-    fn extend_from_tail(&mut self, state: &State, max_bytes: usize) {
-        let Some(location) = self.location else {
-            return;
-        };
-        let segment = state.segment(location.segment);
-        let start = location.position + self.size as u64;
-        if (segment.tail.start()..segment.committed).contains(&start) {
-            let end = segment.cached_end(start, max_bytes.saturating_sub(self.size) as u64);
-            self.slices.extend(segment.tail.slices(start..end));
-            self.size += (end - start) as usize;
-        }
-    }
 }
 
 impl State {
     /// Whether there is anything to read at `offset`.
-    pub(super) fn check_offset(&self, offset: Offset) -> Result<bool, ReadError> {
+    fn check_offset(&self, offset: Offset, bound: Bound) -> Result<bool, ReadError> {
         if self.closed {
             return Err(ReadError::Closed);
         }
         if offset < self.start_offset || offset > self.end_offset {
             return Err(ReadError::OutOfRange);
         }
-        Ok(offset < self.high_watermark)
+        Ok(offset < self.bound(bound))
     }
 
-    /// The first segment, from that of `offset`, with a record as late as `target`.
-    fn segment_reaching(&self, target: Timestamp, offset: Offset) -> Option<Offset> {
-        let mut later = self.segments.range(self.segment_index(offset)..);
-        let found = later.find(|segment| segment.summary.max_timestamp >= target);
-        found.map(|segment| segment.base())
+    /// The place of the first batch that reaches `offset`, if the tail pages have it. Where
+    /// there is none, that is the end of the log.
+    fn find_cached(&self, offset: Offset) -> Option<(&Segment, u64)> {
+        let mut segments = self.segments.range(self.segment_index(offset)..).peekable();
+        loop {
+            let segment = segments.next()?;
+            let position = match segment.size() {
+                0 => 0,
+                _ => segment.find_cached(offset.max(segment.base()))?,
+            };
+            // Compaction on the leader may have left a gap at a segment's end.
+            if position < segment.size() || segments.peek().is_none() {
+                return Some((segment, position));
+            }
+        }
+    }
+
+    /// How many of a segment's bytes lie before `end`, if that is known without the disk.
+    fn extent(&self, segment: &Segment, end: Offset) -> Option<u64> {
+        if end == self.synced_offset {
+            Some(segment.committed)
+        } else if end == self.end_offset {
+            Some(segment.size())
+        } else if end <= segment.base() {
+            Some(0)
+        } else {
+            segment.find_cached(end)
+        }
+    }
+
+    /// The first batches within `offsets`, at least one, if the tail pages have them.
+    fn read_tail(&self, offsets: Range<Offset>, max_bytes: usize) -> Option<Records> {
+        let (segment, start) = self.find_cached(offsets.start)?;
+        let extent = self
+            .extent(segment, offsets.end)
+            .unwrap_or(start)
+            .max(start);
+        let mut end = segment.cached_end(start..extent, max_bytes as u64);
+        if end == start && start < extent {
+            end += segment.cached_header(start).size() as u64;
+        }
+        Some(Records {
+            slices: segment.tail.slices(start..end).collect(),
+            size: (end - start) as usize,
+            location: Some(Location {
+                segment: segment.base(),
+                position: start,
+            }),
+            aborted: Vec::new(),
+        })
+    }
+
+    /// Carries a read from disk on into the tail pages, so that it does not end short there.
+    fn extend_from_tail(&self, records: &mut Records, end: Offset, max_bytes: usize) -> bool {
+        let (segment, start) = self.end_of(records);
+        let extent = self.extent(segment, end).unwrap_or(0);
+        let reaches_tail = (segment.tail.start()..extent).contains(&start);
+        if reaches_tail {
+            let room = max_bytes.saturating_sub(records.size) as u64;
+            let end = segment.cached_end(start..extent, room);
+            records.slices.extend(segment.tail.slices(start..end));
+            records.size += (end - start) as usize;
+        }
+        reaches_tail
+    }
+
+    fn end_of(&self, records: &Records) -> (&Segment, u64) {
+        let Location { segment, position } = records.location.expect("the records were found");
+        (self.segment(segment), position + records.size as u64)
+    }
+
+    /// An offset a little above those of records that end in the tail pages, and at most `end`.
+    fn offset_past(&self, records: &Records, end: Offset) -> Offset {
+        let (segment, position) = self.end_of(records);
+        let past = segment.offset_past(position);
+        end.min(past.unwrap_or_else(|| self.segment_end(segment.base())))
     }
 }
 
@@ -107,52 +171,44 @@ impl Log {
             .ok_or(ReadError::Closed)
     }
 
-    pub fn has_records_at(&self, offset: Offset) -> Result<bool, ReadError> {
-        self.state.borrow().check_offset(offset)
+    pub fn has_records_at(&self, offset: Offset, bound: Bound) -> Result<bool, ReadError> {
+        self.state.borrow().check_offset(offset, bound)
     }
 
-    /// Where the batch of a committed offset starts, and its size, if the tail pages have it.
+    /// Where the batch of an offset starts, and its size, if the tail pages have it.
     pub fn locate_cached(&self, offset: Offset) -> Option<(Location, usize)> {
         let state = self.state.borrow();
-        let segment = state.segment(offset);
-        let position = segment.find_cached(offset)?;
-        Some((
-            Location {
-                segment: segment.base(),
-                position,
-            },
-            segment.cached_header(position).size(),
-        ))
+        let (segment, position) = state.find_cached(offset)?;
+        let location = Location {
+            segment: segment.base(),
+            position,
+        };
+        (position < segment.size()).then(|| (location, segment.cached_header(position).size()))
     }
 
-    /// Reads from the tail pages alone. `None` means that the disk is needed.
+    /// Reads from memory alone. `None` means that the disk is needed.
     ///
     /// The first batch is given even if it is larger than `max_bytes`.
     pub fn read_cached(
         &self,
         offset: Offset,
         max_bytes: usize,
+        bound: Bound,
     ) -> Result<Option<Records>, ReadError> {
         let state = &mut *self.state.borrow_mut();
-        if !state.check_offset(offset)? {
+        if !state.check_offset(offset, bound)? {
             return Ok(Some(Records::default()));
         }
         state.last_read = Some((offset, self.volume.ticks.get()));
-        let segment = state.segment(offset);
-        let Some(start) = segment.find_cached(offset) else {
-            return Ok(None);
-        };
-        let mut end = segment.cached_end(start, max_bytes as u64);
-        if end == start {
-            end += segment.cached_header(start).size() as u64;
+        let (end, aborts) = (state.bound(bound), &state.recent_aborts);
+        let records = state.read_tail(offset..end, max_bytes);
+        if bound != Bound::Stable || aborts.end() <= offset {
+            return Ok(records);
         }
-        Ok(Some(Records {
-            slices: segment.tail.slices(start..end).collect(),
-            size: (end - start) as usize,
-            location: Some(Location {
-                segment: segment.base(),
-                position: start,
-            }),
+        let records = records.filter(|_| aborts.covers(offset));
+        Ok(records.map(|records| Records {
+            aborted: aborts.overlapping(offset..state.offset_past(&records, end)),
+            ..records
         }))
     }
 
@@ -162,160 +218,128 @@ impl Log {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
+        bound: Bound,
     ) -> Result<Records, ReadError> {
-        let mut offset = offset;
-        loop {
-            if let Some(records) = self.read_cached(offset, max_bytes)? {
-                let fits = at_least_one || records.size <= max_bytes;
-                return Ok(if fits {
-                    records
-                } else {
-                    Records {
-                        location: records.location,
-                        ..Records::default()
-                    }
-                });
+        let records = match self.read_cached(offset, max_bytes, bound)? {
+            Some(records) => records,
+            None => {
+                self.read_uncached(offset, max_bytes, at_least_one, bound)
+                    .await?
             }
-            let read = self.read_cold(offset, max_bytes as u64, at_least_one).await;
-            // The files may have been deleted under the read.
+        };
+        Ok(if at_least_one || records.size <= max_bytes {
+            records
+        } else {
+            Records {
+                location: records.location,
+                ..Records::default()
+            }
+        })
+    }
+
+    async fn read_uncached(
+        &self,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+        bound: Bound,
+    ) -> Result<Records, ReadError> {
+        let cuts_made = self.state.borrow().cuts_made;
+        let _files = self.share_files().await?;
+        if self.state.borrow().cuts_made != cuts_made {
+            return Err(ReadError::Truncated);
+        }
+        self.has_records_at(offset, bound)?;
+        let read = async {
+            let offsets = offset..self.bound(bound);
+            let (mut records, past) = self.read_within(offsets, max_bytes, at_least_one).await?;
+            if bound == Bound::Stable && records.size > 0 {
+                records.aborted = self.aborted_in(offset..past).await?;
+            }
+            Ok(records)
+        };
+        let read = read.await;
+        // The records may have been deleted meanwhile.
+        self.has_records_at(offset, bound).and(read)
+    }
+
+    /// The first batches within `offsets`, and an offset at or a little after their end.
+    ///
+    /// The caller holds [`Log::files`]. The log keeps no pages for such a reader.
+    pub(super) async fn read_within(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Records, Offset), ReadError> {
+        let (mut offset, end) = (offsets.start, offsets.end.min(self.end_offset()));
+        while offset < end {
+            let cached = self.state.borrow().read_tail(offset..end, max_bytes);
+            if let Some(records) = cached {
+                let past = self.state.borrow().offset_past(&records, end);
+                return Ok((records, past));
+            }
+            let read = self.read_cold(offset..end, max_bytes as u64, at_least_one);
+            let read = read.await?;
             let state = self.state.borrow();
-            state.check_offset(offset)?;
-            if let Some(mut records) = read? {
-                records.extend_from_tail(&state, max_bytes);
-                return Ok(records);
+            match read {
+                Some((mut records, mut past)) => {
+                    if state.extend_from_tail(&mut records, end, max_bytes) {
+                        past = state.offset_past(&records, end);
+                    }
+                    return Ok((records, past));
+                }
+                None => offset = state.segment_end(offset),
             }
-            // The segment has nothing from this offset on.
-            let next = state.segments.get(state.segment_index(offset) + 1);
-            offset = next.map_or(state.high_watermark, |segment| segment.base());
+        }
+        Ok((Records::default(), end))
+    }
+
+    /// Shows `visit` each batch within `offsets`. The caller holds [`Log::files`].
+    pub(super) async fn for_each_batch(
+        &self,
+        mut offsets: Range<Offset>,
+        mut visit: impl FnMut(&Batch),
+    ) -> Result<(), ReadError> {
+        loop {
+            let (records, _) = self
+                .read_within(offsets.clone(), BULK_READ_SIZE, true)
+                .await?;
+            if records.size == 0 {
+                return Ok(());
+            }
+            for batch in Batch::split(records.to_bytes()) {
+                let batch = batch?;
+                visit(&batch);
+                offsets.start = batch.header.next_offset();
+            }
         }
     }
 
-    /// The committed bytes from `offset` on, counted up to `enough`.
+    /// The bytes from `offset` up to the bound, counted up to `enough`.
     ///
-    /// Without the offset's `location`, its whole segment is counted.
-    pub fn bytes_from(&self, offset: Offset, location: Option<Location>, enough: usize) -> usize {
+    /// Without the offset's `location`, its whole segment is counted. So is the bound's, if the
+    /// tail pages do not have that.
+    pub fn bytes_from(
+        &self,
+        offset: Offset,
+        location: Option<Location>,
+        enough: usize,
+        bound: Bound,
+    ) -> usize {
         let state = self.state.borrow();
         let Location { segment, position } = location.unwrap_or(Location {
             segment: offset,
             position: 0,
         });
-        let mut bytes = 0;
-        for segment in state.segments.range(state.segment_index(segment)..) {
-            bytes += segment.committed;
+        let (mut bytes, end) = (0, state.bound(bound));
+        let segments = state.segments.range(state.segment_index(segment)..);
+        for segment in segments.take_while(|segment| segment.base() < end) {
+            bytes += state.extent(segment, end).unwrap_or(segment.committed);
             if bytes >= position + enough as u64 {
                 return enough;
             }
         }
         bytes.saturating_sub(position) as usize
-    }
-
-    /// The first committed record whose time is `target` or later.
-    pub async fn find_time(
-        &self,
-        target: Timestamp,
-    ) -> Result<Option<(Offset, Timestamp)>, ReadError> {
-        let mut offset = self.start_offset();
-        let mut searched = None;
-        loop {
-            let Some(base) = self.state.borrow().segment_reaching(target, offset) else {
-                return Ok(None);
-            };
-            if searched.replace(base) != Some(base) {
-                let skipped = self.skip_by_time_index(base, target).await;
-                offset = offset.max(skipped.unwrap_or(base));
-            }
-            offset = offset.max(self.start_offset());
-            let records = self.read(offset, SEARCH_READ_SIZE, true).await?;
-            if records.size == 0 {
-                return Ok(None);
-            }
-            for batch in Batch::split(records.to_bytes()) {
-                let batch = batch?;
-                if let Some(found) = batch.first_at_or_after(target, offset)? {
-                    return Ok(Some(found));
-                }
-                offset = batch.header.next_offset();
-            }
-        }
-    }
-
-    /// The first record with the greatest time. That is `claimed`, an earlier value of
-    /// [`Self::max_timestamp`] that is now committed, unless its record has been deleted.
-    pub async fn find_greatest_time(
-        &self,
-        claimed: Timestamp,
-    ) -> Result<Option<(Offset, Timestamp)>, ReadError> {
-        if let Some(found) = self.find_time(claimed).await? {
-            return Ok(Some(found));
-        }
-        // Only the segment in which the log starts can hold both deleted records and others.
-        let (end, later) = {
-            let state = self.state.borrow();
-            let later = state
-                .segments
-                .range(state.segment_index(state.start_offset) + 1..);
-            let end = later
-                .clone()
-                .next()
-                .map_or(state.high_watermark, |next| next.base());
-            (
-                end,
-                later.map(|segment| segment.summary.max_timestamp).max(),
-            )
-        };
-        let first = self.scan_for_greatest_time(end).await?;
-        match later.filter(|&later| later > first.map_or(Timestamp::NONE, |(_, time)| time)) {
-            Some(later) => Ok(self.find_time(later).await?.or(first)),
-            None => Ok(first),
-        }
-    }
-
-    async fn scan_for_greatest_time(
-        &self,
-        end: Offset,
-    ) -> Result<Option<(Offset, Timestamp)>, ReadError> {
-        let (mut offset, mut best) = (self.start_offset(), None);
-        while offset < end {
-            let records = self.read(offset, SEARCH_READ_SIZE, true).await?;
-            if records.size == 0 {
-                break;
-            }
-            for batch in Batch::split(records.to_bytes()) {
-                let batch = batch?;
-                batch.for_each_record(|record| {
-                    if record.offset >= offset
-                        && record.timestamp > best.map_or(Timestamp::NONE, |(_, time)| time)
-                    {
-                        best = Some((record.offset, record.timestamp));
-                    }
-                    ControlFlow::Continue(())
-                })?;
-                offset = batch.header.next_offset();
-            }
-        }
-        Ok(best)
-    }
-
-    /// An offset up to which the segment at `base` has no record as late as `target`.
-    async fn skip_by_time_index(&self, base: Offset, target: Timestamp) -> Option<Offset> {
-        let found = {
-            let _files = self.share_files().await.ok()?;
-            let index = self.state.borrow().segment(base).time_index.clone();
-            let end = self.high_watermark();
-            let is_before = |entry: TimeEntry| entry.timestamp < target && entry.offset < end;
-            index
-                .search(&self.volume, &self.path(), base, is_before)
-                .await
-        };
-        if let Ok(entry) = found.transpose()? {
-            let records = self.read(entry.offset, 0, true).await.ok()?;
-            let header = Header::parse(&records.to_bytes()).ok()?;
-            if (header.last_offset(), header.max_timestamp()) == (entry.offset, entry.timestamp) {
-                return Some(entry.offset);
-            }
-        }
-        let _files = self.share_files().await.ok()?;
-        self.reindex(base).await;
-        None
     }
 }

@@ -1,6 +1,6 @@
 //! Brings a log dir to a state that any number of shards can take over.
 //!
-//! The last run's checkpoints and journals are folded into one base checkpoint under a new
+//! The last run's checkpoints, cuts and journals are folded into one base checkpoint under a new
 //! salt, which voids them all at once. A crash before that leaves them as they were.
 
 use std::cell::Cell;
@@ -78,7 +78,7 @@ pub(super) struct Recovery<'a> {
 
 /// Recovers the log dir at `root` for a run of `shards` shards. `salt` must be random.
 ///
-/// Only a topic that `was_deleted` loses its files.
+/// Only a topic that `was_deleted` loses its files, and a replica that its store removed.
 pub async fn recover(
     root: &Path,
     resources: &Resources,
@@ -121,29 +121,25 @@ pub async fn recover(
     if journals.keys().chain(shard_checkpoints.keys()).any(crashed) {
         recovery.restore_logs(logs).await?;
         for (shard, numbers) in journals.iter().filter(|(shard, _)| crashed(shard)) {
-            let from = shard_checkpoints
-                .get(shard)
-                .map(|checkpoint| checkpoint.replay_from);
-            recovery
-                .replay(*shard, numbers, from.unwrap_or_default())
-                .await?;
+            let none = Checkpoint::default();
+            let from = shard_checkpoints.get(shard).unwrap_or(&none);
+            recovery.replay(*shard, numbers, from).await?;
         }
         recovery.settle(&mut base).await?;
         logs = decode_logs(&base)?;
         unknown = &unknown - &recovery.logs.values().map(|log| log.path()).collect();
     }
-    recovery.set_aside(unknown, salt).await?;
+    let was_cut = |id| {
+        shard_checkpoints
+            .values()
+            .any(|shard| shard.cuts.contains_key(&id))
+    };
+    recovery.set_aside(unknown, was_cut, salt).await?;
 
     base.salt = salt;
     replace_file(disk, &layout::base_checkpoint(root), base.encode()).await?;
-    for (shard, numbers) in journals.split_off(&ShardId(shards)) {
-        for number in numbers {
-            recovery
-                .trash
-                .put(&recovery.volume, &layout::journal_file(root, shard, number))
-                .await?;
-        }
-    }
+    let idle_journals = journals.split_off(&ShardId(shards));
+    recovery.discard_spent(&names, idle_journals).await?;
     let trash_folder = layout::trash_folder(root);
     let trash = disk
         .list(&trash_folder)
@@ -227,16 +223,34 @@ impl Recovery<'_> {
             base => base?,
         };
         self.salt = base.salt;
-        let mut shards = BTreeMap::new();
+        let mut shards = BTreeMap::<_, Checkpoint>::new();
         for shard in names
             .iter()
             .filter_map(|name| layout::shard_of_checkpoint(name))
         {
-            let mut checkpoint = read(layout::shard_checkpoint(root, shard)).await?;
+            let checkpoint = read(layout::shard_checkpoint(root, shard)).await?;
             if checkpoint.salt == base.salt {
-                base.logs.append(&mut checkpoint.logs);
                 shards.insert(shard, checkpoint);
             }
+        }
+        for (name, shard) in names
+            .iter()
+            .filter_map(|name| Some((name, layout::shard_of_cut(name)?)))
+        {
+            let cut = read(layout::own_folder(root).join(name)).await?;
+            if cut.salt == base.salt {
+                shards.entry(shard).or_default().absorb(cut);
+            }
+        }
+        // Removals go first, because a replica that one shard removed may be back on another.
+        for id in shards
+            .values()
+            .flat_map(|checkpoint| checkpoint.cuts.keys())
+        {
+            base.logs.remove(id);
+        }
+        for checkpoint in shards.values_mut() {
+            base.logs.append(&mut checkpoint.logs);
         }
         Ok((base, shards))
     }
@@ -260,11 +274,8 @@ impl Recovery<'_> {
             .filter(|name| layout::is_partition_folder(name))
             .map(|name| root.join(name))
         {
-            let metadata = disk
-                .read(&folder.join(layout::PARTITION_METADATA))
-                .await
-                .unwrap_or_default();
-            if layout::topic_in_partition_metadata(&metadata).is_some_and(self.was_deleted) {
+            let owner = self.owner_of(&folder).await;
+            if owner.is_some_and(|id| (self.was_deleted)(id.topic)) {
                 self.trash.put(&self.volume, &folder).await?;
             } else {
                 unknown.insert(folder);
@@ -273,9 +284,53 @@ impl Recovery<'_> {
         Ok(unknown)
     }
 
+    /// The partition that a folder says it holds.
+    async fn owner_of(&self, folder: &Path) -> Option<PartitionId> {
+        let metadata = self
+            .volume
+            .disk
+            .read(&folder.join(layout::PARTITION_METADATA));
+        Some(PartitionId {
+            topic: layout::topic_in_partition_metadata(&metadata.await.ok()?)?,
+            index: layout::partition_of(folder.file_name()?.to_str()?)?,
+        })
+    }
+
+    /// Deletes the files that the new base checkpoint has made needless.
+    async fn discard_spent(
+        &self,
+        own_names: &[String],
+        journals: BTreeMap<ShardId, Vec<u32>>,
+    ) -> io::Result<()> {
+        let root = &self.volume.root;
+        let cuts = own_names.iter().filter(|name| layout::is_cut_name(name));
+        let mut spent = Vec::from_iter(cuts.map(|name| layout::own_folder(root).join(name)));
+        for (shard, numbers) in journals {
+            spent.extend(
+                numbers
+                    .iter()
+                    .map(|&number| layout::journal_file(root, shard, number)),
+            );
+        }
+        for path in spent {
+            self.trash.put(&self.volume, &path).await?;
+        }
+        Ok(())
+    }
+
     /// Frees the names of folders that hold nothing known to be acknowledged, as Kafka does.
-    async fn set_aside(&self, folders: BTreeSet<PathBuf>, salt: u64) -> io::Result<()> {
+    /// That of a partition which `was_cut` is a removed replica's, and is deleted.
+    async fn set_aside(
+        &self,
+        folders: BTreeSet<PathBuf>,
+        was_cut: impl Fn(PartitionId) -> bool,
+        salt: u64,
+    ) -> io::Result<()> {
         for (count, folder) in folders.iter().enumerate() {
+            if self.owner_of(folder).await.is_some_and(&was_cut) {
+                self.trash.put(&self.volume, folder).await?;
+                continue;
+            }
             // A topic's name may leave no room for a suffix.
             let stray = self.volume.root.join(format!("{salt:x}.{count}-stray"));
             tracing::warn!("{folder:?} belongs to no known partition, and is now {stray:?}");
@@ -292,7 +347,8 @@ impl Recovery<'_> {
             let log = Log::restore(self.volume.clone(), id, state);
             let active = log.state.borrow().active().summary;
             let path = log.path().join(Kind::Log.file_name(active.base));
-            if self.volume.disk.length(&path).await? < active.size {
+            // The files of a restarted log are made only after its cut.
+            if active.size > 0 && self.volume.disk.length(&path).await? < active.size {
                 return Err(damaged(path, "it is shorter than when it was last synced"));
             }
             log.distrust_files();

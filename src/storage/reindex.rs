@@ -33,8 +33,9 @@ impl Log {
     async fn rebuild_indexes(&self, base: Offset) -> Result<(), ReadError> {
         let interval = self.state.borrow().limits.index_interval;
         let mut scanned = Segment::new(base);
-        self.scan(base, |header| {
-            scanned.summarise(header, interval, Timestamp::NONE)
+        self.scan(base, base, |header| {
+            scanned.summarise(header, interval, Timestamp::NONE);
+            true
         })
         .await?;
 
@@ -55,7 +56,7 @@ impl Log {
         Ok(())
     }
 
-    async fn replace_index_file(
+    pub(super) async fn replace_index_file(
         &self,
         base: Offset,
         kind: Kind,

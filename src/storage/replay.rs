@@ -5,6 +5,8 @@
 //! | whole, with its direct writes | | apply it |
 //! | missing or torn | no | it was never acknowledged: stop here |
 //! | missing or torn | yes | damage: refuse to start |
+//!
+//! Entries that a [cut](super::cut) has made void are skipped.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,6 +22,7 @@ use super::layout::{self, Kind};
 use super::log::Log;
 use super::recovery::{PARALLEL_LOGS, Recovery, RecoveryError};
 use super::segment::SegmentLimits;
+use super::snapshot::Checkpoint;
 use crate::model::ShardId;
 use crate::record::{HEADER_SIZE, Header, checksum};
 use crate::runtime::{BLOCK_SIZE, Presence};
@@ -41,8 +44,9 @@ impl Recovery<'_> {
         &mut self,
         shard: ShardId,
         numbers: &[u32],
-        from: Cursor,
+        checkpoint: &Checkpoint,
     ) -> Result<(), RecoveryError> {
+        let from = checkpoint.replay_from;
         let mut files = BTreeMap::new();
         for &number in numbers {
             let path = layout::journal_file(&self.volume.root, shard, number);
@@ -65,7 +69,7 @@ impl Recovery<'_> {
         loop {
             if let Some(file) = cursor.file.and_then(|number| files.remove(&number)) {
                 self.load(&file, &mut contents).await?;
-                while self.apply_next(&contents, &mut cursor).await? {}
+                while self.apply_next(&contents, &mut cursor, checkpoint).await? {}
                 let rest = contents.get(cursor.position as usize..).unwrap_or_default();
                 torn = torn.max(self.highest_commit(rest));
             }
@@ -137,6 +141,7 @@ impl Recovery<'_> {
         &mut self,
         file: &[u8],
         cursor: &mut Cursor,
+        checkpoint: &Checkpoint,
     ) -> Result<bool, RecoveryError> {
         let bytes = file.get(cursor.position as usize..).unwrap_or_default();
         let header = CommitHeader::decode(bytes)
@@ -147,7 +152,10 @@ impl Recovery<'_> {
             return Ok(false);
         };
         entries.retain(|(entry, _)| {
-            !(self.was_deleted)(entry.partition.topic) && !self.has_all_of(entry)
+            let cut = checkpoint.cuts.get(&entry.partition);
+            cut.is_none_or(|cut| header.number > cut.last_commit)
+                && !(self.was_deleted)(entry.partition.topic)
+                && !self.has_all_of(entry)
         });
 
         // Nothing is applied until all of the commit is known to be there.
@@ -240,8 +248,8 @@ impl Recovery<'_> {
             .get(&entry.partition)
             .ok_or_else(|| self.misfit(entry))?;
         let state = &mut *log.state.borrow_mut();
-        if entry.segment == state.end_offset && entry.segment > state.active().base() {
-            state.roll();
+        if entry.segment >= state.end_offset && entry.segment > state.active().base() {
+            state.roll(entry.segment);
         }
         let known = state.active().size().checked_sub(entry.position.into());
         let known = known
@@ -251,7 +259,7 @@ impl Recovery<'_> {
         while !batches.is_empty() {
             let header = Header::parse(batches)
                 .ok()
-                .filter(|header| header.base_offset() == state.end_offset);
+                .filter(|header| header.base_offset() >= state.end_offset);
             let batch =
                 header.and_then(|header| Some((header, batches.split_off(..header.size())?)));
             let (header, batch) = batch.ok_or_else(|| self.misfit(entry))?;

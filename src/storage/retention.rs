@@ -31,6 +31,7 @@ pub struct Expired {
     log: Rc<Log>,
     /// The base offset of the first segment that stays.
     end: Offset,
+    cuts_made: u32,
 }
 
 impl State {
@@ -55,10 +56,10 @@ impl Store {
     pub fn raise_start(&self, log: &Rc<Log>, offset: Offset) {
         let state = &mut *log.state.borrow_mut();
         let start = offset.min(state.high_watermark);
-        if start > state.start_offset && !state.closed {
+        if start > state.start_offset && state.is_writable() {
             state.start_offset = start;
             state.epochs_changed |= state.epochs.start_at(start);
-            state.notify();
+            state.notify_all();
             self.note_tidying(log, state);
         }
     }
@@ -77,8 +78,11 @@ impl Store {
             self.roll_early(log, state);
         }
         let end = state.segment(state.start_offset).base();
-        let log = log.clone();
-        (state.segments[0].base() < end).then_some(Expired { log, end })
+        (state.segments[0].base() < end).then(|| Expired {
+            log: log.clone(),
+            end,
+            cuts_made: state.cuts_made,
+        })
     }
 
     /// Frees the space of expired segments, at the cost of one checkpoint for all.
@@ -87,13 +91,20 @@ impl Store {
             return Ok(());
         }
         self.checkpoint().await;
-        let removals = futures::stream::iter(expired).map(|expired| self.remove(expired));
+        let removals = futures::stream::iter(expired).map(|expired| self.remove_segments(expired));
         removals.buffer_unordered(PARALLEL_LOGS).try_collect().await
     }
 
-    async fn remove(&self, Expired { log, end }: Expired) -> io::Result<()> {
+    async fn remove_segments(
+        &self,
+        Expired {
+            log,
+            end,
+            cuts_made,
+        }: Expired,
+    ) -> io::Result<()> {
         let _files = log.files.write().await;
-        if log.is_closed() {
+        if log.is_closed() || log.state.borrow().cuts_made != cuts_made {
             return Ok(());
         }
         // Counted only now, because compaction may have merged segments meanwhile.
@@ -114,8 +125,8 @@ impl Store {
 
     /// Seals the active segment without waiting for an append to do so, unless it is empty.
     pub(super) fn roll_early(&self, log: &Rc<Log>, state: &mut State) {
-        if state.active().size() > 0 && !state.closed && !self.stopping.get() {
-            state.roll();
+        if state.active().size() > 0 && state.is_writable() && !self.stopping.get() {
+            state.roll(state.end_offset);
             self.note_tidying(log, state);
         }
     }

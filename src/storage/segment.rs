@@ -5,12 +5,14 @@
 //! - Every batch before the tail's first mark is wholly in the file.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::aborts::{AbortIndex, StoredAborts};
 use super::chain::{Chain, block_floor};
-use super::index::{Entry, Index, OffsetEntry, TimeEntry};
-use super::layout::Kind;
+use super::index::{Entry, Found, Index, OffsetEntry, TimeEntry};
+use super::layout::{Kind, PerKind};
 use super::volume::Volume;
 use crate::model::{Offset, Timestamp};
 use crate::record::Header;
@@ -49,6 +51,14 @@ impl Summary {
         Timestamp::from_wire(self.first_timestamp.0).unwrap_or(self.first_append)
     }
 
+    /// The greatest time of any record, and the last offset of the first batch to reach it.
+    pub fn greatest_time(&self) -> TimeEntry {
+        TimeEntry {
+            timestamp: self.max_timestamp,
+            offset: self.offset_of_max_timestamp,
+        }
+    }
+
     /// The greatest time of any record, or that of the last append if none has one.
     pub fn newest(&self) -> Timestamp {
         Timestamp::from_wire(self.max_timestamp.0).unwrap_or(self.last_append)
@@ -60,6 +70,16 @@ pub struct StoredSegment {
     pub summary: Summary,
     pub offset_index_size: u64,
     pub time_index_size: u64,
+    pub aborts: StoredAborts,
+}
+
+/// A segment's first batches, and the last entry that each index has for them.
+pub struct Prefix {
+    pub size: u64,
+    pub greatest_time: Option<TimeEntry>,
+    pub offset_entry: Option<Found<OffsetEntry>>,
+    pub time_entry: Option<Found<TimeEntry>>,
+    pub aborts: StoredAborts,
 }
 
 /// A batch in the tail: no earlier one holds `offset`.
@@ -79,10 +99,11 @@ pub struct Segment {
     pub written: u64,
     pub offset_index: Index,
     pub time_index: Index,
+    pub aborts: AbortIndex,
     /// Whether this run has tried to rebuild the indexes.
     pub reindexed: bool,
     /// The lengths of the files by [`Kind`], padding included. `None` until they are made.
-    pub lengths: Option<[u64; 3]>,
+    pub lengths: Option<PerKind<u64>>,
 }
 
 impl Segment {
@@ -102,6 +123,7 @@ impl Segment {
             summary,
             offset_index_size: 0,
             time_index_size: 0,
+            aborts: StoredAborts::default(),
         };
         Self {
             lengths: None,
@@ -119,13 +141,19 @@ impl Segment {
             written: size,
             offset_index: Index::stored(stored.offset_index_size),
             time_index: Index::stored(stored.time_index_size),
+            aborts: AbortIndex::restore(stored.aborts),
             reindexed: false,
-            lengths: Some([size, stored.offset_index_size, stored.time_index_size]),
+            lengths: Some([
+                size,
+                stored.offset_index_size,
+                stored.time_index_size,
+                stored.aborts.size,
+            ]),
         }
     }
 
     /// The segment once its files reach `ends`, by [`Kind`].
-    pub fn stored(&self, [_, offset_index, time_index]: [u64; 3]) -> StoredSegment {
+    pub fn stored(&self, [_, offset_index, time_index, _]: PerKind<u64>) -> StoredSegment {
         let mut summary = self.summary;
         if time_index < self.time_index.size() {
             // A crash would lose the entry for the greatest time, so it must be made again.
@@ -135,6 +163,34 @@ impl Segment {
             summary,
             offset_index_size: offset_index - offset_index % OffsetEntry::SIZE,
             time_index_size: time_index - time_index % TimeEntry::SIZE,
+            aborts: self.aborts.stored(),
+        }
+    }
+
+    /// The segment once it is cut down to `prefix`.
+    pub fn cut(&self, prefix: Prefix) -> Self {
+        if prefix.size == 0 {
+            return Self::new(self.base());
+        }
+        let (offsets, times, greatest) =
+            (prefix.offset_entry, prefix.time_entry, prefix.greatest_time);
+        let summary = Summary {
+            size: prefix.size,
+            max_timestamp: greatest.map_or(Timestamp::NONE, |entry| entry.timestamp),
+            offset_of_max_timestamp: greatest.map_or(self.base(), |entry| entry.offset),
+            indexed_position: offsets.map_or(0, |last| last.entry.position),
+            indexed_timestamp: times.map_or(Timestamp::NONE, |last| last.entry.timestamp),
+            ..self.summary
+        };
+        let stored = StoredSegment {
+            summary,
+            offset_index_size: offsets.map_or(0, |last| last.count * OffsetEntry::SIZE),
+            time_index_size: times.map_or(0, |last| last.count * TimeEntry::SIZE),
+            aborts: prefix.aborts,
+        };
+        Self {
+            lengths: None,
+            ..Self::restore(stored)
         }
     }
 
@@ -152,29 +208,32 @@ impl Segment {
     }
 
     /// The sizes that the files will have, by [`Kind`].
-    pub fn sizes(&self) -> [u64; 3] {
+    pub fn sizes(&self) -> PerKind<u64> {
         [
             self.size(),
             self.offset_index.size(),
             self.time_index.size(),
+            self.aborts.index.size(),
         ]
     }
 
     /// How far the files are written, by [`Kind`].
-    pub fn written_ends(&self) -> [u64; 3] {
+    pub fn written_ends(&self) -> PerKind<u64> {
         [
             self.written,
             self.offset_index.written,
             self.time_index.written,
+            self.aborts.index.written,
         ]
     }
 
     /// How far the files of a quiet log are written, by [`Kind`].
-    pub fn quiet_ends(&self) -> [u64; 3] {
+    pub fn quiet_ends(&self) -> PerKind<u64> {
         [
             self.size(),
             self.offset_index.due_when_quiet::<OffsetEntry>(),
             self.time_index.due_when_quiet::<TimeEntry>(),
+            self.aborts.index.size(),
         ]
     }
 
@@ -193,6 +252,7 @@ impl Segment {
             Kind::Log => None,
             Kind::OffsetIndex => Some(&mut self.offset_index),
             Kind::TimeIndex => Some(&mut self.time_index),
+            Kind::AbortIndex => Some(&mut self.aborts.index),
         }
     }
 
@@ -204,14 +264,16 @@ impl Segment {
         } else {
             now.millis_since(summary.first_append)
         };
-        summary.size > 0
-            && (summary.size + header.size() as u64 > limits.bytes
-                || age > limits.age_ms
-                || header.last_offset().0 - summary.base.0 > i64::from(i32::MAX))
+        let too_large = summary.size + header.size() as u64 > limits.bytes;
+        // After a gap, that can be so even of an empty segment.
+        let too_wide = header.last_offset().0 - summary.base.0 > i64::from(i32::MAX);
+        too_wide || (summary.size > 0 && (too_large || age > limits.age_ms))
     }
 
+    /// Adds a batch to a segment whose records end at `after`.
     pub fn append(
         &mut self,
+        after: Offset,
         header: &Header,
         body: &[u8],
         index_interval: u64,
@@ -225,7 +287,7 @@ impl Segment {
             .is_none_or(|mark| position - mark.position >= MARK_INTERVAL)
         {
             self.marks.push_back(Mark {
-                offset: header.base_offset(),
+                offset: after,
                 position,
             });
         }
@@ -268,11 +330,8 @@ impl Segment {
         let summary = &mut self.summary;
         if summary.max_timestamp > summary.indexed_timestamp {
             summary.indexed_timestamp = summary.max_timestamp;
-            let entry = TimeEntry {
-                timestamp: summary.max_timestamp,
-                offset: summary.offset_of_max_timestamp,
-            };
-            self.time_index.push(entry, summary.base, summary.size);
+            self.time_index
+                .push(summary.greatest_time(), summary.base, summary.size);
         }
     }
 
@@ -289,10 +348,11 @@ impl Segment {
         self.marks.back().into_iter().for_each(prefetch);
     }
 
-    /// The position of the batch that holds `offset`, if the tail has it.
+    /// The position of the first batch that reaches `offset`, or else the size. `None` if that
+    /// may lie before the tail.
     pub fn find_cached(&self, offset: Offset) -> Option<u64> {
         let mut position = self.mark_before(|mark| mark.offset <= offset)?.position;
-        while position < self.committed {
+        while position < self.size() {
             let header = self.cached_header(position);
             if header.last_offset() >= offset {
                 break;
@@ -302,11 +362,17 @@ impl Segment {
         Some(position)
     }
 
-    /// Where the cached, committed batches from `start` that fit in `max_bytes` end.
-    pub fn cached_end(&self, start: u64, max_bytes: u64) -> u64 {
-        let limit = start + max_bytes;
-        if self.committed <= limit {
-            return self.committed;
+    /// An offset above those of all batches before `position`, if the tail shows a close one.
+    pub fn offset_past(&self, position: u64) -> Option<Offset> {
+        let later = self.marks.partition_point(|mark| mark.position < position);
+        self.marks.get(later).map(|mark| mark.offset)
+    }
+
+    /// Where those of the cached `batches` end that fit in `max_bytes`.
+    pub fn cached_end(&self, batches: Range<u64>, max_bytes: u64) -> u64 {
+        let (start, limit) = (batches.start, batches.start + max_bytes);
+        if batches.end <= limit {
+            return batches.end;
         }
         let mut end = self
             .mark_before(|mark| mark.position <= limit)

@@ -1,7 +1,8 @@
 //! The format of checkpoint files.
 //!
 //! A file is a tag with the format's version, a CRC-32C of the rest, and a [`Checkpoint`] in
-//! postcard's encoding. It is replaced whole, by renaming.
+//! postcard's encoding. It is replaced whole, by renaming. A [cut](super::cut) is recorded as a
+//! checkpoint of one log.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,7 +21,7 @@ use crate::producer::Producers;
 use crate::record::checksum;
 use crate::runtime::Disk;
 
-const TAG: &[u8] = b"corelog checkpoint 1\n";
+const TAG: &[u8] = b"corelog checkpoint 2\n";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -32,6 +33,16 @@ pub struct Checkpoint {
     pub clean: bool,
     /// Each an encoded [`LogState`], so that a log that has not changed is not encoded again.
     pub logs: BTreeMap<PartitionId, Bytes>,
+    /// The last cut of each log in this run. One that is not among `logs` was removed.
+    pub cuts: BTreeMap<PartitionId, CutMark>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct CutMark {
+    /// Counts the shard's cuts.
+    pub number: u64,
+    /// The log's entries in the commits up to this one are void.
+    pub last_commit: u64,
 }
 
 /// All that must be known to serve a log without reading it.
@@ -45,7 +56,10 @@ pub struct LogState {
 pub struct Outline {
     pub topic: Arc<str>,
     pub start_offset: Offset,
+    pub high_watermark: Offset,
     pub end_offset: Offset,
+    /// No marker from here on aborts a transaction.
+    pub aborts_end: Offset,
     pub segments: Vec<StoredSegment>,
     pub epochs: Epochs,
     pub cleaning: Cleaning,
@@ -68,6 +82,21 @@ impl LogState {
 }
 
 impl Checkpoint {
+    /// Takes over what `cut` says of its log, unless this knows of that cut or a later one.
+    pub fn absorb(&mut self, mut cut: Self) {
+        for (id, mark) in cut.cuts {
+            if self
+                .cuts
+                .get(&id)
+                .is_none_or(|known| known.number < mark.number)
+            {
+                self.cuts.insert(id, mark);
+                self.logs.remove(&id);
+                self.logs.extend(cut.logs.remove_entry(&id));
+            }
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut file = [TAG, &[0; 4]].concat();
         file.reserve_exact(self.logs.values().map(|log| log.len() + 32).sum::<usize>() + 64);
@@ -81,7 +110,7 @@ impl Checkpoint {
     pub fn decode(file: &[u8]) -> Result<Self, &'static str> {
         let tagged = file
             .strip_prefix(TAG)
-            .ok_or("it is damaged, or from a later version of corelog")?;
+            .ok_or("it is damaged, or from another version of corelog")?;
         let (_, body) = tagged
             .split_first_chunk()
             .filter(|(crc, body)| u32::from_be_bytes(**crc) == checksum(body))

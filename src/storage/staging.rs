@@ -15,6 +15,7 @@ use super::segment::{Segment, Summary};
 use super::swap::Swap;
 use super::trash::Trash;
 use crate::model::{Offset, Timestamp};
+use crate::producer::Aborted;
 use crate::record::Batch;
 
 const PARALLEL_SYNCS: usize = 4;
@@ -67,27 +68,37 @@ impl Staging {
         // Indexes hold offsets as 31 bits above the base.
         let too_wide = end.0 - 1 - merged.base.0 > i64::from(i32::MAX);
         if too_wide || (merged.size > 0 && (too_large || too_old)) {
-            state.end_offset = summary.base;
-            state.roll();
+            state.roll(summary.base);
         }
         self.replaced.push(summary.base);
         self.appended = summary.last_append;
     }
 
     /// Adds a batch of the current source, and writes once `write_size` bytes are waiting.
-    pub async fn append(&self, batch: &Batch, write_size: u64) -> io::Result<()> {
+    ///
+    /// `aborted` is the transaction that the batch is in or ends, if that was aborted.
+    pub async fn append(
+        &self,
+        batch: &Batch,
+        aborted: Option<Aborted>,
+        write_size: u64,
+    ) -> io::Result<()> {
         let log = &self.log;
         let unwritten = {
             let state = &mut *log.state.borrow_mut();
             let interval = state.limits.index_interval;
             let segment = state.active_mut();
             segment.append(
+                batch.header.base_offset(),
                 &batch.header,
                 &batch.body,
                 interval,
                 self.appended,
                 &log.volume,
             );
+            if let Some(aborted) = aborted.filter(|_| batch.header.is_control()) {
+                segment.aborts.push(aborted);
+            }
             segment.committed = segment.size();
             state.unwritten()
         };

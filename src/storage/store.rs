@@ -1,4 +1,4 @@
-//! One shard's logs in one log dir: opening, appending, deleting, and running the rest.
+//! One shard's logs in one log dir: opening, deleting, and running the rest.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -8,17 +8,16 @@ use std::sync::Arc;
 
 use super::checkpoint::Checkpoints;
 use super::commit::Commits;
+use super::cut::Cuts;
 use super::journal::Journal;
-use super::log::{AppendError, Appended, Log};
+use super::log::Log;
 use super::recovery::Run;
 use super::segment::SegmentLimits;
 use super::snapshot::LogState;
 use super::trash::Trash;
 use super::upkeep::Upkeep;
 use super::volume::{Resources, Volume};
-use crate::model::{LeaderEpoch, PartitionId, ShardId, Timestamp};
-use crate::producer::Verdict;
-use crate::record::Batch;
+use crate::model::{Offset, PartitionId, ShardId};
 use crate::runtime::Signal;
 
 pub struct Store {
@@ -29,6 +28,7 @@ pub struct Store {
     pub(super) commits: RefCell<Commits>,
     pub(super) commit_wanted: Signal,
     pub(super) checkpoints: Checkpoints,
+    pub(super) cuts: Cuts,
     pub(super) upkeep: Upkeep,
     pub(super) trash: Trash,
     pub(super) stopping: Cell<bool>,
@@ -47,6 +47,7 @@ impl Store {
             commits: RefCell::new(Commits::new(file_size)),
             commit_wanted: Signal::default(),
             checkpoints: Checkpoints::new(run.salt),
+            cuts: Cuts::new(),
             upkeep: Upkeep::new(run.shards),
             trash: Trash::new(run, shard),
             stopping: Cell::new(false),
@@ -63,6 +64,7 @@ impl Store {
                 .prepare_files(&self.commit_wanted, || self.is_busy()),
             self.flush_tails(),
             self.take_checkpoints(),
+            self.make_cuts(),
             self.keep_time(),
             self.trash.empty(&self.volume),
         );
@@ -74,18 +76,23 @@ impl Store {
     }
 
     /// Opens a log that recovery found, or else an empty one, whose folder is made later.
+    ///
+    /// The `ceiling` is also its first cleaning bound. See [`Self::set_ceiling`].
     pub fn open(
         &self,
         id: PartitionId,
         topic: Arc<str>,
         limits: SegmentLimits,
         recovered: Option<LogState>,
+        ceiling: Option<Offset>,
     ) -> Rc<Log> {
         let log = match recovered {
             Some(state) => Log::restore(self.volume.clone(), id, state),
             None => Log::new(self.volume.clone(), id, topic, limits),
         };
         log.set_limits(limits);
+        log.set_cleaning_bound(ceiling);
+        log.state.borrow_mut().set_ceiling(ceiling);
         log
     }
 
@@ -104,64 +111,24 @@ impl Store {
         }
     }
 
-    /// Gives the batch its offsets and queues it for the next commit.
-    ///
-    /// A producer's retry is answered with its original, and stores nothing. Either way the
-    /// batch is durable only after [`Self::committed`].
-    pub fn append(
-        &self,
-        log: &Rc<Log>,
-        batch: &Batch,
-        epoch: LeaderEpoch,
-        now: Timestamp,
-    ) -> Result<Appended, AppendError> {
-        let state = &mut *log.state.borrow_mut();
-        if state.closed || self.stopping.get() {
-            return Err(AppendError::Closed);
-        }
-        let mut header = batch.header;
-        if let Verdict::Duplicate {
-            base_offset,
-            timestamp,
-        } = state.producers.check(&header)?
-        {
-            return Ok(Appended {
-                base_offset,
-                timestamp,
-            });
-        }
-        let size = header.size() as u64;
-        self.claim_disk_space(size)?;
-        header.place(state.end_offset, epoch);
-        if state.active().is_full_for(&header, &state.limits, now) {
-            state.roll();
-        }
-        state.push(&header, &batch.body, now, &self.volume);
-        self.commits.borrow_mut().add(log, state, size);
-        self.commit_wanted.raise();
-        self.note_change(log, state);
-        Ok(Appended {
-            base_offset: header.base_offset(),
-            timestamp: header.max_timestamp(),
-        })
-    }
-
     /// Closes the log at once. When the future resolves, its folder's name is free again.
     ///
     /// The topic's deletion must be durable already: that is how recovery learns of it.
     pub fn delete(self: &Rc<Self>, log: Rc<Log>) -> impl Future<Output = io::Result<()>> + use<> {
-        log.state.borrow_mut().closed = true;
-        log.state.borrow().notify();
+        log.state.borrow_mut().close();
         self.checkpoints.forget(log.id);
-        self.upkeep.forget(log.id);
         let store = self.clone();
-        async move {
-            let folder = log.release_folder().await;
-            store.volume.streams.borrow_mut().forget(log.id);
-            match folder {
-                Some(folder) => store.trash.put(&store.volume, &folder).await,
-                None => Ok(()),
-            }
+        async move { store.discard(&log).await }
+    }
+
+    /// Moves a closed log's folder away.
+    pub(super) async fn discard(&self, log: &Log) -> io::Result<()> {
+        self.upkeep.forget(log.id);
+        let folder = log.release_folder().await;
+        self.volume.streams.borrow_mut().forget(log.id);
+        match folder {
+            Some(folder) => self.trash.put(&self.volume, &folder).await,
+            None => Ok(()),
         }
     }
 
@@ -170,6 +137,7 @@ impl Store {
         self.stopping.set(true);
         let last = self.commits.borrow().last();
         self.commit_numbered(last).await;
+        self.cuts.drain().await;
         self.final_checkpoint().await;
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::bounds::Bound;
 use crate::model::Offset;
 use crate::runtime::Signal;
 
@@ -25,16 +26,18 @@ pub struct Subscription {
     key: usize,
     changes: Rc<Changes>,
     listed: Cell<bool>,
+    pub(super) bound: Bound,
     /// What the reader will ask for next. Cached pages from here on are kept if memory allows.
     pub offset: Cell<Offset>,
 }
 
 impl Subscription {
-    pub fn new(key: usize, changes: Rc<Changes>, offset: Offset) -> Self {
+    pub fn new(key: usize, changes: Rc<Changes>, offset: Offset, bound: Bound) -> Self {
         Self {
             key,
             changes,
             listed: Cell::new(false),
+            bound,
             offset: Cell::new(offset),
         }
     }

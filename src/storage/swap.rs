@@ -72,9 +72,12 @@ impl Log {
             for kind in layout::Kind::ALL {
                 let name = kind.file_name(base);
                 let (waiting, path) = (staged.binary_search(&name).is_ok(), folder.join(&name));
+                let has_successor = succeeded.is_ok_and(|new| {
+                    kind != layout::Kind::AbortIndex || swap.segments[new].aborts.size > 0
+                });
                 // A successor that is not waiting has moved in already. The old file goes by
                 // way of the trash, because renaming over it would free its space all at once.
-                if waiting || succeeded.is_err() {
+                if waiting || !has_successor {
                     trash.put_if_present(volume, &path).await?;
                 }
                 if waiting {
@@ -97,6 +100,8 @@ impl State {
         self.segments
             .extend(swap.segments.into_iter().map(Segment::restore));
         self.segments.append(&mut later);
+        self.recent_aborts
+            .forget_before(swap.progress.rewritten_end);
         (self.cleaning.progress, self.cleaning.swap) = (swap.progress, None);
     }
 }

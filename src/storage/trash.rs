@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::layout;
 use super::recovery::Run;
-use super::volume::Volume;
+use super::volume::{Volume, ignore_missing};
 use crate::model::ShardId;
 use crate::runtime::Signal;
 
@@ -54,10 +54,7 @@ impl Trash {
 
     /// For work that a crash may have left half done.
     pub async fn put_if_present(&self, volume: &Volume, path: &Path) -> io::Result<()> {
-        match self.put(volume, path).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result,
-        }
+        ignore_missing(self.put(volume, path).await)
     }
 
     /// Moves a file or a folder away, to be deleted.
@@ -65,9 +62,14 @@ impl Trash {
         let target = layout::trash_folder(&volume.root).join(self.unique_name());
         volume.disk.rename(path, &target).await?;
         volume.close(path);
-        self.waiting.borrow_mut().push_back(target);
-        self.added.raise();
+        self.delete_later(target);
         Ok(())
+    }
+
+    /// For a path whose name is not used again.
+    pub fn delete_later(&self, path: PathBuf) {
+        self.waiting.borrow_mut().push_back(path);
+        self.added.raise();
     }
 
     pub async fn empty(&self, volume: &Volume) -> io::Result<()> {

@@ -15,9 +15,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
+use super::append::AppendError;
 use super::chain::BLOCK;
 use super::flush::Reach;
-use super::log::{AppendError, Log, State};
+use super::log::{Log, State};
 use super::store::Store;
 use crate::model::{Offset, PartitionId};
 use crate::runtime::Signal;
@@ -247,7 +248,7 @@ impl Store {
                 let state = &mut *log.state.borrow_mut();
                 // Pages that wait for their commit cannot be freed yet.
                 let freeable = !state.active().tail.is_empty() || state.unwritten() > 0;
-                let committed = state.high_watermark == state.end_offset;
+                let committed = state.synced_offset == state.end_offset;
                 let worthwhile = match reach {
                     Reach::Blocks => state.active().committed >= state.active().written + least,
                     _ => committed,

@@ -160,3 +160,11 @@ pub fn too_short(path: &Path, expected: u64) -> io::Error {
     );
     io::Error::new(io::ErrorKind::UnexpectedEof, message)
 }
+
+/// The outcome of work that is needless if its file is gone.
+pub fn ignore_missing(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, ShardId};
 use crate::partition::Partition;
 use crate::shard::{Place, Shard};
-use crate::storage::{Changes, Location, ReadError, Records, Subscription};
+use crate::storage::{Bound, Changes, Location, ReadError, Records, Subscription};
 
 /// How many partitions of one fetch are read from the disk at once.
 const PARALLEL_READS: usize = 16;
@@ -237,10 +237,11 @@ impl Watch {
                 .ok()
                 .filter(|_| offer.available == 0 && offer.diverged.is_none());
             if offer.available > 0 && max_bytes > 0 {
-                let cached = entry
-                    .partition
-                    .log()
-                    .read_cached(entry.wish.offset, offer.max_bytes);
+                let cached = entry.partition.log().read_cached(
+                    entry.wish.offset,
+                    offer.max_bytes,
+                    Bound::HighWatermark,
+                );
                 offer.records = cached.ok().flatten().unwrap_or_default();
                 max_bytes = max_bytes.saturating_sub(offer.records.size);
             }
@@ -266,8 +267,16 @@ impl Watch {
             Some(Ok(entry)) => (entry.partition.log().clone(), entry.wish.offset),
             _ => return Err(ErrorCode::UnknownTopicOrPartition),
         };
-        let cold = log.has_records_at(offset)? && log.locate_cached(offset).is_none();
-        let records = log.read(offset, read.max_bytes, read.at_least_one).await?;
+        let cold = log.has_records_at(offset, Bound::HighWatermark)?
+            && log.locate_cached(offset).is_none();
+        let records = log
+            .read(
+                offset,
+                read.max_bytes,
+                read.at_least_one,
+                Bound::HighWatermark,
+            )
+            .await?;
         if let Some(Ok(entry)) = self.entries.borrow_mut().get_mut(&read.key) {
             entry.found = entry
                 .found
@@ -279,7 +288,12 @@ impl Watch {
 
 impl Entry {
     fn new(key: usize, partition: Rc<Partition>, wish: Wish, changes: &Rc<Changes>) -> Self {
-        let subscription = Rc::new(Subscription::new(key, changes.clone(), wish.offset));
+        let subscription = Rc::new(Subscription::new(
+            key,
+            changes.clone(),
+            wish.offset,
+            Bound::HighWatermark,
+        ));
         partition.log().subscribe(subscription.clone());
         subscription.notify();
         Self {
@@ -322,14 +336,16 @@ impl Entry {
             records: Records::default(),
         };
         let log = self.partition.log();
-        if diverged.is_none() && log.has_records_at(offset)? {
+        if diverged.is_none() && log.has_records_at(offset, Bound::HighWatermark)? {
             if self.found.is_none() {
                 self.found = log.locate_cached(offset);
             }
             let (location, first_size) = self
                 .found
                 .map_or((None, 1), |(location, size)| (Some(location), size));
-            offer.available = log.bytes_from(offset, location, max_bytes).max(first_size);
+            offer.available = log
+                .bytes_from(offset, location, max_bytes, Bound::HighWatermark)
+                .max(first_size);
         }
         Ok(offer)
     }

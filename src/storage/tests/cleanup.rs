@@ -18,7 +18,7 @@ use super::world::{KIB, World, or_exit, root};
 use crate::model::{Offset, Timestamp};
 use crate::record::{Batch, BatchBuilder, Codec};
 use crate::runtime::Disk;
-use crate::storage::{Cleaner, CompactionPolicy, ReadError, RetentionLimits, layout};
+use crate::storage::{Bound, Cleaner, CompactionPolicy, ReadError, RetentionLimits, layout};
 
 #[derive(Clone, Debug, PartialEq)]
 struct Entry {
@@ -155,7 +155,10 @@ impl Partition {
         from: Offset,
         max_bytes: usize,
     ) -> Result<(Entries, Offset), ReadError> {
-        let records = self.log.read(from, max_bytes, true).await?;
+        let records = self
+            .log
+            .read(from, max_bytes, true, Bound::HighWatermark)
+            .await?;
         let batches = Batch::split(records.to_bytes()).collect::<Result<Vec<_>, _>>()?;
         let next = batches
             .last()
@@ -294,7 +297,8 @@ impl World {
         for (segment, end) in state.spans() {
             let read = |path: PathBuf| self.disk().with_bytes(&path, |bytes| bytes.clone());
             let base = segment.base();
-            let [records, offsets, times] = log.segment_paths(base).map(read);
+            let [records, offsets, times, _] = log.segment_paths(base);
+            let [records, offsets, times] = [records, offsets, times].map(read);
             assert_eq!(records.len() as u64, segment.size());
             let batches = Vec::from_iter(Batch::split(records.into()).map(Result::unwrap));
             let is_inside = |batch: &Batch| (base..end).contains(&batch.header.last_offset());

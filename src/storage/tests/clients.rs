@@ -10,7 +10,7 @@ use super::history::History;
 use super::world::{KIB, World};
 use crate::model::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
 use crate::record::{Batch, BatchBuilder, Codec};
-use crate::storage::{AppendError, Changes, Log, ReadError, Store, Subscription};
+use crate::storage::{AppendError, Bound, Changes, Log, ReadError, Store, Subscription};
 
 /// Values are cut from this, which is much quicker than making each.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -110,7 +110,10 @@ impl Partition {
         at_least_one: bool,
     ) -> Result<Offset, ReadError> {
         let was_committed = offset < self.log.high_watermark();
-        let records = self.log.read(offset, max_bytes, at_least_one).await?;
+        let records = self
+            .log
+            .read(offset, max_bytes, at_least_one, Bound::HighWatermark)
+            .await?;
         let history = self.history.borrow();
         let next = history.check_read(offset, &records);
         assert!(next <= self.log.high_watermark(), "read uncommitted");
@@ -134,10 +137,15 @@ impl Partition {
     /// Reads all that has been appended from `offset` on, sleeping until the log says it changed.
     pub async fn follow(&self, mut offset: Offset, max_bytes: usize) -> Result<(), ReadError> {
         let changes = Rc::new(Changes::default());
-        let subscription = Rc::new(Subscription::new(0, changes.clone(), offset));
+        let subscription = Rc::new(Subscription::new(
+            0,
+            changes.clone(),
+            offset,
+            Bound::HighWatermark,
+        ));
         self.log.subscribe(subscription.clone());
         while offset < self.history.borrow().end() {
-            if self.log.has_records_at(offset)? {
+            if self.log.has_records_at(offset, Bound::HighWatermark)? {
                 offset = self.read(offset, max_bytes, true).await?;
                 subscription.offset.set(offset);
             } else {

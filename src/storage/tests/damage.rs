@@ -114,8 +114,6 @@ fn stopped_after(batches: usize, size: usize) -> World {
 
 #[test]
 fn a_damaged_batch_is_neither_served_nor_skipped() {
-    // Kafka's CRC leaves out the leader epoch, which says nothing of the records.
-    const LEADER_EPOCH: std::ops::Range<usize> = 12..16;
     let mut world = stopped_after(5, 20);
     let path = world.files_of(&world.partitions[0], "log").remove(0);
     let batches = world.partitions[0].history.borrow().batches.clone();
@@ -124,7 +122,7 @@ fn a_damaged_batch_is_neither_served_nor_skipped() {
 
     let mut start = 0;
     for batch in batches {
-        let bytes = (0..HEADER_SIZE + 8).filter(|byte| !LEADER_EPOCH.contains(byte));
+        let bytes = 0..HEADER_SIZE + 8;
         for (byte, bit) in bytes.flat_map(|byte| [0, 1, 3].map(|bit| (byte, bit))) {
             flip(&world, &path, start + byte, bit);
             for offset in [batch.header.base_offset(), batch.header.last_offset()] {

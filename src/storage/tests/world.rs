@@ -166,7 +166,7 @@ impl World {
     fn open(&mut self, id: PartitionId, topic: Arc<str>, state: Option<LogState>) -> Partition {
         let store = self.random.choice(&self.stores).unwrap().clone();
         Partition {
-            log: store.open(id, topic, self.limits, state),
+            log: store.open(id, topic, self.limits, state, None),
             store,
             epoch: self.epoch,
             history: Rc::default(),

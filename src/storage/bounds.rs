@@ -1,0 +1,149 @@
+//! How far a log is synced, replicated and stable, and who is told when that moves.
+//!
+//! # Invariants
+//! - end >= synced offset >= high watermark >= last stable offset >= start.
+//! - The high watermark falls only by a cut, or back to its checkpoint by a restart.
+
+use std::rc::Rc;
+
+use super::log::{Log, State};
+use super::store::Store;
+use super::subscription::Subscription;
+use crate::model::Offset;
+
+/// How far a reader may see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    /// All that was appended, so that a follower's sync overlaps its leader's.
+    End,
+    HighWatermark,
+    /// The last stable offset: `read_committed`.
+    Stable,
+}
+
+impl Log {
+    pub fn end_offset(&self) -> Offset {
+        self.bound(Bound::End)
+    }
+
+    /// The records below this are durable here.
+    pub fn synced_offset(&self) -> Offset {
+        self.state.borrow().synced_offset
+    }
+
+    /// The records below this are durable on every in-sync replica.
+    pub fn high_watermark(&self) -> Offset {
+        self.bound(Bound::HighWatermark)
+    }
+
+    /// Every transaction with a record below this is decided.
+    pub fn last_stable_offset(&self) -> Offset {
+        self.bound(Bound::Stable)
+    }
+
+    #[inline]
+    pub fn bound(&self, bound: Bound) -> Offset {
+        self.state.borrow().bound(bound)
+    }
+
+    /// Compaction removes tombstones and markers only below this. `None` is no limit.
+    pub fn cleaning_bound(&self) -> Option<Offset> {
+        self.state.borrow().cleaning.bound
+    }
+
+    pub fn set_cleaning_bound(&self, bound: Option<Offset>) {
+        let state = &mut *self.state.borrow_mut();
+        if std::mem::replace(&mut state.cleaning.bound, bound) != bound {
+            state.notify_followers();
+        }
+    }
+
+    /// Has `subscription` notified when its bound or the log's start moves, and when the log is
+    /// cut or closed. Followers, who read to the end, also hear of the high watermark and the
+    /// cleaning bound.
+    pub fn subscribe(&self, subscription: Rc<Subscription>) {
+        let state = &mut *self.state.borrow_mut();
+        state.is_followed |= subscription.bound == Bound::End;
+        state.subscriptions.push(subscription);
+    }
+
+    /// Has every reader look again, as it must when the replica's role changes.
+    pub fn notify_readers(&self) {
+        self.state.borrow().notify_all();
+    }
+
+    pub fn unsubscribe(&self, subscription: &Rc<Subscription>) {
+        let state = &mut *self.state.borrow_mut();
+        let subscriptions = &mut state.subscriptions;
+        subscriptions.retain(|known| !Rc::ptr_eq(known, subscription));
+        if subscription.bound == Bound::End {
+            state.is_followed = subscriptions.iter().any(|known| known.bound == Bound::End);
+        }
+    }
+}
+
+impl Store {
+    /// Lets the high watermark follow the synced offset up to `ceiling`, or without limit.
+    pub fn set_ceiling(&self, log: &Rc<Log>, ceiling: Option<Offset>) {
+        let state = &mut *log.state.borrow_mut();
+        if state.set_ceiling(ceiling) {
+            self.note_tidying(log, state);
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    pub fn bound(&self, bound: Bound) -> Offset {
+        match bound {
+            Bound::End => self.end_offset,
+            Bound::HighWatermark => self.high_watermark,
+            Bound::Stable => match self.producers.first_unstable() {
+                Some(first) => first.max(self.start_offset).min(self.high_watermark),
+                None => self.high_watermark,
+            },
+        }
+    }
+
+    /// Whether that raised the high watermark.
+    pub fn set_ceiling(&mut self, ceiling: Option<Offset>) -> bool {
+        self.ceiling = ceiling;
+        self.producers
+            .set_replicated(ceiling.is_some(), self.end_offset);
+        self.raise_high_watermark()
+    }
+
+    /// Whether it rose. It stands still while records wait to be cut off.
+    pub fn raise_high_watermark(&mut self) -> bool {
+        let synced = self.synced_offset;
+        let reached = self.ceiling.map_or(synced, |ceiling| ceiling.min(synced));
+        if reached <= self.high_watermark || !self.is_writable() {
+            return false;
+        }
+        let was_stable = self.bound(Bound::Stable);
+        self.high_watermark = reached;
+        self.producers.advance(reached, self.end_offset);
+        let more_is_stable = self.bound(Bound::Stable) > was_stable;
+        self.notify(|bound| bound != Bound::Stable || more_is_stable);
+        self.waiters.release(reached);
+        true
+    }
+
+    #[inline]
+    pub fn notify_followers(&self) {
+        if self.is_followed {
+            self.notify(|bound| bound == Bound::End);
+        }
+    }
+
+    pub fn notify_all(&self) {
+        self.notify(|_| true);
+    }
+
+    fn notify(&self, has_moved: impl Fn(Bound) -> bool) {
+        let subscriptions = self.subscriptions.iter();
+        subscriptions
+            .filter(|subscription| has_moved(subscription.bound))
+            .for_each(|subscription| subscription.notify());
+    }
+}
