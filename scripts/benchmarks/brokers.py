@@ -65,8 +65,11 @@ class Broker:
         self.listeners[name] = f"127.0.0.1:{free_port()}"
         bound = [f"{name}://{address}" for name, address in self.listeners.items()]
         advertised = [listener for listener in bound if not listener.startswith("CONTROLLER")]
+        protocols = [f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in self.listeners]
         self.configure(
-            f"listeners={','.join(bound)}", f"advertised.listeners={','.join(advertised)}"
+            f"listeners={','.join(bound)}",
+            f"advertised.listeners={','.join(advertised)}",
+            f"listener.security.protocol.map={','.join(protocols)}",
         )
         return self.listeners[name]
 

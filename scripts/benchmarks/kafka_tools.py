@@ -51,6 +51,8 @@ def measure(rig: Rig, broker: Broker, number: int) -> Figures:
     for shape in SHAPES:
         topic = f"{shape.name}{number}"
         admin.create_topic(broker, topic, shape.partitions)
+        # Kafka opens the partitions after it has answered, and refuses a first batch until then.
+        broker.wait_until_idle()
         figures |= produce_and_consume(rig, broker, topic, shape)
         admin.delete_topic(broker, topic)
         broker.wait_until_idle()
