@@ -8,6 +8,7 @@ use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::gate::Sieve;
+use super::topic_lists::code_and_message;
 use super::{Context, Gate, Handler, Rights};
 use crate::config::Edit;
 use crate::controller::{AlterConfigs, Alteration, ConfigResource};
@@ -74,9 +75,5 @@ pub(super) async fn alter(
         },
     );
     let reply = context.shard.ask_controller(request).await;
-    let errors = sieve.merge_reply(reply).map(|outcome| match outcome {
-        Ok(()) => (0, None),
-        Err(refusal) => (refusal.code.code(), Some(refusal.message.into())),
-    });
-    errors.collect()
+    sieve.merge_reply(reply).map(code_and_message).collect()
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
+use super::reachable::Reachable;
 use super::{Context, Gate, Handler, Rights};
 use crate::model::ErrorCode;
 use crate::security::acl::Resource;
@@ -42,13 +43,16 @@ fn described(
     rights: &Rights,
 ) -> DescribeClusterResponse {
     let view = context.shard.view();
-    let endpoints = view.image.endpoints(&context.client.listener.name);
-    let brokers = endpoints.map(|(broker, endpoint)| {
-        DescribeClusterBroker::default()
+    let listed = view.image.brokers();
+    let listed = listed.filter(|broker| request.include_fenced_brokers || !broker.is_fenced());
+    let brokers = listed.filter_map(|broker| {
+        let endpoint = broker.endpoint(&context.client.listener.name)?;
+        let described = DescribeClusterBroker::default()
             .with_broker_id(BrokerId(broker.id.0))
             .with_host(endpoint.host.clone().into())
             .with_port(endpoint.port.into())
-            .with_rack(broker.rack.clone().map(Into::into))
+            .with_rack(broker.rack.clone().map(Into::into));
+        Some(described.with_is_fenced(broker.is_fenced()))
     });
     let operations = rights.to_wire(
         Resource::CLUSTER,
@@ -56,7 +60,7 @@ fn described(
     );
     DescribeClusterResponse::default()
         .with_cluster_id(view.image.cluster_id.clone().into())
-        .with_controller_id(BrokerId(view.config.node_id.0))
+        .with_controller_id(Reachable::new(&view.image, context).controller())
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use kafka_protocol::messages::{
-    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
-};
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
 use super::metadata::absence;
+use super::reachable::Reachable;
 use super::topic_lists::{broker_ids, topic_name};
 use super::{Gate, Handler, Rights};
 use crate::metadata::{Image, Partition, Topic};
-use crate::model::{ErrorCode, NodeId};
+use crate::model::ErrorCode;
 use crate::security::acl::{Operation, Resource};
 
 impl Handler for DescribeTopicPartitionsRequest {
@@ -30,13 +28,14 @@ impl Handler for DescribeTopicPartitionsRequest {
             None => (asked.first().copied().unwrap_or_default(), 0),
         };
         let cursor_fits = asked.is_empty() || asked.contains(first_name);
-        let (Ok(first_index), true) = (usize::try_from(first_index), cursor_fits) else {
+        if first_index < 0 || !cursor_fits {
             return malformed(&self);
-        };
+        }
         let limit = self.response_partition_limit.max(1) as usize;
         let page = Page {
             image: &view.image,
             rights: &rights,
+            reachable: Reachable::new(&view.image, context),
             first_name,
             first_index,
             limit: limit.min(view.config.max_request_partition_size_limit),
@@ -68,8 +67,9 @@ impl Handler for DescribeTopicPartitionsRequest {
 struct Page<'a> {
     image: &'a Image,
     rights: &'a Rights,
+    reachable: Reachable,
     first_name: &'a str,
-    first_index: usize,
+    first_index: i32,
     limit: usize,
 }
 
@@ -95,41 +95,46 @@ impl<'a> Page<'a> {
             } else {
                 0
             };
-            let partitions = topic.partitions.iter().enumerate().skip(start).take(room);
-            let partitions: Vec<_> = partitions.map(described).collect();
-            let end = start + partitions.len();
+            let partitions = topic.partitions.indexed_from(start).take(room);
+            let partitions: Vec<_> = partitions
+                .map(|(index, it)| self.described(index, it))
+                .collect();
+            let end = start + partitions.len() as i32;
             room -= partitions.len();
             response
                 .topics
                 .push(entry.with_topic_id(topic.id.0).with_partitions(partitions));
-            if end < topic.partitions.len() {
+            if topic.partition(end).is_some() {
                 return response.with_next_cursor(cursor(name, end));
             }
         }
         response
     }
+
+    fn described(
+        &self,
+        index: i32,
+        partition: &Partition,
+    ) -> DescribeTopicPartitionsResponsePartition {
+        DescribeTopicPartitionsResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(self.reachable.leader(partition))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.in_sync))
+            .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+            .with_last_known_elr(Some(broker_ids(&partition.last_known)))
+            .with_offline_replicas(self.reachable.offline_replicas(partition))
+    }
 }
 
-fn cursor(name: &str, index: usize) -> Option<Cursor> {
+fn cursor(name: &str, index: i32) -> Option<Cursor> {
     let cursor = Cursor::default().with_topic_name(topic_name(name));
-    Some(cursor.with_partition_index(index as i32))
+    Some(cursor.with_partition_index(index))
 }
 
 fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default().with_name(Some(topic_name(name)))
-}
-
-fn described(
-    (index, partition): (usize, &Arc<Partition>),
-) -> DescribeTopicPartitionsResponsePartition {
-    DescribeTopicPartitionsResponsePartition::default()
-        .with_partition_index(index as i32)
-        .with_leader_id(BrokerId(NodeId::to_wire(partition.leader)))
-        .with_leader_epoch(partition.leader_epoch.0)
-        .with_replica_nodes(broker_ids(&partition.replicas))
-        .with_isr_nodes(broker_ids(&partition.in_sync))
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()))
 }
 
 fn malformed(request: &DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {

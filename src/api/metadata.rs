@@ -4,7 +4,6 @@
 //! calls them unknown; here the next answer always has them.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use indexmap::IndexSet;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -15,6 +14,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
 use super::auto_creation::create_missing;
 use super::create_topics::check_creation;
+use super::reachable::Reachable;
 use super::topic_lists::{broker_ids, topic_name};
 use super::{Gate, Handler, Rights};
 use crate::metadata::{Image, Partition, Topic, check_topic_name};
@@ -24,6 +24,8 @@ use crate::security::acl::{Operation, Resource};
 
 /// Versions 10 and 11 have a field for topic ids, but Kafka never served it.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
+
+const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 
 enum Selection<'a> {
     All,
@@ -44,6 +46,8 @@ impl Handler for MetadataRequest {
         let lookup = Lookup {
             image,
             rights: &rights,
+            reachable: Reachable::new(image, context),
+            version: context.version,
             creates: self.allow_auto_topic_creation && view.config.auto_create_topics_enable,
             tells_operations: self.include_topic_authorized_operations,
         };
@@ -64,7 +68,7 @@ impl Handler for MetadataRequest {
         MetadataResponse::default()
             .with_brokers(brokers(image, &context.client.listener.name))
             .with_cluster_id(Some(image.cluster_id.clone().into()))
-            .with_controller_id(BrokerId(view.config.node_id.0))
+            .with_controller_id(lookup.reachable.controller())
             .with_topics(topics)
             .with_cluster_authorized_operations(operations)
     }
@@ -107,6 +111,8 @@ impl<'a> Selection<'a> {
 struct Lookup<'a> {
     image: &'a Image,
     rights: &'a Rights,
+    reachable: Reachable,
+    version: i16,
     /// Whether the request would have a missing topic created.
     creates: bool,
     tells_operations: bool,
@@ -117,7 +123,7 @@ impl Lookup<'_> {
         let is_visible = self
             .rights
             .allow(Operation::Describe, Resource::topic(&topic.name));
-        is_visible.then(|| self.with_operations(described(topic), &topic.name))
+        is_visible.then(|| self.with_operations(self.described(topic), &topic.name))
     }
 
     fn by_name(&self, name: &str) -> MetadataResponseTopic {
@@ -133,7 +139,7 @@ impl Lookup<'_> {
             return refused(denied.code());
         }
         if let Some(topic) = self.image.topic_by_name(name) {
-            return self.with_operations(described(topic), name);
+            return self.with_operations(self.described(topic), name);
         }
         let absent = if self.creates
             && let Err(denied) = check_creation(self.rights, name)
@@ -153,7 +159,7 @@ impl Lookup<'_> {
             .and_then(|topic| {
                 self.rights
                     .check(Operation::Describe, Resource::topic(&topic.name))?;
-                Ok(self.with_operations(described(topic), &topic.name))
+                Ok(self.with_operations(self.described(topic), &topic.name))
             });
         found.unwrap_or_else(|code| {
             MetadataResponseTopic::default()
@@ -161,6 +167,41 @@ impl Lookup<'_> {
                 .with_name(None)
                 .with_topic_id(id.0)
         })
+    }
+
+    fn described(&self, topic: &Topic) -> MetadataResponseTopic {
+        let partitions = topic.partitions.indexed();
+        let partitions = partitions.map(|(index, it)| self.partition(index, it));
+        MetadataResponseTopic::default()
+            .with_name(Some(topic_name(&topic.name)))
+            .with_topic_id(topic.id.0)
+            .with_is_internal(Topic::is_internal(&topic.name))
+            .with_partitions(partitions.collect())
+    }
+
+    fn partition(&self, index: i32, partition: &Partition) -> MetadataResponsePartition {
+        let mut described = MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(self.reachable.leader(partition))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.in_sync))
+            .with_offline_replicas(self.reachable.offline_replicas(partition));
+        // Version 0 names only the brokers that it lists.
+        if self.version == 0 && !described.offline_replicas.is_empty() {
+            let is_listed = |id: &BrokerId| self.reachable.contains(NodeId(id.0));
+            described.replica_nodes.retain(is_listed);
+            described.isr_nodes.retain(is_listed);
+            described.error_code = ErrorCode::ReplicaNotAvailable.code();
+        }
+        let error = match partition.leader {
+            Some(leader) if self.reachable.contains(leader) => return described,
+            Some(_) if self.version >= FIRST_VERSION_WITH_LISTENER_ERROR => {
+                ErrorCode::ListenerNotFound
+            }
+            _ => ErrorCode::LeaderNotAvailable,
+        };
+        described.with_error_code(error.code())
     }
 
     fn with_operations(&self, topic: MetadataResponseTopic, name: &str) -> MetadataResponseTopic {
@@ -174,26 +215,6 @@ impl Lookup<'_> {
 /// Why there is no topic of this name.
 pub(super) fn absence(name: &str) -> ErrorCode {
     check_topic_name(name).map_or_else(|it| it.code, |()| ErrorCode::UnknownTopicOrPartition)
-}
-
-fn described(topic: &Topic) -> MetadataResponseTopic {
-    let partitions = topic.partitions.indexed().map(described_partition);
-    MetadataResponseTopic::default()
-        .with_name(Some(topic_name(&topic.name)))
-        .with_topic_id(topic.id.0)
-        .with_is_internal(Topic::is_internal(&topic.name))
-        .with_partitions(partitions.collect())
-}
-
-fn described_partition((index, partition): (i32, &Arc<Partition>)) -> MetadataResponsePartition {
-    let leaderless = ErrorCode::LeaderNotAvailable.code();
-    MetadataResponsePartition::default()
-        .with_error_code(partition.leader.map_or(leaderless, |_| 0))
-        .with_partition_index(index)
-        .with_leader_id(BrokerId(NodeId::to_wire(partition.leader)))
-        .with_leader_epoch(partition.leader_epoch.0)
-        .with_replica_nodes(broker_ids(&partition.replicas))
-        .with_isr_nodes(broker_ids(&partition.in_sync))
 }
 
 fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {

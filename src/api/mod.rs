@@ -6,6 +6,7 @@
 mod acls;
 mod alter_client_quotas;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod auto_creation;
 mod connection;
@@ -27,6 +28,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod dispatch;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod gate;
@@ -46,10 +48,12 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod reachable;
 mod rights;
 mod sync_group;
 mod throttle;
 mod topic_lists;
+mod unregister_broker;
 
 use kafka_protocol::messages::*;
 
@@ -72,7 +76,10 @@ static APIS: &[Api] = &[
     handled::<DeleteTopicsRequest>(),
     handled::<DescribeTopicPartitionsRequest>(),
     handled::<DescribeLogDirsRequest>(),
+    handled::<AlterPartitionReassignmentsRequest>(),
     handled::<ListPartitionReassignmentsRequest>(),
+    handled::<ElectLeadersRequest>(),
+    handled::<UnregisterBrokerRequest>(),
     handled::<InitProducerIdRequest>(),
     handled::<DescribeConfigsRequest>(),
     handled::<AlterConfigsRequest>(),

@@ -42,6 +42,14 @@ pub fn outcomes_by_key<K, T>(
     keys.into_iter().zip(outcomes).collect()
 }
 
+/// An outcome as a response's error code and message.
+pub fn code_and_message(outcome: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
+    match outcome {
+        Ok(()) => (0, None),
+        Err(refusal) => (refusal.code.code(), Some(refusal.message.into())),
+    }
+}
+
 pub fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
 }

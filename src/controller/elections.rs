@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::revision::{Reviser, Revision};
-use super::{Draft, Request, internal_topics};
+use super::{Draft, Request, internal_topics, placement};
 use crate::metadata::Partition;
 use crate::model::{ErrorCode, PartitionId, Refusal};
 
@@ -43,6 +43,7 @@ impl Request for ElectLeaders {
             });
             topics.collect()
         });
+        placement::check_named(topics.iter().map(|(_, indexes)| indexes.len()).sum())?;
         let mut reviser = Reviser::new(draft);
         let elect = |(topic, indexes): (String, Vec<i32>)| {
             let hold = |index| (index, election.hold_in(&mut reviser, &topic, index));

@@ -40,6 +40,16 @@ pub fn check_room(image: &Image, existing: usize, added: usize) -> Result<(), Re
     Ok(())
 }
 
+/// Refuses a request that names more partitions than there can be.
+pub fn check_named(count: usize) -> Result<(), Refusal> {
+    if count > PARTITIONS_PER_CLUSTER_MAX {
+        let message =
+            format!("A request may name at most {PARTITIONS_PER_CLUSTER_MAX} partitions.");
+        return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+    }
+    Ok(())
+}
+
 /// Deals `count` partitions round the brokers, carrying on from the cluster's earlier ones.
 /// As in Kafka, a broker that is down counts, but is taken last within its rack and never leads.
 pub fn spread(image: &Image, count: usize, replicas: usize) -> Result<Vec<Partition>, Refusal> {

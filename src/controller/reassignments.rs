@@ -29,6 +29,7 @@ impl Request for Reassign {
     type Reply = Vec<Vec<Result<(), Refusal>>>;
 
     fn decide(self, draft: &mut Draft) -> Result<Self::Reply, Refusal> {
+        placement::check_named(self.topics.iter().map(|(_, moves)| moves.len()).sum())?;
         let mut reviser = Reviser::new(draft);
         let each_topic = self.topics.iter().map(|(name, moves)| {
             let outcomes = moves.iter().map(|it| self.make(&mut reviser, name, it));

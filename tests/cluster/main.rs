@@ -7,4 +7,5 @@ pub mod fixture;
 #[path = "../broker/librdkafka.rs"]
 pub mod librdkafka;
 
+mod leadership;
 mod network;

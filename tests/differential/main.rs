@@ -41,6 +41,7 @@ mod framing;
 mod group_offsets;
 mod idempotence;
 mod init_producer_id;
+mod leadership;
 mod list_offsets;
 mod metadata;
 mod no_authorizer;
@@ -72,6 +73,7 @@ const CASES: &[&[Case]] = &[
     framing::CASES,
     idempotence::CASES,
     init_producer_id::CASES,
+    leadership::CASES,
     list_offsets::CASES,
     metadata::CASES,
     no_authorizer::CASES,

@@ -31,3 +31,19 @@ fn a_change_records_and_replaces_only_the_partitions_that_it_concerns() {
     assert_eq!(cost(|cluster| cluster.set_in_sync(&[1])), (1, 1));
     assert_eq!(cost(|cluster| cluster.fence(&[4])), (2, PARTITIONS / 2));
 }
+
+#[test]
+fn a_request_that_names_more_partitions_than_there_can_be_is_refused_whole() {
+    let (mut cluster, count) = (partition_on(&[1], &[]), 2 * PARTITIONS + 1);
+    let election = cluster.decide(ElectLeaders {
+        election: Election::Preferred,
+        topics: Some(vec![(TOPIC.into(), vec![0; count])]),
+    });
+    assert_eq!(election.unwrap_err().code, ErrorCode::InvalidRequest);
+    let (index, target) = (0, None);
+    let moves = cluster.decide(Reassign {
+        topics: vec![(TOPIC.into(), vec![Move { index, target }; count])],
+        may_change_replication_factor: true,
+    });
+    assert_eq!(moves.unwrap_err().code, ErrorCode::InvalidRequest);
+}

@@ -10,6 +10,7 @@ use super::{Row, Scene, Sender};
 use crate::fixture::acls::{self, Kind, Operation, create_acls, delete_acls, describe_acls};
 use crate::fixture::client::api_versions;
 use crate::fixture::configs::{self, Resource};
+use crate::fixture::leadership::PREFERRED;
 use crate::fixture::quotas::{PRODUCE_RATE, alter_quotas, describe_quotas};
 use crate::fixture::requests::LATEST;
 use crate::fixture::topics::{creatable, creation, deletion, grown, growth, metadata_of};
@@ -80,6 +81,11 @@ rows! {
     DeleteTopics (6..) [Delete Cluster] => |it| deletion([(None, it.topic.id)]);
     ListPartitionReassignments (..) [Describe Cluster] => |_| {
         ListPartitionReassignmentsRequest::default()
+    };
+    AlterPartitionReassignments (..) [Alter Cluster] => |it| it.topic.reassignment(&[(0, None)]);
+    ElectLeaders (..) [Alter Cluster] => |it| it.topic.election(PREFERRED, &[0]);
+    UnregisterBroker (..) [Alter Cluster] => |_| {
+        UnregisterBrokerRequest::default().with_broker_id(BrokerId(99))
     };
 
     DescribeConfigs (..) [DescribeConfigs Topic] => |it| topic(it).describe(&["retention.ms"]);
