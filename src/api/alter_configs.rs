@@ -8,6 +8,7 @@ use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::gate::Sieve;
+use super::reload::Reload;
 use super::topic_lists::code_and_message;
 use super::{Context, Gate, Handler, Rights};
 use crate::config::Edit;
@@ -74,6 +75,8 @@ pub(super) async fn alter(
             )
         },
     );
+    let reload = Reload::prepare(&context.shard, &mut request).await;
     let reply = context.shard.ask_controller(request).await;
+    reload.finish(&context.shard).await;
     sieve.merge_reply(reply).map(code_and_message).collect()
 }

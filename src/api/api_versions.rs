@@ -2,14 +2,17 @@
 
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use futures::FutureExt;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::Decodable;
 
+use super::APIS;
 use super::dispatch::{Answer, Api, Call, Closing};
-use super::{APIS, Context};
 use crate::metrics::Stage;
 use crate::model::ErrorCode;
+use crate::shard::View;
 
 const VERSIONS: RangeInclusive<i16> = 0..=5;
 
@@ -20,23 +23,44 @@ pub const API: Api = Api {
 };
 
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
-    let response = if VERSIONS.contains(&call.context.version) {
-        let (request, _open_to_all) = call.decode()?;
-        match check(&request, &call.context) {
-            Ok(()) => {
-                ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
-            }
-            Err(code) => ApiVersionsResponse::default().with_error_code(code.code()),
-        }
-    } else {
-        // Every client can read version 0, and asks again within the range that it names.
-        call.context.version = 0;
-        ApiVersionsResponse::default()
-            .with_error_code(ErrorCode::UnsupportedVersion.code())
-            .with_api_keys(vec![describe(&API)])
-    };
+    let (version, view) = (call.context.version, call.context.shard.view());
+    let decode = || call.decode().map(|(request, _open_to_all)| request);
+    let (version, response) = respond(version, decode, &view)?;
+    call.context.version = version;
     call.timeline.end(Stage::Handle);
     call.respond(&response)
+}
+
+/// The answer for a client that has yet to log in, with its version.
+pub fn during_login(
+    version: i16,
+    mut body: Bytes,
+    view: &View,
+) -> Option<(i16, ApiVersionsResponse)> {
+    respond(
+        version,
+        || ApiVersionsRequest::decode(&mut body, version),
+        view,
+    )
+    .ok()
+}
+
+fn respond<E>(
+    version: i16,
+    decode: impl FnOnce() -> Result<ApiVersionsRequest, E>,
+    view: &View,
+) -> Result<(i16, ApiVersionsResponse), E> {
+    let response = ApiVersionsResponse::default();
+    if !VERSIONS.contains(&version) {
+        // Every client can read version 0, and asks again within the range that it names.
+        let response = response.with_error_code(ErrorCode::UnsupportedVersion.code());
+        return Ok((0, response.with_api_keys(vec![describe(&API)])));
+    }
+    let response = match check(&decode()?, version, view) {
+        Ok(()) => response.with_api_keys(APIS.iter().map(describe).collect()),
+        Err(code) => response.with_error_code(code.code()),
+    };
+    Ok((version, response))
 }
 
 fn describe(api: &Api) -> ApiVersion {
@@ -46,13 +70,12 @@ fn describe(api: &Api) -> ApiVersion {
         .with_max_version(*api.versions.end())
 }
 
-fn check(request: &ApiVersionsRequest, context: &Context) -> Result<(), ErrorCode> {
-    if context.version >= 3
+fn check(request: &ApiVersionsRequest, version: i16, view: &View) -> Result<(), ErrorCode> {
+    if version >= 3
         && !(is_word(&request.client_software_name) && is_word(&request.client_software_version))
     {
         return Err(ErrorCode::InvalidRequest);
     }
-    let view = context.shard.view();
     match (request.cluster_id.as_deref(), request.node_id) {
         (None, -1) => Ok(()),
         (None, _) | (_, -1) => Err(ErrorCode::InvalidRequest),

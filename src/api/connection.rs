@@ -10,8 +10,9 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -20,10 +21,12 @@ use futures::future::{MaybeDone, maybe_done};
 use kafka_protocol::messages::ApiKey;
 
 use super::Client;
+use super::admission::{self, Interception, Lease};
 use super::dispatch::{self, Answer, Answering, Closing};
+use crate::config::Listener;
 use crate::metrics::{Moment, Stage, Timeline};
-use crate::net::{Inbox, Outbox};
-use crate::runtime::{self, Lane, Sleep, Socket};
+use crate::net::{Inbox, Outbox, Stream};
+use crate::runtime::{self, Lane, Sleep};
 use crate::shard::Shard;
 
 const IN_FLIGHT_MAX: usize = 512;
@@ -35,7 +38,8 @@ const STALL_MAX: Duration = Duration::from_secs(10);
 struct Connection {
     shard: Rc<Shard>,
     client: Rc<Client>,
-    socket: Socket,
+    stream: Stream,
+    lease: Option<Box<Lease>>,
     inbox: Inbox,
     in_flight: VecDeque<MaybeDone<Answering>>,
     /// Whether the newest request in flight is a produce.
@@ -48,11 +52,17 @@ struct Connection {
     next_check: Sleep,
 }
 
-pub async fn serve(shard: Rc<Shard>, stream: TcpStream, client: Client) {
-    let address = client.address;
+pub async fn serve(
+    shard: Rc<Shard>,
+    socket: TcpStream,
+    address: SocketAddr,
+    listener: Arc<Listener>,
+) {
     let served = async {
+        let admitted = admission::admit(&shard, socket, address, &listener).await?;
         let mut connection = Connection {
-            socket: Socket::new(stream)?,
+            stream: admitted.stream,
+            lease: admitted.lease,
             inbox: Inbox::new(shard.intake.clone()),
             in_flight: VecDeque::new(),
             producing: false,
@@ -61,12 +71,12 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, client: Client) {
             moved: true,
             last_moved: runtime::now(),
             next_check: runtime::sleep_until(runtime::now()),
-            client: Rc::new(client),
+            client: Rc::new(Client::new(address, listener, admitted.principal)),
             shard,
         };
         // Each turn reads and writes once, so that no connection keeps the shard.
         while poll_fn(|context| connection.poll_turn(context)).await? {
-            runtime::yield_in(connection.socket.lane().get()).await;
+            runtime::yield_in(connection.stream.lane().get()).await;
         }
         Ok(())
     };
@@ -83,14 +93,14 @@ impl Connection {
         self.advance(context)?;
         if self.wants_bytes() {
             let idle = self.in_flight.is_empty();
-            if let Poll::Ready(more) = self.inbox.poll_fill(context, &self.socket, idle) {
+            if let Poll::Ready(more) = self.inbox.poll_fill(context, &self.stream, idle) {
                 // Frames that arrived whole are served even if the peer has since left.
                 self.peer_has_left = !more?;
                 self.moved = true;
                 self.advance(context)?;
             }
         }
-        if self.outbox.unsent() > 0 && self.outbox.poll_send(context, &self.socket)?.is_ready() {
+        if self.outbox.unsent() > 0 && self.outbox.poll_send(context, &self.stream)?.is_ready() {
             self.moved = true;
             let now = Moment::now();
             while let Some((key, mut timeline)) = self.outbox.take_sent() {
@@ -107,8 +117,8 @@ impl Connection {
         let can_read = self.wants_bytes()
             && self
                 .inbox
-                .poll_can_fill(context, &self.socket, self.in_flight.is_empty());
-        let can_send = self.outbox.unsent() > 0 && self.socket.poll_writable(context).is_ready();
+                .poll_can_fill(context, &self.stream, self.in_flight.is_empty());
+        let can_send = self.outbox.unsent() > 0 && self.stream.poll_writable(context).is_ready();
         if can_read || can_send || self.can_start() {
             Poll::Ready(Ok(true))
         } else {
@@ -155,13 +165,22 @@ impl Connection {
                 return Ok(());
             }
             let frame = self.inbox.take();
+            if let Some(lease) = &mut self.lease
+                && let Some(Interception { answering, closing }) =
+                    lease.intercept(&frame, &self.shard)
+            {
+                self.client.may_overlap.set(false);
+                self.in_flight.extend(answering.map(maybe_done));
+                (self.in_flight).extend(closing.map(|cause| MaybeDone::Done(Err(cause))));
+                continue;
+            }
             self.producing = is_produce(&frame.bytes);
             if self.producing
                 || frame
                     .bytes
                     .starts_with(&(ApiKey::Fetch as i16).to_be_bytes())
             {
-                self.socket.lane().set(Lane::Records);
+                self.stream.lane().set(Lane::Records);
             }
             self.client.may_overlap.set(false);
             // A bad frame closes the connection in its turn, after the answers before it.
@@ -224,7 +243,7 @@ impl Drop for Connection {
         if self.outbox.unsent() > 0 {
             let _ = self
                 .outbox
-                .poll_send(&Context::from_waker(std::task::Waker::noop()), &self.socket);
+                .poll_send(&Context::from_waker(std::task::Waker::noop()), &self.stream);
         }
     }
 }

@@ -38,11 +38,11 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(address: SocketAddr, listener: Arc<Listener>) -> Self {
+    pub fn new(address: SocketAddr, listener: Arc<Listener>, principal: Principal) -> Self {
         Self {
             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
             listener,
-            principal: Principal::anonymous(),
+            principal,
             id: RefCell::default(),
             may_overlap: Cell::new(false),
             fetch_session: Cell::new(None),

@@ -7,8 +7,8 @@ use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
-use kafka_protocol::protocol::StrBytes;
 
+use super::describe_configs::setting_name;
 use super::gate::Sieve;
 use super::topic_lists::{node_ids, repeated_name, split_repeats};
 use super::{Context, Gate, Handler, Rights};
@@ -84,7 +84,7 @@ fn created(topic: &Topic, context: &Context, rights: &Rights) -> CreatableTopicR
         return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
     }
     let mut configs = TopicConfig::describe(&context.shard.view().config, &topic.overrides);
-    configs.sort_unstable_by_key(|config| config.name);
+    configs.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     result
         .with_num_partitions(topic.partitions.len() as i32)
         .with_replication_factor(topic.replication_factor() as i16)
@@ -93,7 +93,7 @@ fn created(topic: &Topic, context: &Context, rights: &Rights) -> CreatableTopicR
 
 fn described_config(config: Description) -> CreatableTopicConfigs {
     CreatableTopicConfigs::default()
-        .with_name(StrBytes::from_static_str(config.name))
+        .with_name(setting_name(config.name))
         .with_value(config.value.map(Into::into))
         .with_read_only(config.read_only)
         .with_config_source(config.source as i8)

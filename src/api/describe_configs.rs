@@ -4,6 +4,7 @@
 //! A few bytes ask for hundreds of settings, so a request describes [`SETTINGS_MAX`] at most,
 //! with [`VALUE_BYTES_MAX`] of values.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
@@ -12,6 +13,7 @@ use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::alter_configs::protected;
 use super::{Gate, Handler, Rights};
@@ -103,7 +105,7 @@ fn result(
         Ok(descriptions) => {
             let keys = asked.configuration_keys.iter().flatten();
             let keys: HashSet<&str> = keys.map(|key| key.as_str()).collect();
-            let wanted = |it: &Description| keys.is_empty() || keys.contains(it.name);
+            let wanted = |it: &Description| keys.is_empty() || keys.contains(&*it.name);
             let descriptions = descriptions.into_iter().filter(wanted);
             result.with_configs(descriptions.map(|it| entry(request, it)).collect())
         }
@@ -116,8 +118,8 @@ fn result(
 fn entry(request: &DescribeConfigsRequest, setting: Description) -> DescribeConfigsResourceResult {
     let synonym = |synonym: Synonym| {
         DescribeConfigsSynonym::default()
-            .with_name(synonym.name.into())
-            .with_value(Some(synonym.value.into()))
+            .with_name(setting_name(synonym.name))
+            .with_value((!setting.sensitive).then(|| synonym.value.into()))
             .with_source(synonym.source as i8)
     };
     let synonyms = match request.include_synonyms {
@@ -125,7 +127,7 @@ fn entry(request: &DescribeConfigsRequest, setting: Description) -> DescribeConf
         false => Vec::new(),
     };
     DescribeConfigsResourceResult::default()
-        .with_name(setting.name.into())
+        .with_name(setting_name(setting.name))
         .with_value(setting.value.map(Into::into))
         .with_read_only(setting.read_only)
         .with_config_source(setting.source as i8)
@@ -137,4 +139,11 @@ fn entry(request: &DescribeConfigsRequest, setting: Description) -> DescribeConf
                 .include_documentation
                 .then(|| setting.documentation.into()),
         )
+}
+
+pub(super) fn setting_name(name: Cow<'static, str>) -> StrBytes {
+    match name {
+        Cow::Borrowed(name) => name.into(),
+        Cow::Owned(name) => name.into(),
+    }
 }

@@ -89,6 +89,10 @@ pub enum Closing {
     SilentFailure(crate::model::ErrorCode),
     #[error("it has stalled while holding memory that others need")]
     Stalled,
+    #[error("it did not log in again within connections.max.reauth.ms")]
+    Expired,
+    #[error(transparent)]
+    Login(#[from] crate::security::sasl::LoginError),
     #[error(transparent)]
     Socket(#[from] std::io::Error),
 }

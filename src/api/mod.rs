@@ -4,9 +4,11 @@
 #![deny(unused_variables)]
 
 mod acls;
+mod admission;
 mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod auto_creation;
 mod connection;
@@ -27,6 +29,7 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod describe_user_scram_credentials;
 mod dispatch;
 mod elect_leaders;
 mod fetch;
@@ -49,7 +52,9 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod reachable;
+mod reload;
 mod rights;
+mod sasl;
 mod sync_group;
 mod throttle;
 mod topic_lists;
@@ -69,6 +74,10 @@ static APIS: &[Api] = &[
     produce::API,
     fetch::API,
     api_versions::API,
+    handled::<SaslHandshakeRequest>(),
+    handled::<SaslAuthenticateRequest>(),
+    handled::<DescribeUserScramCredentialsRequest>(),
+    handled::<AlterUserScramCredentialsRequest>(),
     handled::<MetadataRequest>(),
     handled::<DescribeClusterRequest>(),
     handled::<CreateTopicsRequest>(),

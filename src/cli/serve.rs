@@ -9,12 +9,17 @@ use crate::server::Server;
 
 pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
     // Every later thread inherits the mask, so the signals come only to the wait below.
-    let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-    stop_signals.thread_block()?;
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    signals.thread_block()?;
     let server = Server::start(settings.load()?)?;
     tracing::info!("corelog {} is ready", env!("CARGO_PKG_VERSION"));
 
-    tracing::info!("stopping on {}", stop_signals.wait()?);
+    loop {
+        match signals.wait()? {
+            Signal::SIGHUP => server.reload_security(),
+            signal => break tracing::info!("stopping on {signal}"),
+        }
+    }
     server.stop();
     tracing::info!("stopped");
     Ok(())

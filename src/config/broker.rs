@@ -7,6 +7,7 @@ use super::inert::INERT;
 use super::input::uncommented;
 use super::layers::{Description, Layers, Source, spellings};
 use super::listeners::{HttpListener, Listener};
+use super::security::{AddressLimits, BETWEEN_NODES, BY_LISTENER};
 use super::setting::{Field, Setting, items};
 use super::table::{Table, invalid_config};
 use super::topic::TOPIC;
@@ -88,6 +89,19 @@ settings! {
         /// default is 50.
         "socket.listen.backlog.size": Int = 2_147_483_647, at_least(1)
             => socket_listen_backlog_size: i32;
+
+        /// Most connections on all listeners together; more wait. With the prefix
+        /// `listener.name.<listener>.` it is a second limit, for that listener.
+        "max.connections": Int = 2_147_483_647, at_least(0), live => max_connections: usize;
+
+        /// Most connections from one address; more are closed.
+        "max.connections.per.ip": Int = 2_147_483_647, at_least(0), live
+            => max_connections_per_ip: usize;
+
+        /// Addresses that have a limit of their own in place of `max.connections.per.ip`.
+        "max.connections.per.ip.overrides": String = "",
+            matching(AddressLimits::is_valid, "a list of host:count"), live
+            => max_connections_per_ip_overrides: AddressLimits;
 
         /// Silence after which a connection is closed; -1 for never.
         "connections.max.idle.ms": Long = 600_000 => connections_max_idle_ms: Option<u64>;
@@ -293,7 +307,8 @@ const COMBINED: &[Setting] = rows! {
     /// `listeners`. An empty host means this machine's name.
     "advertised.listeners": List;
 
-    /// The protocol of each listener, as `NAME:PROTOCOL`. Only `PLAINTEXT` is supported.
+    /// The protocol of each listener, as `NAME:PROTOCOL`: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT`
+    /// or `SASL_SSL`.
     "listener.security.protocol.map": String
         = "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT";
 
@@ -328,7 +343,14 @@ const COMBINED: &[Setting] = rows! {
 };
 
 pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
-    let own = [BrokerConfig::ROWS, COMBINED, INERT].concat();
+    let own = [
+        BrokerConfig::ROWS,
+        COMBINED,
+        BY_LISTENER,
+        BETWEEN_NODES,
+        INERT,
+    ]
+    .concat();
     let for_topics = TOPIC.iter().filter_map(default_for_topics);
     Table::new("broker", own.into_iter().chain(for_topics))
 });
@@ -420,7 +442,7 @@ impl BrokerConfig {
             ..Layers::default()
         };
         let mut descriptions = layers.describe();
-        descriptions.retain(|description| layers.every_broker.contains_key(description.name));
+        descriptions.retain(|description| layers.every_broker.contains_key(&*description.name));
         for Description { synonyms, .. } in &mut descriptions {
             synonyms.retain(|synonym| synonym.source == Source::EveryBroker);
         }
@@ -443,6 +465,11 @@ impl BrokerConfig {
         }
         if self.group_consumer_assignors.is_empty() {
             return Err(invalid_config("group.consumer.assignors must name one"));
+        }
+        if self.max_connections_per_ip == 0 && self.max_connections_per_ip_overrides.0.is_empty() {
+            return Err(invalid_config(
+                "max.connections.per.ip may be 0 only with max.connections.per.ip.overrides",
+            ));
         }
         if self.log_dirs.is_empty() {
             return Err(invalid_config(

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::broker::{ALWAYS_CLUSTER_WIDE, BROKER};
 use super::setting::{Kind, excerpt, items, joined};
 use super::table::{Table, invalid_config};
-use super::{BrokerConfig, GroupConfig, Overrides, TopicConfig, group, topic};
+use super::{BrokerConfig, GroupConfig, Overrides, TopicConfig, group, security, topic};
 use crate::model::{ErrorCode, Refusal};
 
 /// Whose settings are changed.
@@ -143,7 +143,7 @@ impl Scope {
             ..refusal
         };
         for (name, text) in next {
-            check_dynamic(name, text).map_err(invalid_request)?;
+            check_dynamic(self, name, text).map_err(invalid_request)?;
         }
         candidate.check_combinations().map_err(invalid_request)
     }
@@ -164,11 +164,14 @@ fn for_every_broker(broker: &BrokerConfig, cluster_wide: &Overrides) -> BrokerCo
     broker.with_dynamic(cluster_wide, &Overrides::new())
 }
 
-fn check_dynamic(name: &str, text: &str) -> Result<(), Refusal> {
-    if !BROKER.find(name)?.live {
+fn check_dynamic(scope: Scope, name: &str, text: &str) -> Result<(), Refusal> {
+    let setting = security::row_of(name).map_or_else(|| BROKER.find(name), Ok)?;
+    if !setting.live {
         return Err(invalid_config(format!(
-            "Cannot update these configs dynamically: [{name}]"
+            "Cannot update these configs dynamically: [{}]",
+            setting.name
         )));
     }
-    BROKER.check(name, text)
+    security::check_dynamic(scope, name)?;
+    BROKER.check(setting.name, text)
 }

@@ -4,11 +4,8 @@
 //! Variables are matched after translation, so `KAFKA_HEAP_OPTS` is `heap.opts` here.
 
 use super::broker::BROKER;
-use super::inert::{NO_CLUSTERS, NO_SASL, NO_TLS};
+use super::inert::{NO_CLUSTERS, OTHER_SASL, OTHER_TLS};
 use super::setting::Effect::{self, Noticed, Refused, Silent};
-
-/// What stands for a `KAFKA_OPTS` that names a file of logins.
-pub const LOGIN_FILE: &str = "java.security.auth.login.config";
 
 /// Keys that share a fate. In a pattern, `*` stands for any text.
 pub struct Family {
@@ -90,21 +87,21 @@ pub const FAMILIES: &[Family] = &[
     },
     Family {
         effect: Refused,
-        reason: NO_TLS,
-        patterns: &[
-            "ssl.*",
-            "listener.name.*.ssl.*",
-            "tls.*",
-            "certificate.password*",
-        ],
+        reason: OTHER_TLS,
+        patterns: &["ssl.*", "listener.name.*.ssl.*"],
     },
     Family {
         effect: Refused,
-        reason: NO_SASL,
+        reason: OTHER_SASL,
+        patterns: &["sasl.*", "listener.name.*.sasl.*"],
+    },
+    Family {
+        effect: Refused,
+        reason: "Set up TLS with `ssl.keystore.location`, and SASL users with `sasl.jaas.config` or \
+                 `corelog.scram.users`.",
         patterns: &[
-            "sasl.*",
-            "listener.name.*.sasl.*",
-            LOGIN_FILE,
+            "tls.*",
+            "certificate.password*",
             "client.users",
             "client.passwords*",
             "inter.broker.user",
@@ -115,7 +112,7 @@ pub const FAMILIES: &[Family] = &[
     },
     Family {
         effect: Refused,
-        reason: "Limits and security of single listeners are not supported.",
+        reason: "A listener can have only TLS, SASL and `max.connections` settings of its own.",
         patterns: &["listener.name.*"],
     },
     Family {

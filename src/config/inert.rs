@@ -5,41 +5,19 @@
 
 use super::setting::Setting;
 
-pub const NO_TLS: &str =
-    "TLS is not supported. To serve without that protection, remove these settings.";
-pub const NO_SASL: &str =
-    "SASL is not supported. To serve without that protection, remove these settings.";
+pub const OTHER_TLS: &str =
+    "TLS is done by rustls, which takes no Java providers and no other settings of this kind.";
+pub const OTHER_SASL: &str =
+    "SASL has only PLAIN and SCRAM, with no Kerberos, OAuth, delegation tokens or Java classes.";
 pub const NO_CLUSTERS: &str = "Clusters of several nodes are not supported.";
 
 pub const INERT: &[Setting] = inert_rows! {
-    Refused NO_TLS {
+    Refused OTHER_TLS {
         "security.providers": String;
-        "ssl.allow.dn.changes": Boolean = false;
-        "ssl.allow.san.changes": Boolean = false;
-        "ssl.cipher.suites": List = "", live;
-        "ssl.client.auth": String = "none", live;
-        "ssl.enabled.protocols": List = "TLSv1.2,TLSv1.3", live;
-        "ssl.endpoint.identification.algorithm": String = "https", live;
         "ssl.engine.factory.class": Class, live;
-        "ssl.key.password": Password, live;
-        "ssl.keymanager.algorithm": String = "SunX509", live;
-        "ssl.keystore.certificate.chain": Password, live;
-        "ssl.keystore.key": Password, live;
-        "ssl.keystore.location": String, live;
-        "ssl.keystore.password": Password, live;
-        "ssl.keystore.type": String = "JKS", live;
-        "ssl.principal.mapping.rules": String = "DEFAULT";
-        "ssl.protocol": String = "TLSv1.3", live;
         "ssl.provider": String, live;
-        "ssl.secure.random.implementation": String, live;
-        "ssl.trustmanager.algorithm": String = "PKIX", live;
-        "ssl.truststore.certificates": Password, live;
-        "ssl.truststore.location": String, live;
-        "ssl.truststore.password": Password, live;
-        "ssl.truststore.type": String = "JKS", live;
     }
-    Refused NO_SASL {
-        "connections.max.reauth.ms": Long = 0;
+    Refused OTHER_SASL {
         "delegation.token.expiry.check.interval.ms": Long = 3_600_000;
         "delegation.token.expiry.time.ms": Long = 86_400_000;
         "delegation.token.max.lifetime.ms": Long = 604_800_000;
@@ -47,8 +25,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "principal.builder.class": Class
             = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", live;
         "sasl.client.callback.handler.class": Class;
-        "sasl.enabled.mechanisms": List = "GSSAPI", live;
-        "sasl.jaas.config": Password, live;
         "sasl.kerberos.kinit.cmd": String = "/usr/bin/kinit", live;
         "sasl.kerberos.min.time.before.relogin": Long = 60_000, live;
         "sasl.kerberos.principal.to.local.rules": List = "DEFAULT", live;
@@ -65,8 +41,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "sasl.login.refresh.window.jitter": Double = 0.05, live;
         "sasl.login.retry.backoff.max.ms": Long = 10_000;
         "sasl.login.retry.backoff.ms": Long = 100;
-        "sasl.mechanism.controller.protocol": String = "GSSAPI";
-        "sasl.mechanism.inter.broker.protocol": String = "GSSAPI", live;
         "sasl.oauthbearer.allow.unverified.audience": Boolean = false;
         "sasl.oauthbearer.allow.unverified.issuer": Boolean = false;
         "sasl.oauthbearer.assertion.algorithm": String = "RS256";
@@ -98,15 +72,11 @@ pub const INERT: &[Setting] = inert_rows! {
         "sasl.oauthbearer.sub.claim.name": String = "sub";
         "sasl.oauthbearer.token.endpoint.url": String;
         "sasl.server.callback.handler.class": Class;
-        "sasl.server.max.receive.size": Int = 524_288;
         "security.inter.broker.protocol": String = "PLAINTEXT";
     }
     Refused "Quotas and connection limits are not supported. To serve without them, remove these settings." {
         "client.quota.callback.class": Class;
         "max.connection.creation.rate": Int = 2_147_483_647, live;
-        "max.connections": Int = 2_147_483_647, live;
-        "max.connections.per.ip": Int = 2_147_483_647, live;
-        "max.connections.per.ip.overrides": String = "", live;
     }
     Refused "Java plug-ins cannot be loaded, and these guard or supply settings." {
         "alter.config.policy.class.name": Class;
@@ -311,6 +281,12 @@ pub const INERT: &[Setting] = inert_rows! {
         "log.flush.scheduler.interval.ms": Long = 9_223_372_036_854_775_807;
         "log.flush.start.offset.checkpoint.interval.ms": Int = 60_000;
     }
+    Silent "They choose among parts of Java's TLS. `ssl.enabled.protocols` sets the versions." {
+        "ssl.keymanager.algorithm": String = "SunX509", live;
+        "ssl.protocol": String = "TLSv1.3", live;
+        "ssl.secure.random.implementation": String, live;
+        "ssl.trustmanager.algorithm": String = "PKIX", live;
+    }
     Silent "Each connection has room for one fetch session." {
         "max.incremental.fetch.session.cache.slots": Int = 1000;
     }
@@ -332,7 +308,6 @@ pub const INERT: &[Setting] = inert_rows! {
     Silent "They tune parts of Kafka that have no counterpart here." {
         "alter.log.dirs.replication.quota.window.num": Int = 11;
         "alter.log.dirs.replication.quota.window.size.seconds": Int = 1;
-        "connection.failed.authentication.delay.ms": Int = 100;
         "controller.performance.always.log.threshold.ms": Long = 2000, hidden;
         "controller.performance.sample.period.ms": Long = 60_000, hidden;
         "controller.quota.window.num": Int = 11;

@@ -8,8 +8,8 @@ use std::fmt;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::foreign::LOGIN_FILE;
 use super::load::{ConfigError, Notice};
+use super::security::{self, LOGIN_FILE, ListenerKey};
 use super::setting::excerpt;
 
 /// Kafka has under 400 settings. A file with this many is some other file.
@@ -61,7 +61,7 @@ impl Entry {
     fn new(key: &str, value: &str, origin: Origin) -> Self {
         let key = match key.trim().to_lowercase() {
             key if key == "cluster.id" || key == "kraft.cluster.id" => "corelog.cluster.id".into(),
-            key => key,
+            key => ListenerKey::parse(&key).map_or(key, |key| key.to_string()),
         };
         let value = value.trim().to_owned();
         Self { key, value, origin }
@@ -169,6 +169,10 @@ fn read_variables(variables: &[(String, String)]) -> Result<Given, ConfigError> 
         let Some(key) = key_of_variable(name, value) else {
             continue;
         };
+        let value = match key == LOGIN_FILE {
+            true => security::login_file(value).unwrap_or(value),
+            false => value,
+        };
         let entry = Entry::new(&key, value, Origin::Variable(name.clone()));
         if let Some(other) = given.get(&entry.key)
             && other.value != entry.value
@@ -185,7 +189,7 @@ fn key_of_variable(name: &str, value: &str) -> Option<String> {
     if name.ends_with("_PORT") && value.contains("://") {
         return None;
     }
-    if name == "KAFKA_OPTS" && value.contains(LOGIN_FILE) {
+    if name == "KAFKA_OPTS" && security::login_file(value).is_some() {
         return Some(LOGIN_FILE.to_owned());
     }
     let words = (name.strip_prefix("KAFKA_CFG_"))

@@ -3,10 +3,14 @@
 //!
 //! Reading never fails. A stored value that its row does not allow counts as unset.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 
 use super::Overrides;
 use super::broker::BROKER;
+use super::security::ListenerKey;
 use super::setting::{Kind, Setting};
 use super::table::Table;
 
@@ -43,7 +47,7 @@ pub enum Source {
 /// A value that one layer has for a setting, under one of its names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: String,
     pub source: Source,
 }
@@ -51,11 +55,11 @@ pub struct Synonym {
 /// A setting as DescribeConfigs and CreateTopics report it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
-    /// Secrets are refused when given, so a sensitive setting never has a value.
+    /// If so, it has no value, and those of its synonyms are empty.
     pub sensitive: bool,
     pub kind: Kind,
     pub documentation: &'static str,
@@ -64,15 +68,21 @@ pub struct Description {
 }
 
 impl Description {
-    fn new(setting: &Setting, value: Option<String>, synonyms: Vec<Synonym>) -> Self {
+    fn new(setting: &Setting, value: Option<String>, mut synonyms: Vec<Synonym>) -> Self {
+        let sensitive = setting.kind == Kind::Password;
+        if sensitive {
+            synonyms
+                .iter_mut()
+                .for_each(|synonym| synonym.value.clear());
+        }
         Self {
-            name: setting.name,
-            value,
+            name: setting.name.into(),
+            value: value.filter(|_| !sensitive),
             source: synonyms
                 .first()
                 .map_or(Source::Default, |first| first.source),
             read_only: false,
-            sensitive: setting.kind == Kind::Password,
+            sensitive,
             kind: setting.kind,
             documentation: setting.documentation,
             synonyms,
@@ -81,7 +91,7 @@ impl Description {
 }
 
 /// All that was set for a broker.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Layers {
     pub this_broker: Overrides,
     pub every_broker: Overrides,
@@ -105,7 +115,41 @@ impl Layers {
             };
             (!setting.hidden || description.source != Source::Default).then_some(description)
         };
-        BROKER.iter().filter_map(describe).collect()
+        let names = BTreeSet::from_iter(self.given().into_iter().flat_map(|(_, it)| it.keys()));
+        let for_listeners = names
+            .into_iter()
+            .filter_map(|name| self.describe_for_listener(name));
+        BROKER
+            .iter()
+            .filter_map(describe)
+            .chain(for_listeners)
+            .collect()
+    }
+
+    /// `None` unless `name` has a listener's prefix.
+    fn describe_for_listener(&self, name: &str) -> Option<Description> {
+        let setting = ListenerKey::parse(name)?.setting;
+        let own = self.given().into_iter().filter_map(|(source, layer)| {
+            let synonym = synonym(setting, layer.get(name)?, source)?;
+            let name = name.to_owned().into();
+            Some(Synonym { name, ..synonym })
+        });
+        let synonyms = Vec::from_iter(own.chain(self.synonyms(setting.name)));
+        let value = synonyms.first().map(|strongest| strongest.value.clone());
+        Some(Description {
+            name: name.to_owned().into(),
+            read_only: !setting.live,
+            ..Description::new(setting, value, synonyms)
+        })
+    }
+
+    /// Strongest first.
+    pub fn given(&self) -> [(Source, &Overrides); 3] {
+        [
+            (Source::ThisBroker, &self.this_broker),
+            (Source::EveryBroker, &self.every_broker),
+            (Source::Static, &self.at_start),
+        ]
     }
 
     /// Kafka reports no synonyms for a spelling that has no value itself, so tools show a
@@ -119,13 +163,9 @@ impl Layers {
 
     /// What the layers hold for a broker setting and its weaker spellings, strongest first.
     fn synonyms(&self, name: &'static str) -> impl Iterator<Item = Synonym> {
-        let layers = [
-            (Source::ThisBroker, Some(&self.this_broker)),
-            (Source::EveryBroker, Some(&self.every_broker)),
-            (Source::Static, Some(&*self.at_start)),
-            (Source::Default, None),
-        ];
-        layers.into_iter().flat_map(move |(source, layer)| {
+        let given = self.given().map(|(source, layer)| (source, Some(layer)));
+        let layers = given.into_iter().chain([(Source::Default, None)]);
+        layers.flat_map(move |(source, layer)| {
             let names = spellings(name).skip_while(move |stronger| *stronger != name);
             names.filter_map(move |name| {
                 let text = match layer {
@@ -135,6 +175,14 @@ impl Layers {
                 synonym(&BROKER[name], text, source)
             })
         })
+    }
+}
+
+/// Only the names, since some values are secrets.
+impl fmt::Debug for Layers {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.given().map(|(source, layer)| (source, layer.keys()));
+        formatter.debug_map().entries(names).finish()
     }
 }
 
@@ -191,7 +239,7 @@ pub fn spellings(name: &'static str) -> impl Iterator<Item = &'static str> {
 
 fn synonym(setting: &Setting, text: &str, source: Source) -> Option<Synonym> {
     Some(Synonym {
-        name: setting.name,
+        name: setting.name.into(),
         value: setting.canonical(text).ok()?,
         source,
     })

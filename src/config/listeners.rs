@@ -1,7 +1,6 @@
 //! The addresses that a broker listens on, and those that it sends clients to.
 //!
-//! Nothing is opened beyond loopback unless `listeners` or `advertised.listeners` is set,
-//! and a listener whose protocol is not `PLAINTEXT` stops the start.
+//! Nothing is opened beyond loopback unless `listeners` or `advertised.listeners` is set.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,10 +11,11 @@ use super::broker::BROKER;
 use super::input::{Entry, Given, Origin};
 use super::load::{ConfigError, Notice};
 use super::setting::{excerpt, items};
+use crate::security::Protocol;
 
 const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
-const PROTOCOLS: &str = "listener.security.protocol.map";
+pub const PROTOCOLS: &str = "listener.security.protocol.map";
 
 /// How far the HTTP endpoint's default port lies above the first listener's.
 const HTTP_PORT_DISTANCE: u16 = 1000;
@@ -314,12 +314,13 @@ fn check_protocols(
     }
     for Endpoint { name, .. } in bound {
         let problem = match protocols.get(name.as_str()) {
-            Some(&"PLAINTEXT") => continue,
+            Some(protocol) if Protocol::named(protocol).is_some() => continue,
             None if is_controller(name) && !given.contains_key(PROTOCOLS) => continue,
             None => format!("has no protocol: add {name}:PLAINTEXT to {setting}"),
             Some(protocol) => format!(
-                "has the protocol {:?}, and only PLAINTEXT is supported: remove it",
-                excerpt(protocol)
+                "has the protocol {:?}: choose one of {} in {setting}",
+                excerpt(protocol),
+                Protocol::NAMES.join(", ")
             ),
         };
         let listeners = name_of(given, LISTENERS);

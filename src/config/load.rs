@@ -10,8 +10,8 @@ use super::broker::BROKER;
 use super::input::{Entry, Given, Inputs, Origin, uncommented, unquoted};
 use super::layers::{Layers, spellings};
 use super::listeners::{HttpListener, Listeners};
-use super::setting::{Effect, Setting};
-use super::{BrokerConfig, Overrides, foreign, topology};
+use super::setting::{Effect, Kind, Setting};
+use super::{BrokerConfig, Overrides, foreign, security, topology};
 
 /// Settings with which a broker can start, and what its operator should be told.
 #[derive(Debug)]
@@ -61,12 +61,17 @@ pub fn load(inputs: &Inputs) -> Result<Loaded, ConfigError> {
     let http_listener = HttpListener::settle(http, &listeners, &mut notices)?;
     let config = BrokerConfig::at_start(layers, listeners, http_listener);
     (config.check_combinations()).map_err(|refusal| ConfigError(refusal.message))?;
+    security::check_listeners(&given, &config, &mut notices)?;
     notices.extend(overruled(&given));
     notices.extend(topology::replica_warnings(&given, &config));
     Ok(Loaded { config, notices })
 }
 
 fn tidy(entry: &mut Entry) {
+    // Quotes and `#` may be part of a password.
+    if security::row_of(&entry.key).is_some_and(|setting| setting.kind == Kind::Password) {
+        return;
+    }
     // A folder's name may hold " #", so there its row refuses what would be a guess.
     let value = match entry.key.as_str() {
         "log.dirs" | "log.dir" => &entry.value,
@@ -101,7 +106,7 @@ fn accept(given: &Given, notices: &mut Vec<Notice>) -> Result<Overrides, ConfigE
     let mut noticed: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     let mut refused = noticed.clone();
     for entry in given.values() {
-        let verdict = match BROKER.get(&entry.key) {
+        let verdict = match security::row_of(&entry.key) {
             Some(setting) => {
                 accepted.insert(entry.key.clone(), entry.value.clone());
                 judge_value(setting, &entry.value)

@@ -1,6 +1,6 @@
 //! Settings of brokers, topics and groups, under Kafka's names, types and defaults.
 //!
-//! Each setting is one row of a table ([`broker`], [`topic`], [`group`], [`inert`]).
+//! Each setting is one row of a table ([`broker`], [`topic`], [`group`], [`security`], [`inert`]).
 //! The typed structs, validation, DescribeConfigs and `docs/configuration.md` all
 //! derive from those rows.
 //!
@@ -24,6 +24,7 @@ mod listeners;
 mod load;
 #[cfg(test)]
 mod manual;
+mod security;
 mod setting;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub use input::{Inputs, SettingsFile};
 pub use layers::{Description, Source, Synonym};
 pub use listeners::{HttpListener, Listener};
 pub use load::{ConfigError, Loaded, Notice, load};
+pub use security::ListenerKey;
 pub use setting::{Kind, excerpt};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 

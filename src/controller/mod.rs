@@ -20,6 +20,7 @@ mod producer_ids;
 mod quotas;
 mod reassignments;
 mod revision;
+mod scram_users;
 #[cfg(test)]
 mod tests;
 
@@ -44,6 +45,7 @@ pub use self::placement::PARTITIONS_PER_REQUEST_MAX;
 pub use self::producer_ids::AllocateProducerIds;
 pub use self::quotas::{AlterQuotas, QuotaChange};
 pub use self::reassignments::{Move, Reassign};
+pub use self::scram_users::AlterScramUsers;
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record};
 use crate::model::{ErrorCode, NodeId, Refusal, TopicId};

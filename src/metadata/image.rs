@@ -15,6 +15,7 @@ use crate::config::Overrides;
 use crate::model::{BrokerEpoch, NodeId, ProducerId, TopicId};
 use crate::security::acl::Acls;
 use crate::security::quota::Quotas;
+use crate::security::sasl::ScramUsers;
 
 static NO_OVERRIDES: Overrides = Overrides::new();
 
@@ -32,6 +33,7 @@ pub struct Image {
     next_producer_id: ProducerId,
     acls: Arc<Acls>,
     quotas: Arc<Quotas>,
+    scram_users: ScramUsers,
 
     // Derived from `topics`.
     topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
@@ -133,6 +135,10 @@ impl Image {
         &self.quotas
     }
 
+    pub fn scram_users(&self) -> &ScramUsers {
+        &self.scram_users
+    }
+
     pub fn overrides(&self, resource: &Resource) -> &Overrides {
         let overrides = match resource {
             Resource::Topic(id) => self.topics.get(id).map(|topic| &*topic.overrides),
@@ -196,6 +202,8 @@ impl Image {
                     }
                 });
             }
+            Record::ScramUserEdited(edit) => self.scram_users.apply(edit),
+            Record::ScramDecoyChosen(decoy) => self.scram_users.decoy = Some(decoy.clone()),
             Record::ProducerIdsIssued { end } => self.next_producer_id = *end,
             Record::OverridesSet {
                 resource,
@@ -231,6 +239,8 @@ impl Image {
                 .copied()
                 .map(Record::TopicDeleted),
         );
+        records.extend(self.scram_users.to_edits().map(Record::ScramUserEdited));
+        records.extend(self.scram_users.decoy.clone().map(Record::ScramDecoyChosen));
         for (resource, overrides) in &self.overrides {
             records.push(Record::OverridesSet {
                 resource: resource.clone(),

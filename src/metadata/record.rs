@@ -16,6 +16,7 @@ use crate::config::Overrides;
 use crate::model::{NodeId, ProducerId, TopicId};
 use crate::security::acl::Acl;
 use crate::security::quota::{Entity, Rates};
+use crate::security::sasl::{Decoy, ScramEdit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
@@ -54,6 +55,10 @@ pub enum Record {
     AclDeleted(Acl),
     /// Replaces all of an entity's quotas.
     QuotasSet { entity: Entity, rates: Rates },
+    /// A SCRAM credential was set or removed.
+    ScramUserEdited(ScramEdit),
+    /// What unknown SCRAM users look like from now on.
+    ScramDecoyChosen(Decoy),
 }
 
 /// Something that has settings of its own.

@@ -18,8 +18,9 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use super::Stream;
 use crate::metrics::Moment;
-use crate::runtime::{Budget, Charge, Socket};
+use crate::runtime::{Budget, Charge};
 
 const PREFIX_SIZE: usize = 4;
 
@@ -52,6 +53,10 @@ impl Intake {
             spare: RefCell::default(),
             overdraft: Arc::default(),
         }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     /// An empty buffer with room for `size` bytes, and the size of its allocation.
@@ -177,11 +182,11 @@ impl Inbox {
     pub fn poll_can_fill(
         &mut self,
         context: &mut Context<'_>,
-        socket: &Socket,
+        stream: &Stream,
         idle: bool,
     ) -> bool {
         self.is_oversized()
-            || (socket.poll_readable(context).is_ready()
+            || (stream.poll_readable(context).is_ready()
                 && self.poll_permission(context, idle, 0).is_ready())
     }
 
@@ -194,7 +199,7 @@ impl Inbox {
     pub fn poll_fill(
         &mut self,
         context: &mut Context<'_>,
-        socket: &Socket,
+        stream: &Stream,
         idle: bool,
     ) -> Poll<io::Result<bool>> {
         let (held, announced) = (self.buffer.len(), self.announced().unwrap_or_default());
@@ -204,7 +209,7 @@ impl Inbox {
                 format!("a request of {size} bytes, but socket.request.max.bytes is {limit}");
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, cause)));
         }
-        ready!(socket.poll_readable(context));
+        ready!(stream.poll_readable(context));
         // Memory follows the bytes that have come, since a length is cheap to claim.
         let affordable = (self.intake.budget.room() / 8).clamp(READ_SIZE, SPARE_SIZE_MAX / 2);
         let trusted = (2 * held).max(affordable);
@@ -219,7 +224,7 @@ impl Inbox {
             larger.extend_from_slice(&self.buffer);
             self.replace_buffer(larger, allocated);
         }
-        let received = socket.poll_receive(context, &mut self.buffer, size - held);
+        let received = stream.poll_receive(context, &mut self.buffer, size - held);
         if self.buffer.is_empty() {
             self.replace_buffer(BytesMut::new(), 0);
         }

@@ -6,14 +6,17 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::ToSocketAddrs;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
-use super::{Message, Outbox};
+use super::{Guard, Lobby, Message, Outbox, Stream, introduce};
 use crate::runtime::{self, Budget, Lane, Socket};
+use crate::security::sasl::{Account, Introduction, Progress};
 
 /// A response's length and its correlation id.
 const PREFIX_SIZE: usize = 8;
@@ -21,13 +24,15 @@ const PREFIX_SIZE: usize = 8;
 const READ_SIZE_MIN: usize = 16 << 10;
 
 pub struct Link {
-    socket: Socket,
+    stream: Stream,
     client_id: StrBytes,
     outbox: Outbox<()>,
     buffer: BytesMut,
     /// Correlation ids count the requests.
     sent: i32,
     answered: i32,
+    /// When a SASL login that expires is to be made again, and by whom.
+    renewal: Option<(Instant, Arc<Account>)>,
 }
 
 impl Link {
@@ -42,19 +47,48 @@ impl Link {
                 break;
             }
         }
+        Ok(Self::new(connected?.into(), client_id))
+    }
+
+    /// The same, with the TLS and SASL of a listener that this node dials.
+    pub async fn connect_secured(
+        host: &str,
+        port: u16,
+        client_id: String,
+        (guard, lobby): (Arc<Guard>, &Lobby),
+    ) -> io::Result<Self> {
+        let host = host.to_owned();
+        let handshake = async move {
+            let side = guard.client.as_ref();
+            let side = side.ok_or_else(|| io::Error::other("this node was started alone"))?;
+            let socket = tokio::net::TcpStream::connect((&*host, port)).await?;
+            socket.set_nodelay(true)?;
+            let (channel, lifetime) = introduce(socket, &host, side).await?;
+            Ok((channel, lifetime.map(renewal_time).zip(side.sasl.clone())))
+        };
+        let (secured, renewal) = lobby.secure(handshake).await?;
+        let unlimited = Budget::new(usize::MAX);
         Ok(Self {
-            socket: connected?,
+            renewal,
+            ..Self::new(Stream::new(secured, &unlimited, &unlimited)?, client_id)
+        })
+    }
+
+    fn new(stream: Stream, client_id: String) -> Self {
+        Self {
+            stream,
             client_id: client_id.into(),
             outbox: Outbox::new(&Budget::new(usize::MAX)),
             buffer: BytesMut::new(),
             sent: 0,
             answered: 0,
-        })
+            renewal: None,
+        }
     }
 
     /// Has the link take turns with the connections that produce and fetch.
     pub fn carry_records(&self) {
-        self.socket.lane().set(Lane::Records);
+        self.stream.lane().set(Lane::Records);
     }
 
     pub async fn call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
@@ -63,19 +97,47 @@ impl Link {
     }
 
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<()> {
+        let is_due = |(due, _): &mut (Instant, _)| *due <= runtime::now();
+        if self.answered == self.sent
+            && let Some((_, account)) = self.renewal.take_if(is_due)
+        {
+            self.log_in_again(account).await?;
+        }
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.sent)
             .with_client_id(Some(self.client_id.clone()));
-        self.sent = self.sent.wrapping_add(1);
         let mut message = Message::with_capacity(512);
         (header.encode(&mut message.fields, R::header_version(version)))
             .and_then(|()| request.encode(&mut message.fields, version))
             .map_err(io::Error::other)?;
+        self.transmit(message).await
+    }
+
+    async fn log_in_again(&mut self, account: Arc<Account>) -> io::Result<()> {
+        let (mut introduction, mut progress) = Introduction::start(account.clone(), self.sent);
+        loop {
+            match progress {
+                Progress::Send(contents) => self.transmit(contents[..].into()).await?,
+                Progress::Admitted { lifetime } => {
+                    self.renewal = lifetime.map(|lifetime| (renewal_time(lifetime), account));
+                    return Ok(());
+                }
+            }
+            let answer = poll_fn(|context| self.poll_frame(context)).await?;
+            // SCRAM takes milliseconds to salt a password.
+            let step = blocking::unblock(move || (introduction.receive(answer), introduction));
+            let (outcome, next) = runtime::remote(step).await;
+            (introduction, progress) = (next, outcome.map_err(io::Error::other)?);
+        }
+    }
+
+    async fn transmit(&mut self, message: Message) -> io::Result<()> {
+        self.sent = self.sent.wrapping_add(1);
         self.outbox.push(message, ());
         while self.outbox.take_sent().is_none() {
-            poll_fn(|context| self.outbox.poll_send(context, &self.socket)).await?;
+            poll_fn(|context| self.outbox.poll_send(context, &self.stream)).await?;
         }
         Ok(())
     }
@@ -97,11 +159,11 @@ impl Link {
                 frame.advance(size_of::<u32>());
                 return Poll::Ready(Ok(frame));
             }
-            ready!(self.socket.poll_readable(context));
+            ready!(self.stream.poll_readable(context));
             // Asking for more than the frame shows, by a short read, that the socket is drained.
             let wanted = size - held + READ_SIZE_MIN;
             self.buffer.reserve(wanted);
-            if ready!(self.socket.poll_receive(context, &mut self.buffer, wanted))? == 0 {
+            if ready!(self.stream.poll_receive(context, &mut self.buffer, wanted))? == 0 {
                 return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
             }
         }
@@ -121,4 +183,9 @@ impl Link {
             )),
         }
     }
+}
+
+/// Early enough that a request which starts just before it arrives within the login's lifetime.
+fn renewal_time(lifetime: Duration) -> Instant {
+    runtime::now() + lifetime.min(Duration::from_secs(u32::MAX.into())) / 2
 }

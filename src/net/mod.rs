@@ -1,13 +1,21 @@
-//! Length-prefixed frames over TCP, in and out, within a shard's memory budget.
+//! Length-prefixed frames over TCP, in and out, with or without TLS, within a shard's memory budget.
 
 mod bind;
+mod guards;
+mod handshake;
 mod inbox;
 mod link;
+mod lobby;
 mod outbox;
+mod stream;
 #[cfg(test)]
 mod tests;
 
 pub use bind::{BindError, SocketOptions, bind};
+pub use guards::{Guard, GuardError, Guards, Post};
+pub use handshake::{Channel, Identity, admit, introduce};
 pub use inbox::{Frame, Inbox, Intake};
 pub use link::Link;
+pub use lobby::{Lobby, Secured};
 pub use outbox::{Message, Outbox};
+pub use stream::Stream;

@@ -10,7 +10,8 @@ use std::task::{Context, Poll, ready};
 use bytes::{BufMut, Bytes, BytesMut};
 use smallvec::SmallVec;
 
-use crate::runtime::{Budget, Charge, PageSlice, Socket};
+use super::Stream;
+use crate::runtime::{Budget, Charge, PageSlice};
 
 const COPIED_SLICE_MAX: usize = 512;
 const SLICES_PER_SEND: usize = 1024;
@@ -59,6 +60,14 @@ impl Message {
             self.shared_size += slice.len();
             self.shared.push((self.fields.len(), slice));
         }
+    }
+}
+
+impl From<&[u8]> for Message {
+    fn from(contents: &[u8]) -> Self {
+        let mut message = Self::with_capacity(contents.len());
+        message.fields.extend_from_slice(contents);
+        message
     }
 }
 
@@ -123,9 +132,9 @@ impl<T> Outbox<T> {
     }
 
     /// Sends once. There must be something unsent.
-    pub fn poll_send(&mut self, context: &Context<'_>, socket: &Socket) -> Poll<io::Result<()>> {
-        ready!(socket.poll_writable(context));
-        let count = ready!(socket.poll_send(context, &self.next_slices()))?;
+    pub fn poll_send(&mut self, context: &Context<'_>, stream: &Stream) -> Poll<io::Result<()>> {
+        ready!(stream.poll_writable(context));
+        let count = ready!(stream.poll_send(context, &self.next_slices()))?;
         self.advance(count);
         Poll::Ready(Ok(()))
     }

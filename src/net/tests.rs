@@ -62,7 +62,10 @@ fn partial_sends_keep_the_bytes_in_order_and_return_each_tag_with_its_last_byte(
 /// Sends frames through a pair of sockets, and checks that they come out the same.
 async fn relay(seed: u64, intake: Rc<Intake>) {
     let (near, far) = socket2::Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
-    let (near, far) = (Socket::new(near).unwrap(), Socket::new(far).unwrap());
+    let (near, far) = (
+        Socket::new(near).unwrap().into(),
+        Socket::new(far).unwrap().into(),
+    );
     let (mut random, pages) = (Rng::with_seed(seed), Pages::default());
     let (mut outbox, mut inbox) = (Outbox::new(&Budget::new(0)), Inbox::new(intake));
     let mut expected = Vec::new();

@@ -1,13 +1,21 @@
 //! Changes to files and folders that a power cut leaves either done or not done.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-/// Gives `path` these contents, and returns it open for writing.
+/// The metadata holds credentials.
+const OWNER_ONLY: u32 = 0o600;
+
+/// Gives `path` these contents, for its owner alone, and returns it open for writing.
 pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<File> {
     let staged = path.with_extension("new");
-    let mut file = File::create(&staged)?;
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true);
+    let mut file = options.mode(OWNER_ONLY).open(&staged)?;
+    // A staged file that a crash left behind would keep its mode.
+    file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
     file.write_all(contents)?;
     file.sync_all()?;
     rename(&staged, path)?;

@@ -32,7 +32,7 @@ pub use signal::Signal;
 pub use simulation::{Crash, SimulatedDisk, Simulation};
 pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
-pub use system::prefetch;
+pub use system::{give_way_to_other_threads, prefetch};
 pub use timer::{Sleep, sleep_until, until};
 pub use turns::Lane;
 

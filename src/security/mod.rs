@@ -2,6 +2,12 @@
 
 pub mod acl;
 mod principal;
+mod properties;
 pub mod quota;
+pub mod sasl;
+mod sides;
+pub mod tls;
 
 pub use principal::Principal;
+pub use properties::{Properties, Protocol, ReadFile, SetupError};
+pub use sides::{ClientSide, ServerSide};

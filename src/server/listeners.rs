@@ -6,16 +6,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::executor::block_on;
-use tokio::sync::Semaphore;
 
+use super::places::Places;
 use super::{StartError, machine};
-use crate::api::{self, Client};
 use crate::config::{BrokerConfig, Listener};
 use crate::model::ShardId;
-use crate::net::{SocketOptions, bind};
+use crate::net::{Post, SocketOptions, bind};
 use crate::shard::{Node, Shard};
-use crate::{metrics, runtime, web};
+use crate::{api, metrics, runtime, web};
 
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(200);
@@ -86,45 +86,57 @@ impl Sockets {
                 node.run_on_all(async |_| metrics::snapshot())
             })?;
         }
-        let places = machine::connections_max(node.memory, node.shards().len())?;
-        let places = Arc::new(Semaphore::new(places));
-        for (socket, listener) in self.kafka.into_iter().zip(&node.config.listeners) {
-            tracing::info!(
-                "listening for {} on {}",
-                listener.name,
-                socket.local_addr()?
-            );
-            let (listener, places) = (Arc::new(listener.clone()), places.clone());
-            block_on(node.run_on(ShardId(0), async move |shard| {
-                runtime::Listener::new(socket)
-                    .map(|socket| runtime::spawn(accept(shard, socket, listener, places)))
-            }))?;
+        let descriptors = machine::connections_max(node.memory, node.shards().len())?;
+        for (socket, listener) in self.kafka.iter().zip(&node.config.listeners) {
+            let (name, address) = (&listener.name, socket.local_addr()?);
+            let protocol = node.config.protocol_of(name).name();
+            tracing::info!("listening for {name} on {address}, by {protocol}");
         }
-        Ok(())
+        block_on(node.run_on(ShardId(0), async move |shard| {
+            let config = &shard.node().config;
+            let places = Rc::new(Places::new(descriptors, None));
+            for (socket, listener) in self.kafka.into_iter().zip(&config.listeners) {
+                let (socket, listener) = (runtime::Listener::new(socket)?, listener.clone());
+                runtime::spawn(accept(
+                    shard.clone(),
+                    socket,
+                    listener.into(),
+                    places.clone(),
+                ));
+            }
+            Ok(())
+        }))
     }
 }
 
-/// Beyond its `places`, a client waits in the listen backlog until another leaves.
+/// The listeners that this node has or dials.
+pub fn posts(config: &BrokerConfig) -> Vec<Post> {
+    let post = |listener: &Listener| Post {
+        listener: listener.name.clone(),
+        host: Some(listener.advertised_host.clone()),
+        dials: false,
+        is_for_shards: true,
+    };
+    config.listeners.iter().map(post).collect()
+}
+
+/// While one client waits for a place, those behind it wait in the listen backlog.
 async fn accept(
     shard: Rc<Shard>,
     socket: runtime::Listener,
     listener: Arc<Listener>,
-    places: Arc<Semaphore>,
+    places: Rc<Places>,
 ) {
     for owner in shard.node().shards().cycle() {
         match socket.accept().await {
             Ok((stream, address)) => {
-                if places.available_permits() == 0 {
-                    tracing::warn!(
-                        "{address} must wait: the limit on open files (ulimit -n) allows no more connections"
-                    );
+                if let Some(place) = places.take(&shard, &listener, address.ip()).await {
+                    let listener = listener.clone();
+                    let served = shard.call(owner, move |shard| {
+                        api::serve(shard, stream, address, listener)
+                    });
+                    runtime::spawn(served.map(|()| drop(place)));
                 }
-                let place = runtime::remote(places.clone().acquire_owned()).await;
-                let listener = listener.clone();
-                drop(shard.call(owner, async move |shard| {
-                    api::serve(shard, stream, Client::new(address, listener)).await;
-                    drop(place);
-                }));
                 runtime::yield_if_needed().await;
             }
             Err(error) => {

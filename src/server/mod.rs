@@ -2,6 +2,7 @@
 
 mod listeners;
 mod machine;
+mod places;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,7 +16,7 @@ use futures::future::try_join_all;
 use crate::config::BrokerConfig;
 use crate::metadata::Image;
 use crate::model::PartitionId;
-use crate::net::BindError;
+use crate::net::{BindError, GuardError, Guards};
 use crate::quorum::{self, Folders, Quorum};
 use crate::runtime::{self, Mailbox};
 use crate::shard::{Node, Placement, Shard};
@@ -26,6 +27,8 @@ use listeners::Sockets;
 pub enum StartError {
     #[error(transparent)]
     Bind(#[from] BindError),
+    #[error(transparent)]
+    Guard(#[from] GuardError),
     #[error(transparent)]
     Runtime(#[from] runtime::StartError),
     #[error(transparent)]
@@ -69,6 +72,7 @@ impl Server {
             .collect::<Result<Vec<Arc<Mailbox>>, _>>()?;
 
         let config = Arc::new(config);
+        let guards = Arc::new(Guards::load(config.clone(), listeners::posts(&config))?);
         let folders = Folders::claim(&config)?;
         for mailbox in &mailboxes {
             let locks = folders.share_locks()?;
@@ -78,6 +82,7 @@ impl Server {
         let node = Arc::new(Node {
             config,
             memory,
+            guards,
             quorum,
             mailboxes,
             meters: Default::default(),
@@ -90,11 +95,17 @@ impl Server {
             let (node, runs, view) = (node.clone(), runs.clone(), placement.view());
             block_on(mailbox.run(async move || Shard::install(shard, node, &runs, view)));
         }
+        block_on(node.guards.clone().follow(&image));
         block_on(placement.publish(image));
         let placement = Arc::new(tokio::sync::Mutex::new(placement));
+        let guards = node.guards.clone();
         node.quorum.subscribe(move |image| {
-            let placement = placement.clone();
-            async move { placement.lock().await.publish(image).await }.boxed()
+            let (placement, guards) = (placement.clone(), guards.clone());
+            async move {
+                guards.follow(&image).await;
+                placement.lock().await.publish(image).await;
+            }
+            .boxed()
         });
         block_on(node.run_on_all(async |shard| start_duties(shard)));
         sockets.serve(&node)?;
@@ -102,6 +113,11 @@ impl Server {
             node,
             _folders: folders,
         })
+    }
+
+    /// Reads the key stores, trust stores and JAAS file again.
+    pub fn reload_security(&self) {
+        self.node.guards.reload(|_| true);
     }
 
     /// Finishes the commits under way, and leaves the files as Kafka's tools expect them.

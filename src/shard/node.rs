@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Memory, Shard};
 use crate::config::BrokerConfig;
 use crate::model::ShardId;
+use crate::net::Guards;
 use crate::quorum::Quorum;
 use crate::runtime::Mailbox;
 use crate::security::quota::Meters;
@@ -14,6 +15,7 @@ pub struct Node {
     /// As at the start. A view has the dynamic settings too.
     pub config: Arc<BrokerConfig>,
     pub memory: Memory,
+    pub guards: Arc<Guards>,
     pub quorum: Quorum,
     pub mailboxes: Vec<Arc<Mailbox>>,
     pub meters: Meters,

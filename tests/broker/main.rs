@@ -9,6 +9,7 @@ pub mod librdkafka;
 
 mod acls;
 mod cleanup;
+mod connection_limits;
 mod connections;
 mod copies;
 mod crashes;
@@ -24,5 +25,7 @@ mod offsets;
 mod produce;
 mod quotas;
 mod round_trip;
+mod sasl;
 mod settings;
+mod tls;
 mod topics;

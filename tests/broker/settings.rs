@@ -58,7 +58,7 @@ fn a_refused_setting_is_named_and_nothing_is_written() {
         "num.partitions=0",
         "zookeeper.connect=localhost:2181",
         "controller.quorum.voters=0@localhost:1,1@localhost:2",
-        "ssl.keystore.password=hunter2",
+        "delegation.token.secret.key=hunter2",
     ] {
         let mut broker = Broker::prepare(&[setting]);
         let message = broker.refusal();

@@ -50,6 +50,7 @@ mod permissions;
 mod produce;
 mod produce_differences;
 mod quotas;
+mod sasl;
 
 use case::Case;
 use fixture::Broker;
@@ -81,6 +82,7 @@ const CASES: &[&[Case]] = &[
     produce::CASES,
     produce_differences::CASES,
     quotas::CASES,
+    sasl::CASES,
 ];
 
 #[test]

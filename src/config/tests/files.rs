@@ -149,8 +149,8 @@ fn keys_without_effect_share_one_notice_for_each_reason() {
 
 #[test]
 fn all_that_stops_a_start_is_named_at_once_and_no_secret_is() {
-    let file = "ssl.key.password=hunter2\nauthorizer.class.name=Acls\nmax.connections=10\n\
-                listener.name.a.plain.sasl.jaas.config=hunter2\nnum.partitions=0\nssl.typo=hunter2";
+    let file = "ssl.keystore.key=hunter2\nauthorizer.class.name=Acls\nssl.provider=x\n\
+                listener.name.a.gssapi.sasl.jaas.config=hunter2\nnum.partitions=0\nssl.typo=hunter2";
     let message = refusal(file, &[]);
     for line in 1..=6 {
         assert_says(&message, &[&format!("line {line} of")]);

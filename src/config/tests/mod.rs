@@ -4,6 +4,7 @@ mod dynamic;
 mod files;
 mod nodes;
 mod rows;
+mod security;
 mod variables;
 
 use super::*;

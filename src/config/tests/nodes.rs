@@ -67,11 +67,7 @@ fn listeners_that_cannot_work_are_refused_with_a_cure() {
         ("listeners=PLAINTEXT://:1,plaintext://:2", "twice"),
         ("listeners=PLAINTEXT://:1,B://:1", "both have port 1"),
         ("listeners=INSIDE://:1", "add INSIDE:PLAINTEXT"),
-        ("listeners=SASL_SSL://:1", "only PLAINTEXT"),
-        (
-            "listener.security.protocol.map=PLAINTEXT:SSL",
-            "only PLAINTEXT",
-        ),
+        ("listener.security.protocol.map=PLAINTEXT:TLS", "SASL_SSL"),
         ("advertised.listeners=OTHER://a:1", "add it to listeners"),
         ("inter.broker.listener.name=OTHER", "add it to listeners"),
         ("corelog.http.listener=8080", "host:port"),

@@ -27,7 +27,7 @@ fn a_topic_or_group_without_overrides_has_the_defaults_of_its_rows() {
         (&GROUP, GroupConfig::describe(&broker, &none)),
     ] {
         for Description { name, value, .. } in descriptions {
-            assert_eq!(value.as_deref(), table[name].default, "{name}");
+            assert_eq!(value.as_deref(), table[&*name].default, "{name}");
         }
     }
     assert_eq!(topic_defaults(&broker).rules(), Rules::default());

@@ -74,11 +74,9 @@ fn what_only_an_images_script_understands_is_refused_with_its_replacement() {
         ("BROKER_ID_COMMAND=hostname", "KAFKA_NODE_ID"),
         ("KAFKA_CLIENT_PASSWORDS=hunter2", "SASL"),
         (
-            "KAFKA_OPTS=-Djava.security.auth.login.config=hunter2",
-            "SASL",
+            "KAFKA_CERTIFICATE_PASSWORD=hunter2",
+            "ssl.keystore.location",
         ),
-        ("KAFKA_SSL_KEYSTORE_FILENAME=hunter2", "TLS"),
-        ("KAFKA_LISTENER_NAME_A___B_SSL_CLIENT_AUTH=required", "TLS"),
     ] {
         let message = refusal("", &[variable]);
         assert_says(

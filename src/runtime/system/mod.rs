@@ -34,3 +34,22 @@ pub fn receive(socket: &socket2::Socket, buffer: &mut BytesMut, limit: usize) ->
     unsafe { buffer.set_len(buffer.len() + received) };
     Ok(received)
 }
+
+/// Has the calling thread stop for any other that wakes, and get a tenth of a busy processor.
+pub fn give_way_to_other_threads() -> io::Result<()> {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_BATCH as u32,
+        sched_flags: 0,
+        // SAFETY: it takes no pointer. Zero is the calling thread.
+        sched_nice: (unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) } + 10).min(19),
+        sched_priority: 0,
+        // Since Linux 6.12, a thread is interrupted at once only by one with a shorter slice.
+        sched_runtime: 4_000_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel reads `size` bytes of `attributes`, which outlives the call.
+    let status = unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+    Ok(nix::errno::Errno::result(status).map(drop)?)
+}

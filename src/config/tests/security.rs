@@ -1,0 +1,137 @@
+//! Which TLS and SASL settings reach a listener, and that secrets reach nothing else.
+
+use super::*;
+
+const LISTENERS: &str = "listeners=SSL://:1,SASL_SSL://:2,PEER-TLS://:3\n\
+    listener.security.protocol.map=SSL:SSL,SASL_SSL:SASL_SSL,PEER-TLS:SSL\n";
+
+fn secured(file: &str, variables: &[&str]) -> Loaded {
+    start(&format!("{LISTENERS}{file}"), variables)
+}
+
+#[test]
+fn a_listeners_own_setting_counts_before_the_brokers() {
+    let variables = [
+        "KAFKA_LISTENER_NAME_PEER___TLS_SSL_KEYSTORE_LOCATION=peer",
+        "KAFKA_LISTENER_NAME_SASL_SSL_SCRAM_SHA_256_SASL_JAAS_CONFIG=one",
+        "KAFKA_LISTENER_NAME_SASL__SSL_SCRAM___SHA___512_SASL_JAAS_CONFIG=other",
+        "KAFKA_LISTENER_NAME_SSL_MAX_CONNECTIONS=7",
+        "KAFKA_OPTS=-Xmx1g -Djava.security.auth.login.config=/etc/logins.conf -server",
+    ];
+    let config = secured("ssl.keystore.location=all", &variables).config;
+    for (listener, key, value) in [
+        ("SSL", "ssl.keystore.location", "all"),
+        ("PEER-TLS", "ssl.keystore.location", "peer"),
+        ("PEER-TLS", "security.protocol", "SSL"),
+        ("SASL_SSL", "scram-sha-256.sasl.jaas.config", "one"),
+        ("SASL_SSL", "scram-sha-512.sasl.jaas.config", "other"),
+        (
+            "SASL_SSL",
+            "java.security.auth.login.config",
+            "/etc/logins.conf",
+        ),
+    ] {
+        assert_eq!(
+            config.security_of(listener).get(key),
+            Some(value),
+            "{listener} {key}"
+        );
+    }
+    assert_eq!(
+        ["SSL", "SASL_SSL"].map(|it| config.max_connections_of(it)),
+        [Some(7), None]
+    );
+
+    let dynamic = overrides(&["listener.name.ssl.ssl.keystore.location=new"]);
+    let properties = config
+        .with_dynamic(&Overrides::new(), &dynamic)
+        .security_of("SSL");
+    assert_eq!(properties.get("ssl.keystore.location"), Some("new"));
+}
+
+#[test]
+fn a_sasl_listener_demands_certificates_only_by_its_own_setting_and_says_so() {
+    let loaded = secured("ssl.client.auth=required", &[]);
+    let demand =
+        |listener| loaded.config.security_of(listener).get("ssl.client.auth") == Some("required");
+    assert_eq!(["SSL", "SASL_SSL"].map(demand), [true, false]);
+    assert_says(
+        only_warning(&loaded),
+        &["listener.name.sasl_ssl.ssl.client.auth"],
+    );
+}
+
+#[test]
+fn a_password_is_taken_as_written_and_shown_nowhere() {
+    let file = "ssl.key.password='hunter2 #1'\nlistener.name.ssl.ssl.keystore.password=hunter2";
+    let Loaded { config, notices } = secured(file, &[]);
+    let properties = config.security_of("SSL");
+    assert_eq!(properties.get("ssl.key.password"), Some("'hunter2 #1'"));
+    let descriptions = config.describe();
+    let shown = format!("{config:?} {notices:?} {properties:?} {descriptions:?}");
+    assert!(!shown.contains("hunter2"));
+    let own = descriptions
+        .iter()
+        .find(|it| it.name == "listener.name.ssl.ssl.keystore.password");
+    assert!(own.is_some_and(|it| it.sensitive && it.source == Source::Static));
+}
+
+#[test]
+fn security_that_would_be_missing_stops_the_start() {
+    for setting in [
+        "listener.name.sssl.ssl.client.auth=required",
+        "listener.name.ssl.principal.builder.class=com.example.Builder",
+        "listener.name.sasl_ssl.plain.sasl.server.callback.handler.class=com.example.Ldap",
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=hunter2",
+        "listener.name.ssl.ssl.client.auth=yes",
+        "sasl.enabled.mechanisms=PLAIN,OAUTHBEARER",
+        "sasl.kerberos.service.name=kafka",
+        "delegation.token.secret.key=hunter2",
+        "ssl.engine.factory.class=com.example.Engine",
+        "ssl.keystore.type=PKCS11",
+        "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----",
+        "max.connections.per.ip.overrides=10.0.0.1",
+        "max.connection.creation.rate=10",
+    ] {
+        let message = refusal(&format!("{LISTENERS}{setting}"), &[]);
+        assert_says(&message, &[setting.split('=').next().unwrap()]);
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn security_changes_at_run_time_only_for_one_listener_of_one_broker() {
+    let config = secured("", &[]).config;
+    for (scope, name, is_allowed) in [
+        (
+            Scope::ThisBroker,
+            "listener.name.ssl.ssl.keystore.location",
+            true,
+        ),
+        (
+            Scope::EveryBroker,
+            "listener.name.ssl.ssl.keystore.location",
+            false,
+        ),
+        (
+            Scope::ThisBroker,
+            "listener.name.SSL.ssl.keystore.location",
+            false,
+        ),
+        (Scope::ThisBroker, "ssl.keystore.location", false),
+        (
+            Scope::ThisBroker,
+            "listener.name.ssl.connections.max.reauth.ms",
+            false,
+        ),
+        (
+            Scope::EveryBroker,
+            "listener.name.ssl.max.connections",
+            true,
+        ),
+    ] {
+        let edit = Edit::from_wire(name, Edit::SET, Some("1")).unwrap();
+        let outcome = scope.edit(&config, &Overrides::new(), &[edit]);
+        assert_eq!(outcome.is_ok(), is_allowed, "{name}: {outcome:?}");
+    }
+}
