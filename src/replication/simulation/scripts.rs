@@ -13,6 +13,11 @@ const USUAL: Setup = Setup {
     sync: true,
 };
 
+const UNSYNCED: Setup = Setup {
+    sync: false,
+    ..USUAL
+};
+
 const PAIR: Setup = Setup {
     replicas: &[1, 2],
     in_sync_min: 1,
@@ -20,6 +25,20 @@ const PAIR: Setup = Setup {
 };
 
 impl World {
+    /// Broker 3 caught up and was cut off again. The request to take it back in is held up.
+    fn with_late_proposal(setup: &Setup) -> Self {
+        let mut world = Self::new(setup);
+        world.leave_behind(1, 3);
+        world.network.heal();
+        world.network.hold = |letter| match &letter.message {
+            Message::AlterInSync(request) => request.changes[0].in_sync.len() == 3,
+            _ => false,
+        };
+        world.run_until("it is proposed", |world| world.network.is_holding());
+        world.network.cut_from_brokers(3);
+        world
+    }
+
     #[track_caller]
     fn wait_for_leader(&mut self, id: i32) {
         self.run_until("the broker leads", |world| {
@@ -181,29 +200,32 @@ fn a_new_leader_tells_no_latest_offset_until_it_is_as_high_as_the_old_leaders() 
 }
 
 #[test]
-fn a_late_request_does_not_bring_a_broker_into_sync_that_has_since_restarted_empty() {
-    let mut world = World::new(&USUAL);
-    world.leave_behind(1, 3);
-    world.run_for(5 * TICK);
-    world.network.heal();
-    world.network.hold = |letter| matches!(letter.message, Message::AlterInSync(_));
-    world.run_until("it is proposed", |world| world.network.is_holding());
-    world.network.cut_from_brokers(3);
-    world.wipe(3);
-    world.start(&[3]);
-    world.run_until("it is back", |world| world.is_active(3));
+fn a_late_request_does_not_bring_a_broker_into_sync_that_has_since_lost_records() {
+    for lose in [World::wipe, World::drop_tail] {
+        let mut world = World::with_late_proposal(&UNSYNCED);
+        lose(&mut world, 3);
+        world.start(&[3]);
+        world.run_until("it is back", |world| world.is_active(3));
+        world.network.hold = |_| false;
+        world.run_for(5 * TICK);
+        assert!(!world.is_in_sync(3));
+        world.recover();
+    }
+}
+
+#[test]
+fn a_late_request_does_not_bring_a_broker_into_sync_that_the_leader_has_given_up_on() {
+    let mut world = World::with_late_proposal(&USUAL);
+    world.commit(1);
     world.network.hold = |_| false;
-    world.run_for(LAG_MAX);
+    world.run_for(5 * TICK);
     assert!(!world.is_in_sync(3));
     world.recover();
 }
 
 #[test]
 fn the_last_replica_in_sync_does_not_lead_again_after_losing_its_tail() {
-    let mut world = World::new(&Setup {
-        sync: false,
-        ..USUAL
-    });
+    let mut world = World::new(&UNSYNCED);
     world.leave_behind(1, 3);
     let value = world.commit(1);
     world.broker_mut(2).paused = true;
