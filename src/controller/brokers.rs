@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::revision::{Loss, Reviser};
+use super::reviser::Reviser;
+use super::revision::Loss;
 use super::{Draft, Request, internal_topics};
 use crate::config::{BrokerConfig, Listener};
 use crate::metadata::{Broker, Endpoint, Image, Partition, Record, Standing};

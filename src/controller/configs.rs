@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::revision::Reviser;
+use super::reviser::Reviser;
 use super::{Draft, Request, has_coordinator};
 use crate::config::{BrokerConfig, Edit, Overrides, Scope, TopicConfig, excerpt};
 use crate::metadata::{Image, Record, Resource, check_topic_name};

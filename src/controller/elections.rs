@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::revision::{Reviser, Revision};
+use super::reviser::Reviser;
+use super::revision::Revision;
 use super::{Draft, Request, internal_topics, placement};
 use crate::metadata::Partition;
 use crate::model::{ErrorCode, PartitionId, Refusal};

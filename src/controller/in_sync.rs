@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::revision::{Reviser, Revision};
+use super::reviser::Reviser;
+use super::revision::Revision;
 use super::{Draft, Request, brokers};
 use crate::model::{
     BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, Refusal,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::placement::Brokers;
 use super::reassignments::aim;
-use super::revision::Reviser;
+use super::reviser::Reviser;
 use super::{Draft, NewTopic};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Partition};

@@ -19,6 +19,7 @@ mod placement;
 mod producer_ids;
 mod quotas;
 mod reassignments;
+mod reviser;
 mod revision;
 mod scram_users;
 #[cfg(test)]

@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::placement::{self, invalid_assignment};
-use super::revision::{Reviser, Revision};
+use super::reviser::Reviser;
+use super::revision::Revision;
 use super::{Draft, Request};
 use crate::metadata::Partition;
 use crate::model::{ErrorCode, NodeId, PartitionId, Refusal};

@@ -15,13 +15,10 @@
 //! | not refilling | unclean elections are enabled | What it lacks |
 //! | any | an operator asks for an unclean election | What it lacks |
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Draft;
-use crate::config::{BrokerConfig, Overrides, TopicConfig};
-use crate::metadata::{Image, Partition, Record, Topic};
-use crate::model::{NodeId, PartitionId, Refusal, TopicId};
+use crate::metadata::{Image, Partition};
+use crate::model::NodeId;
 
 pub struct Revision<'a> {
     pub partition: Partition,
@@ -47,7 +44,17 @@ pub struct Policy {
     pub unclean: bool,
 }
 
-impl Revision<'_> {
+impl<'a> Revision<'a> {
+    pub fn new(old: &'a Partition, policy: Policy, image: &'a Image) -> Self {
+        Self {
+            partition: old.clone(),
+            policy,
+            image,
+            old,
+            needs_new_epoch: false,
+        }
+    }
+
     /// Takes a broker out of the in-sync set, with its records intact.
     pub fn step_down(&mut self, broker: NodeId) {
         let partition = &mut self.partition;
@@ -116,7 +123,7 @@ impl Revision<'_> {
     }
 
     /// `None` if nothing has changed.
-    fn finish(mut self) -> Option<Arc<Partition>> {
+    pub fn finish(mut self) -> Option<Arc<Partition>> {
         self.elect();
         if self.is_reassigned() {
             self.end_reassignment(&self.partition.removing.clone());
@@ -202,113 +209,4 @@ impl Revision<'_> {
 fn remove(list: &mut Vec<NodeId>, broker: NodeId) -> bool {
     let position = list.iter().position(|member| *member == broker);
     position.map(|position| list.remove(position)).is_some()
-}
-
-impl Policy {
-    fn of(config: &BrokerConfig, overrides: &Overrides) -> Self {
-        let config = TopicConfig::stored(config, overrides);
-        Self {
-            in_sync_min: config.min_insync_replicas,
-            unclean: config.unclean_leader_election_enable,
-        }
-    }
-}
-
-/// Revises partitions of a draft, reading each topic's settings at most once.
-pub struct Reviser<'a> {
-    draft: &'a mut Draft,
-    config: BrokerConfig,
-    default_policy: Policy,
-    policies: HashMap<TopicId, Policy>,
-}
-
-impl<'a> Reviser<'a> {
-    pub fn new(draft: &'a mut Draft) -> Self {
-        let config = draft.config();
-        Self {
-            draft,
-            default_policy: Policy::of(&config, &Overrides::new()),
-            config,
-            policies: HashMap::new(),
-        }
-    }
-
-    pub fn image(&self) -> &Image {
-        &self.draft.image
-    }
-
-    /// Revises one partition, unless `edit` refuses, and returns its new state.
-    pub fn one(
-        &mut self,
-        id: PartitionId,
-        edit: impl FnOnce(&mut Revision) -> Result<(), Refusal>,
-    ) -> Result<Arc<Partition>, Refusal> {
-        let topic = super::TopicKey::Id(id.topic).find(self.image())?.clone();
-        let old = topic.partition(id.index).ok_or_else(super::unknown_topic)?;
-        let mut revision = self.begin(&topic, old);
-        edit(&mut revision)?;
-        let Some(new) = revision.finish() else {
-            return Ok(old.clone());
-        };
-        self.draft.push(Record::PartitionsChanged {
-            topic: id.topic,
-            partitions: vec![(id.index, new.clone())],
-        });
-        Ok(new)
-    }
-
-    /// Revises those partitions of a topic that `concerns` picks.
-    pub fn topic(
-        &mut self,
-        topic: &Topic,
-        concerns: impl Fn(&Partition) -> bool,
-        mut edit: impl FnMut(i32, &mut Revision),
-    ) {
-        let concerned = topic.partitions.indexed().filter(|(_, it)| concerns(it));
-        let revised = concerned.filter_map(|(index, old)| {
-            let mut revision = self.begin(topic, old);
-            edit(index, &mut revision);
-            Some((index, revision.finish()?))
-        });
-        let partitions: Vec<_> = revised.collect();
-        if !partitions.is_empty() {
-            let topic = topic.id;
-            self.draft
-                .push(Record::PartitionsChanged { topic, partitions });
-        }
-    }
-
-    /// Revises those partitions of all topics that `concerns` picks.
-    pub fn all(&mut self, concerns: impl Fn(&Partition) -> bool, edit: impl Fn(&mut Revision)) {
-        for topic in self.image().clone().topics() {
-            self.topic(topic, &concerns, |_, revision| edit(revision));
-        }
-    }
-
-    /// Draws the consequences of changed settings.
-    pub fn review(&mut self) {
-        let is_waiting = |partition: &Partition| {
-            partition.leader.is_none()
-                || !partition.eligible.is_empty()
-                || !partition.last_known.is_empty()
-                || partition.is_being_reassigned()
-        };
-        self.all(is_waiting, |_| ());
-    }
-
-    fn begin<'b>(&'b mut self, topic: &Topic, old: &'b Partition) -> Revision<'b> {
-        let policy = if topic.overrides.is_empty() {
-            self.default_policy
-        } else {
-            let read = || Policy::of(&self.config, &topic.overrides);
-            *self.policies.entry(topic.id).or_insert_with(read)
-        };
-        Revision {
-            partition: old.clone(),
-            policy,
-            image: &self.draft.image,
-            old,
-            needs_new_epoch: false,
-        }
-    }
 }

@@ -14,7 +14,7 @@ use super::network::{Answer, CONTROLLER, Fetch, Letter, Message, Network};
 use super::quorum::{self, TOPIC};
 use crate::config::BrokerConfig;
 use crate::controller::{AlterInSync, RegisterBroker};
-use crate::metadata::{self, Image, Partition};
+use crate::metadata::{Image, Partition};
 use crate::model::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use crate::replication::{Leader, Repair, Report, Rules, check_epoch, divergence};
 
@@ -38,7 +38,7 @@ pub struct Broker {
 
 struct Process {
     incarnation: Uuid,
-    /// Known from the first image that holds this run's registration.
+    /// `None` until it is registered, and after an earlier run's late request has displaced it.
     epoch: Option<BrokerEpoch>,
     stopping: bool,
     commits: usize,
@@ -153,13 +153,13 @@ impl Broker {
             return;
         };
         match letter.message {
+            Message::Metadata(commits, _) if commits <= process.commits => {}
             Message::Metadata(commits, image) => {
-                let is_this_run =
-                    |it: &&Arc<metadata::Broker>| it.incarnation == process.incarnation;
-                let registered = image.broker(self.id).filter(is_this_run);
-                if let Some(registered) = registered.filter(|_| commits > process.commits) {
+                let registered = image.broker(self.id);
+                let own = registered.filter(|it| it.incarnation == process.incarnation);
+                process.epoch = own.map(|broker| broker.epoch);
+                if own.is_some() || process.commits > 0 {
                     self.may_have_lost_records = false;
-                    process.epoch = Some(registered.epoch);
                     (process.commits, process.image) = (commits, image);
                     process.take_role(self.id, &mut self.log);
                 }

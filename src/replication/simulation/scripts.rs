@@ -203,6 +203,8 @@ fn a_new_leader_tells_no_latest_offset_until_it_is_as_high_as_the_old_leaders() 
 fn a_late_request_does_not_bring_a_broker_into_sync_that_has_since_lost_records() {
     for lose in [World::wipe, World::drop_tail] {
         let mut world = World::with_late_proposal(&UNSYNCED);
+        // The leader's withdrawal of it is held up too.
+        world.network.hold = |letter| matches!(letter.message, Message::AlterInSync(_));
         lose(&mut world, 3);
         world.start(&[3]);
         world.run_until("it is back", |world| world.is_active(3));
@@ -217,6 +219,7 @@ fn a_late_request_does_not_bring_a_broker_into_sync_that_has_since_lost_records(
 fn a_late_request_does_not_bring_a_broker_into_sync_that_the_leader_has_given_up_on() {
     let mut world = World::with_late_proposal(&USUAL);
     world.commit(1);
+    world.run_for(5 * TICK);
     world.network.hold = |_| false;
     world.run_for(5 * TICK);
     assert!(!world.is_in_sync(3));
