@@ -1,5 +1,6 @@
 """Runs kcat, Kafka's tools and other programs, and fails with their output if they do."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from brokers import KAFKA_SCRIPT, Broker
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
+FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "corelog"
 
 
@@ -29,3 +31,7 @@ def tool(broker: Broker, line: str, **options: Any) -> subprocess.CompletedProce
 
 def kcat(broker: Broker, *arguments: object, **options: Any) -> str:
     return run("kcat", "-b", broker.address, *arguments, **options).stdout
+
+
+def franz_go_module() -> Path:
+    return Path(json.loads(run("go", "mod", "download", "-json", FRANZ_GO).stdout)["Dir"])

@@ -3,7 +3,6 @@
 Both skip tests silently when a broker lacks a version, so every skip is named here.
 """
 
-import json
 import os
 import sys
 import tarfile
@@ -15,10 +14,10 @@ import pytest
 
 from brokers import Broker
 from conftest import UNLOCKED, Start
-from programs import CACHE, run
+from programs import CACHE, franz_go_module, run
 
-FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
 # The tests of pkg/kgo that use a broker. Most use none, so check this when the version changes.
+# Those of SCRAM run in test_security.py.
 FRANZ_GO_TESTS = (
     "^Test(Issue([3-8]|10|Fetch|Produce)|Consume(Topic|Regex$|Max)|Pause|Group(ETL|Simple)|TxnEtl"
     "|Client_Produce|848Regex|AddRemove|DirectPartition|Pooling|HookPollStart$|Ping|UnknownGroup)"
@@ -31,9 +30,7 @@ FRANZ_GO_UNSUPPORTED = {
     "TestShareGroupAckOnClose": "share groups",
     "TestShareGroupOffsetsAdmin": "share groups",
     "TestConsumeRegexShareSkipsInternal": "share groups",
-    "TestSCRAMAuth": "SASL",
-    "TestSCRAMAuthBadCredentials": "SASL",
-    "TestOAuthAuth": "SASL",
+    "TestOAuthAuth": "OAUTHBEARER",
 }
 KAFKA_PYTHON_UNSUPPORTED = {
     "test_transactional_producer_messages": "transactions",
@@ -53,7 +50,6 @@ KAFKA_PYTHON_UNSUPPORTED = {
     ],
 )
 def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
-    module = json.loads(run("go", "mod", "download", "-json", FRANZ_GO).stdout)["Dir"]
     environment = os.environ | {
         "KGO_SEEDS": broker.address,
         "KGO_TEST_RF": "1",
@@ -62,7 +58,7 @@ def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
     }
     skipped = "|".join(f"^{name}$" for name in [*FRANZ_GO_UNSUPPORTED, *left_out])
     command = f"go test ./pkg/kgo -v -count=1 -timeout=2m -parallel=8 -run={FRANZ_GO_TESTS} -skip={skipped}"
-    report = run(*command.split(), cwd=module, env=environment).stdout.splitlines()
+    report = run(*command.split(), cwd=franz_go_module(), env=environment).stdout.splitlines()
 
     # Against Apache Kafka too, this one skips because Produce is offered from version 0.
     skips = [line.split()[2] for line in report if "--- SKIP" in line]

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use p12_keystore::{Pkcs12Archive, Pkcs12ImportPolicy, Pkcs12Limits};
+use pkcs8::PrivateKeyInfoRef;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
@@ -27,7 +28,13 @@ const SYSTEM_BUNDLES: [&str; 2] = [
 ];
 
 const JKS_MAGIC: [u8; 4] = [0xFE, 0xED, 0xFE, 0xED];
+
+/// Tags of DER.
+const INTEGER: u8 = 0x02;
+const BITS: u8 = 0x03;
+const OCTETS: u8 = 0x04;
 const SEQUENCE: u8 = 0x30;
+const EXPLICIT: u8 = 0xA0;
 
 pub type Certificates = Vec<CertificateDer<'static>>;
 
@@ -141,17 +148,33 @@ impl Stores<'_> {
 
 fn certify(Contents { key, certificates }: Contents) -> Result<Arc<CertifiedKey>, &'static str> {
     let key = key.ok_or("it holds no private key")?;
-    let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(
-        |_| "its key must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
-    )?;
     let first = certificates.first().ok_or("it holds no certificate")?;
-    // rustls can compare them only in certificates of X.509 version 3.
+    // rustls can compare the two only in certificates of X.509 version 3.
     let (_, parsed) = x509_parser::parse_x509_certificate(first)
         .map_err(|_| "its first certificate is malformed")?;
-    if key.public_key().as_deref() != Some(parsed.public_key().raw) {
+    let public = parsed.public_key();
+    let key = with_public_point(&key, &public.subject_public_key.data).unwrap_or(key);
+    let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|_| {
+        "its key must be its certificate's, and RSA of 2048 to 4096 bits, ECDSA on P-256 or \
+         P-384, or Ed25519"
+    })?;
+    if key.public_key().as_deref() != Some(public.raw) {
         return Err("its first certificate is not the one for its key");
     }
     Ok(Arc::new(CertifiedKey::new(certificates, key)))
+}
+
+/// Java stores a key on a curve without its public point, which ring demands and checks.
+/// `None` for any other key.
+fn with_public_point(key: &PrivateKeyDer, point: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    let info = PrivateKeyInfoRef::try_from(key.secret_der()).ok()?;
+    let [SEQUENCE, _, fields @ ..] = info.private_key.as_bytes() else {
+        return None;
+    };
+    let (&size, scalar) = fields.strip_prefix(&[INTEGER, 1, 1, OCTETS])?.split_first()?;
+    let point = der(EXPLICIT + 1, &der(BITS, &[&[0], point].concat()));
+    let whole = der(SEQUENCE, &[fields, &point].concat());
+    (scalar.len() == usize::from(size)).then(|| PrivateKeyDer::Sec1(whole.into()))
 }
 
 /// In a properties file or a variable, PEM loses its line ends or has `\n` for them.
@@ -190,9 +213,7 @@ fn read_pem(text: &str, wanted: Wanted) -> Result<Contents, String> {
 fn decrypt_key(encrypted: &[u8], password: &str) -> Result<PrivateKeyDer<'static>, String> {
     const DATA: &[u8] = b"\x06\x09\x2A\x86\x48\x86\xF7\x0D\x01\x07\x01";
     const SHROUDED_KEY: &[u8] = b"\x06\x0B\x2A\x86\x48\x86\xF7\x0D\x01\x0C\x0A\x01\x02";
-    const VERSION_3: &[u8] = b"\x02\x01\x03";
-    const EXPLICIT: u8 = 0xA0;
-    const OCTETS: u8 = 0x04;
+    const VERSION_3: &[u8] = &[INTEGER, 1, 3];
     let typed = |kind, value: &[u8]| der(SEQUENCE, &[kind, &der(EXPLICIT, value)[..]].concat());
     let data_of = |entry: Vec<u8>| typed(DATA, &der(OCTETS, &der(SEQUENCE, &entry)));
     let safes = data_of(data_of(typed(SHROUDED_KEY, encrypted)));
