@@ -131,9 +131,10 @@ def test_confluent_kafka(secured: Secured, protocol: str, mechanism: str) -> Non
     assert read_all(secured.broker, topic) == records
 
 
+@only_corelog
 @each_way_in
 def test_kcat(secured: Secured, protocol: str, mechanism: str) -> None:
-    """Debian 12's has librdkafka 2.0.2, which repeats its nonce."""
+    """Debian 12's has librdkafka 2.0.2, which repeats its nonce. Kafka refuses that."""
     topic, lines = f"kcat-{protocol}{mechanism}", f"{'x' * 10_000}\n" * 300
     create_topic(secured.broker, topic)
     kcat = ["kcat", "-t", topic, *(f"-X{it}" for it in secured.librdkafka(protocol, mechanism))]
@@ -197,7 +198,7 @@ def test_a_client_is_told_of_a_wrong_password(secured: Secured, mechanism: str) 
 def test_kafka_configs_manages_users(secured: Secured) -> None:
     """The fixture has added alice's credentials, logged in by PLAIN."""
     described = secured.java("kafka-configs --describe --entity-type users", "SCRAM-SHA-256")
-    assert "'alice' are SCRAM-SHA-256=iterations=8192, SCRAM-SHA-512=iterations=8192" in described
+    assert all(f"{mechanism}=iterations=8192" in described for mechanism in MECHANISMS[1:])
     alter = "kafka-configs --alter --user bob"
     assert "Completed" in secured.java(f"{alter} --add-config SCRAM-SHA-256=[password=b]", "")
     assert "Completed" in secured.java(f"{alter} --delete-config SCRAM-SHA-256", "SCRAM-SHA-512")

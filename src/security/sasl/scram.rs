@@ -130,7 +130,7 @@ impl Challenge {
             user,
             hash,
             credential,
-            // librdkafka before 2.6.1 puts its nonce in front once more.
+            // Older librdkafka puts its nonce in front once more.
             openings: ["", client_nonce].map(|again| format!("c={header},r={again}{nonce},")),
             transcript: format!("{bare},{answer}"),
         };
