@@ -171,7 +171,9 @@ fn with_public_point(key: &PrivateKeyDer, point: &[u8]) -> Option<PrivateKeyDer<
     let [SEQUENCE, _, fields @ ..] = info.private_key.as_bytes() else {
         return None;
     };
-    let (&size, scalar) = fields.strip_prefix(&[INTEGER, 1, 1, OCTETS])?.split_first()?;
+    let (&size, scalar) = fields
+        .strip_prefix(&[INTEGER, 1, 1, OCTETS])?
+        .split_first()?;
     let point = der(EXPLICIT + 1, &der(BITS, &[&[0], point].concat()));
     let whole = der(SEQUENCE, &[fields, &point].concat());
     (scalar.len() == usize::from(size)).then(|| PrivateKeyDer::Sec1(whole.into()))
