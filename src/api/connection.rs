@@ -107,6 +107,9 @@ impl Connection {
                 timeline.end_at(Stage::Send, now);
                 self.record(key, timeline);
             }
+            if self.client.is_follower.get() {
+                self.use_followers_memory();
+            }
         }
         let appending =
             self.producing && !self.in_flight.is_empty() && !self.client.may_overlap.get();
@@ -123,6 +126,15 @@ impl Connection {
             Poll::Ready(Ok(true))
         } else {
             Poll::Pending
+        }
+    }
+
+    /// Producers hold their requests' memory until followers have fetched, so followers must
+    /// never wait for that memory.
+    fn use_followers_memory(&mut self) {
+        let intake = &self.shard.followers_intake;
+        if self.outbox.unsent() == 0 && self.inbox.move_to(intake) {
+            self.outbox = Outbox::new(intake.budget());
         }
     }
 
@@ -146,6 +158,7 @@ impl Connection {
     /// Queues the answers that are ready, and starts the requests that may start.
     fn advance(&mut self, context: &mut Context<'_>) -> Result<(), Closing> {
         loop {
+            self.client.has_queued.set(self.inbox.peek().is_some());
             if !self.client.may_overlap.get()
                 && self.in_flight.len() > 1
                 && let Some(newest) = self.in_flight.back_mut()

@@ -32,6 +32,10 @@ pub struct Client {
     pub(super) id: RefCell<Option<StrBytes>>,
     /// Set by a request that lets the next one start before it is answered.
     pub(super) may_overlap: Cell<bool>,
+    /// Whether a request waits behind those in flight.
+    pub(super) has_queued: Cell<bool>,
+    /// Set by a fetch with which another broker follows this one.
+    pub(super) is_follower: Cell<bool>,
     pub(super) fetch_session: Cell<Option<Box<Session>>>,
     pub(super) rights: RefCell<Option<Rights>>,
     pub(super) throttle: Throttle,
@@ -45,6 +49,8 @@ impl Client {
             principal,
             id: RefCell::default(),
             may_overlap: Cell::new(false),
+            has_queued: Cell::new(false),
+            is_follower: Cell::new(false),
             fetch_session: Cell::new(None),
             rights: RefCell::default(),
             throttle: Throttle::default(),

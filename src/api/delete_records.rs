@@ -1,7 +1,8 @@
-//! DeleteRecords: raises the start offset of partitions.
+//! DeleteRecords: raises the start offset of partitions, on all their replicas that are alive.
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -12,6 +13,7 @@ use super::{Gate, Handler};
 use crate::metadata::Topic;
 use crate::model::{ErrorCode, Offset};
 use crate::partition::Partition;
+use crate::runtime;
 use crate::security::acl::{Operation, Resource};
 
 /// The offset that asks for every committed record to go.
@@ -23,7 +25,8 @@ impl Handler for DeleteRecordsRequest {
     async fn handle(self, gate: Gate<'_>) -> DeleteRecordsResponse {
         let (context, rights) = gate.by_item();
         let view = &context.shard.view();
-        let questions = self.topics.iter().flat_map(|topic| {
+        let deadline = runtime::now() + Duration::from_millis(self.timeout_ms.max(0) as u64);
+        let questions = self.topics.iter().map(|topic| {
             let allowed = rights.check(Operation::Delete, Resource::topic(&topic.name));
             topic.partitions.iter().map(move |asked| {
                 allowed?;
@@ -31,26 +34,18 @@ impl Handler for DeleteRecordsRequest {
                 if Topic::is_internal(&topic.name) {
                     return Err(ErrorCode::InvalidTopicException);
                 }
-                Ok((place, asked.offset))
+                Ok((place, (asked.offset, deadline)))
             })
         });
-        let mut starts = context
-            .shard
-            .each_partition(questions, delete)
-            .await
-            .into_iter();
+        let starts = context.shard.each_partition(questions, delete).await;
 
-        let topics = self.topics.iter().map(|topic| {
-            let partitions = topic
-                .partitions
-                .iter()
-                .zip(&mut starts)
-                .map(|(asked, start)| {
-                    DeleteRecordsPartitionResult::default()
-                        .with_partition_index(asked.partition_index)
-                        .with_low_watermark(Offset::to_wire(start.ok()))
-                        .with_error_code(start.err().map_or(0, |code| code.code()))
-                });
+        let topics = self.topics.iter().zip(starts).map(|(topic, starts)| {
+            let partitions = topic.partitions.iter().zip(starts).map(|(asked, start)| {
+                DeleteRecordsPartitionResult::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_low_watermark(Offset::to_wire(start.ok()))
+                    .with_error_code(start.err().map_or(0, |code| code.code()))
+            });
             DeleteRecordsTopicResult::default()
                 .with_name(topic.name.clone())
                 .with_partitions(partitions.collect())
@@ -59,7 +54,10 @@ impl Handler for DeleteRecordsRequest {
     }
 }
 
-async fn delete(partition: Rc<Partition>, offset: i64) -> Result<Offset, ErrorCode> {
+async fn delete(
+    partition: Rc<Partition>,
+    (offset, deadline): (i64, Instant),
+) -> Result<Offset, ErrorCode> {
     let offset = (offset != HIGH_WATERMARK).then_some(Offset(offset));
-    partition.delete_before(offset).await
+    partition.delete_before(offset, deadline).await
 }

@@ -20,6 +20,7 @@ use crate::model::ErrorCode;
 use crate::partition::Partition;
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
+use crate::shard::Shard;
 
 /// The partitions of one log dir, by topic name.
 type Contents<'a> = BTreeMap<&'a str, Vec<DescribeLogDirsPartition>>;
@@ -39,7 +40,7 @@ impl Handler for DescribeLogDirsRequest {
         let places = asked
             .iter()
             .map(|&(topic, index)| Ok((view.place(topic, index)?, index)));
-        let answers = shard.each_partition(places, measure).await;
+        let answers = shard.fan_out(places, Shard::replica, measure).await;
 
         // As in Kafka, a partition that is not here is left out.
         let mut contents = BTreeMap::<PathBuf, Contents>::new();

@@ -14,8 +14,10 @@ use super::{Gate, Handler};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, Timestamp};
 use crate::partition::Partition;
 use crate::security::acl::{Operation, Resource};
+use crate::storage::Bound;
 
 const FIRST_WITH_EPOCHS: i16 = 4;
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 enum Target {
     Time(Timestamp),
@@ -52,7 +54,8 @@ impl Handler for ListOffsetsRequest {
         let (context, rights) = gate.by_item();
         let view = &context.shard.view();
         let repeated = &drop_repeats(&mut self);
-        let questions = self.topics.iter().flat_map(|topic| {
+        let bound = super::fetch::consumers_bound(self.isolation_level);
+        let questions = self.topics.iter().map(|topic| {
             let allowed = rights.check(Operation::Describe, Resource::topic(&topic.name));
             topic.partitions.iter().map(move |partition| {
                 allowed?;
@@ -61,20 +64,16 @@ impl Handler for ListOffsetsRequest {
                 }
                 let target = Target::from_wire(partition.timestamp, context.version)?;
                 let place = view.place(&topic.name, partition.partition_index)?;
-                Ok((place, (target, partition.current_leader_epoch)))
+                Ok((place, (target, partition.current_leader_epoch, bound)))
             })
         });
-        let mut answers = context
-            .shard
-            .each_partition(questions, find)
-            .await
-            .into_iter();
+        let answers = context.shard.each_partition(questions, find).await;
 
-        let topics = self.topics.iter().map(|topic| {
+        let topics = self.topics.iter().zip(answers).map(|(topic, answers)| {
             let partitions = topic
                 .partitions
                 .iter()
-                .zip(&mut answers)
+                .zip(answers)
                 .map(|(asked, found)| describe(asked, found, context.version));
             ListOffsetsTopicResponse::default()
                 .with_name(topic.name.clone())
@@ -100,13 +99,22 @@ fn drop_repeats(request: &mut ListOffsetsRequest) -> HashSet<(TopicName, i32)> {
 
 async fn find(
     partition: Rc<Partition>,
-    (target, known_epoch): (Target, i32),
+    (target, known_epoch, bound): (Target, i32, Bound),
 ) -> Result<Option<Found>, ErrorCode> {
     partition.check_epoch(known_epoch)?;
     let log = partition.log();
+    // A new leader's high watermark may be below the last one's, and the end must not move back.
+    let check_end = || {
+        partition
+            .knows_its_end()
+            .then_some(())
+            .ok_or(ErrorCode::OffsetNotAvailable)
+    };
+    let visible = |found: Option<(Offset, Timestamp)>| found.filter(|it| it.0 < log.bound(bound));
     let found = match target {
         Target::Latest => {
-            let (offset, epoch) = (log.high_watermark(), partition.leader_epoch());
+            check_end()?;
+            let (offset, epoch) = (log.bound(bound), partition.leader_epoch());
             return Ok(Some(Found {
                 offset,
                 timestamp: Timestamp::NONE,
@@ -114,13 +122,20 @@ async fn find(
             }));
         }
         Target::Earliest => Some((log.start_offset(), Timestamp::NONE)),
-        Target::Time(time) => log.find_time(time).await?,
+        Target::Time(time) => {
+            let end_is_known = check_end();
+            let found = visible(log.find_time(time).await?);
+            if found.is_none() {
+                end_is_known?;
+            }
+            found
+        }
         Target::MaxTimestamp => {
             let Some(greatest) = log.max_timestamp() else {
                 return Ok(None);
             };
-            partition.committed().await;
-            log.find_greatest_time(greatest).await?
+            (partition.committed().await).map_err(|_| ErrorCode::OffsetNotAvailable)?;
+            visible(log.find_greatest_time(greatest).await?)
         }
         Target::Tiered => None,
     };
@@ -151,6 +166,9 @@ fn describe(
                 (version >= FIRST_WITH_EPOCHS).then_some(epoch),
             )),
         Ok(None) => answer,
+        Err(ErrorCode::OffsetNotAvailable) if version < FIRST_WITH_OFFSET_NOT_AVAILABLE => {
+            answer.with_error_code(ErrorCode::LeaderNotAvailable.code())
+        }
         Err(code) => answer.with_error_code(code.code()),
     }
 }

@@ -21,7 +21,7 @@ impl Handler for OffsetForLeaderEpochRequest {
         let (context, rights) = gate.by_item();
         let is_broker = rights.allow(Operation::ClusterAction, Resource::CLUSTER);
         let view = &context.shard.view();
-        let questions = self.topics.iter().flat_map(|topic| {
+        let questions = self.topics.iter().map(|topic| {
             let allowed = match is_broker {
                 true => Ok(()),
                 false => rights.check(Operation::Describe, Resource::topic(&topic.topic)),
@@ -31,27 +31,19 @@ impl Handler for OffsetForLeaderEpochRequest {
                 Ok((view.place(&topic.topic, asked.partition)?, asked.clone()))
             })
         });
-        let mut answers = context
-            .shard
-            .each_partition(questions, find_end)
-            .await
-            .into_iter();
+        let answers = context.shard.each_partition(questions, find_end).await;
 
-        let topics = self.topics.iter().map(|topic| {
-            let partitions = topic
-                .partitions
-                .iter()
-                .zip(&mut answers)
-                .map(|(asked, end)| {
-                    let answer = EpochEndOffset::default().with_partition(asked.partition);
-                    match end {
-                        Ok(Some((epoch, offset))) => {
-                            answer.with_leader_epoch(epoch.0).with_end_offset(offset.0)
-                        }
-                        Ok(None) => answer,
-                        Err(code) => answer.with_error_code(code.code()),
+        let topics = self.topics.iter().zip(answers).map(|(topic, answers)| {
+            let partitions = topic.partitions.iter().zip(answers).map(|(asked, end)| {
+                let answer = EpochEndOffset::default().with_partition(asked.partition);
+                match end {
+                    Ok(Some((epoch, offset))) => {
+                        answer.with_leader_epoch(epoch.0).with_end_offset(offset.0)
                     }
-                });
+                    Ok(None) => answer,
+                    Err(code) => answer.with_error_code(code.code()),
+                }
+            });
             OffsetForLeaderTopicResult::default()
                 .with_topic(topic.topic.clone())
                 .with_partitions(partitions.collect())

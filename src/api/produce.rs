@@ -1,5 +1,5 @@
 //! Produce: validates batches here, appends them on their owners, and answers once they
-//! are durable.
+//! are durable on as many replicas as `acks` asks for.
 //!
 //! Each shard that the request touches gets one message. The connection's next produce
 //! starts as soon as this one's batches are on their way, so appends keep their order.
@@ -9,20 +9,23 @@ use std::time::Duration;
 use futures::FutureExt;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
 use smallvec::SmallVec;
+use uuid::Uuid;
 
-use super::Rights;
 use super::dispatch::{Answer, Api, Call, Closing};
+use super::leader_hints::LeaderHints;
+use super::{Context, Rights};
 use crate::metadata::Topic;
 use crate::metrics::{Moment, Stage, Timeline};
 use crate::model::{ErrorCode, Offset, PartitionId, ShardId, Timestamp, TopicId};
 use crate::record::{self, Batch, BatchError, Codec, TimestampType};
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{AppendOutcome, AppendTimes, Place, Route, View};
+use crate::shard::{Acks, AppendOutcome, AppendTimes, Place, Route, Terms, TopicRef};
 
 /// Versions 0 to 2 are advertised but refused, as in Kafka: librdkafka compresses only if it
 /// sees version 0.
@@ -32,6 +35,7 @@ pub const API: Api = Api {
     start: |call| answer(call).boxed_local(),
 };
 
+const FIRST_WITH_LEADER_HINTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// How long one request may validate before the rest of the shard has a turn.
@@ -61,8 +65,8 @@ struct Slot {
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
     let throttle_time_ms = call.context.charge_produce(call.size());
     let (request, rights): (ProduceRequest, _) = call.decode()?;
-    let (acks, now) = (request.acks, runtime::wall_clock());
-    let (mut response, mut shares) = validate(request, &rights, &call, now).await;
+    let terms = terms(&request);
+    let (mut response, mut shares) = validate(request, &rights, &call, terms.now).await;
     call.timeline.end(Stage::Validate);
 
     let shard = &call.context.shard;
@@ -78,13 +82,13 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         (
             slots,
             shard.call(owner, async move |owner| {
-                owner.append(batches, now).await.durable().await
+                owner.append(batches, terms).await.durable().await
             }),
         )
     };
     let remote: Vec<_> = shares.into_iter().map(send).collect();
     let own = match own {
-        Some(share) => Some((share.slots, shard.append(share.batches, now).await)),
+        Some(share) => Some((share.slots, shard.append(share.batches, terms).await)),
         None => None,
     };
     call.context.client.may_overlap.set(true);
@@ -98,7 +102,7 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         slowest = slowest
             .into_iter()
             .chain([times])
-            .max_by_key(|times| times.commit.map(|commit| commit.ended));
+            .max_by_key(|times| times.replicated.or(times.commit.map(|commit| commit.ended)));
     };
     if let Some((slots, appends)) = own {
         note(&slots, appends.durable().await);
@@ -110,7 +114,8 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         charge(&mut call.timeline, times);
     }
 
-    if acks != 0 {
+    if terms.acks != Acks::Nobody {
+        hint_at_leaders(&mut response, &call.context);
         return call.respond(&response.with_throttle_time_ms(throttle_time_ms));
     }
     let mut partitions = response
@@ -120,6 +125,18 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     match partitions.find_map(|partition| ErrorCode::try_from_code(partition.error_code)) {
         Some(code) => Err(Closing::SilentFailure(code)),
         None => Ok(call.finish(None)),
+    }
+}
+
+fn terms(request: &ProduceRequest) -> Terms {
+    Terms {
+        acks: match request.acks {
+            0 => Acks::Nobody,
+            1 => Acks::Leader,
+            _ => Acks::InSync,
+        },
+        timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
+        now: runtime::wall_clock(),
     }
 }
 
@@ -161,8 +178,8 @@ async fn validate(
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for mut topic in request.topic_data {
         keep_last_of_each(&mut topic);
-        let route =
-            transaction.and_then(|()| find_route(&view, rights, &topic, validation.version));
+        let named = topic_ref(&topic.name, topic.topic_id, validation.version);
+        let route = transaction.and_then(|()| rights.route(Operation::Write, named, &view));
         let count = topic.partition_data.len();
         let mut answers = Vec::with_capacity(count);
         for partition in topic.partition_data {
@@ -205,9 +222,7 @@ impl Validation {
         partition: PartitionProduceData,
         answer: &mut PartitionProduceResponse,
     ) -> Result<(Place, Batch), ErrorCode> {
-        let place = route
-            .place(partition.index)
-            .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        let place = route.place(partition.index)?;
         check_writable(route, self.acks)?;
         let records = partition.records.unwrap_or_default();
         let sent = records.len();
@@ -276,22 +291,11 @@ fn keep_last_of_each(topic: &mut TopicProduceData) {
     }
 }
 
-fn find_route<'a>(
-    view: &'a View,
-    rights: &Rights,
-    topic: &TopicProduceData,
-    version: i16,
-) -> Result<&'a Route, ErrorCode> {
-    let route = match version {
-        FIRST_WITH_TOPIC_IDS.. => view
-            .route_by_id(TopicId(topic.topic_id))
-            .ok_or(ErrorCode::UnknownTopicId),
-        _ => view
-            .route_by_name(&topic.name)
-            .ok_or_else(|| rights.unknown_topic(Operation::Write, &topic.name)),
-    }?;
-    rights.check_topic(Operation::Write, &route.topic)?;
-    Ok(route)
+fn topic_ref(name: &TopicName, id: Uuid, version: i16) -> TopicRef<'_> {
+    match version {
+        FIRST_WITH_TOPIC_IDS.. => TopicRef::Id(TopicId(id)),
+        _ => TopicRef::Name(name),
+    }
 }
 
 fn check_writable(route: &Route, acks: i16) -> Result<(), ErrorCode> {
@@ -338,10 +342,41 @@ fn report(response: &mut ProduceResponse, slot: &Slot, outcome: AppendOutcome) {
     }
 }
 
+fn hint_at_leaders(response: &mut ProduceResponse, context: &Context) {
+    if context.version < FIRST_WITH_LEADER_HINTS {
+        return;
+    }
+    let mut hints = LeaderHints::new(context);
+    for topic in &mut response.responses {
+        for answer in &mut topic.partition_responses {
+            if answer.error_code == ErrorCode::NotLeaderOrFollower.code()
+                && let named = topic_ref(&topic.name, topic.topic_id, context.version)
+                && let Some((leader, epoch)) = hints.leader_of(named, answer.index)
+            {
+                answer.current_leader = LeaderIdAndEpoch::default()
+                    .with_leader_id(leader.0.into())
+                    .with_leader_epoch(epoch.0);
+            }
+        }
+    }
+    response
+        .node_endpoints
+        .extend(hints.leaders().map(|leader| {
+            NodeEndpoint::default()
+                .with_node_id(leader.id)
+                .with_host(leader.host)
+                .with_port(leader.port)
+                .with_rack(leader.rack)
+        }));
+}
+
 fn charge(timeline: &mut Timeline, times: AppendTimes) {
     timeline.end_at(Stage::Mailbox, times.appended);
     if let Some(commit) = times.commit {
         timeline.end_at(Stage::CommitWait, commit.began);
         timeline.end_at(Stage::Disk, commit.ended);
+    }
+    if let Some(replicated) = times.replicated {
+        timeline.end_at(Stage::Replication, replicated);
     }
 }

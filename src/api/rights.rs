@@ -22,6 +22,7 @@ use crate::metadata::{Image, Topic};
 use crate::model::{ErrorCode, TopicId};
 use crate::runtime;
 use crate::security::acl::{Acls, Denied, Operation, Operations, Resource, ResourceType, Subject};
+use crate::shard::{Route, TopicRef, View};
 
 const TOPICS_MAX: usize = 3500;
 
@@ -118,10 +119,22 @@ impl Rights {
         Ok(self.check_topic(operation, topic.ok_or(ErrorCode::UnknownTopicId)?)?)
     }
 
-    /// The error for a topic that does not exist, which only those who could use it may learn.
-    pub fn unknown_topic(&self, operation: Operation, name: &str) -> ErrorCode {
-        let denied = self.check(operation, Resource::topic(name)).err();
-        denied.map_or(ErrorCode::UnknownTopicOrPartition, ErrorCode::from)
+    /// Finds a topic to produce to or fetch from. Only those who could use a name may learn
+    /// that no topic has it.
+    #[inline]
+    pub fn route<'a>(
+        &self,
+        operation: Operation,
+        topic: TopicRef,
+        view: &'a View,
+    ) -> Result<&'a Route, ErrorCode> {
+        let route = view.route(topic);
+        match (route, topic) {
+            (Ok(route), _) => self.check_topic(operation, &route.topic)?,
+            (Err(_), TopicRef::Name(name)) => self.check(operation, Resource::topic(name))?,
+            (Err(_), TopicRef::Id(_)) => {}
+        }
+        route
     }
 
     /// The rights of a client that says it is a broker: all with ClusterAction, or else none.

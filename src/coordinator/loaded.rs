@@ -59,7 +59,7 @@ impl<M: StateMachine> Loaded<M> {
     pub async fn load(shard: Rc<Shard>, place: Place) -> Result<Self, Failure> {
         let partition = shard.partition(place)?;
         // What an earlier machine appended must be there to be read.
-        partition.committed().await;
+        partition.committed().await?;
         let state = State {
             machine: replay(&partition).await?,
             image: shard.view().image.clone(),
@@ -133,8 +133,7 @@ impl<M: StateMachine> Loaded<M> {
     /// Waits until all turns so far are durable, unless one of them could not be appended.
     pub async fn committed(&self) -> Result<(), ErrorCode> {
         self.check()?;
-        self.partition.committed().await;
-        Ok(())
+        (self.partition.committed().await).map_err(|_| ErrorCode::NotCoordinator)
     }
 
     /// Wakes the machine at each of its deadlines, until it fails.

@@ -139,15 +139,17 @@ pub async fn follow<M: StateMachine>(shard: Rc<Shard>) {
 
 /// The partition of `M`'s topic that stores `key`.
 pub fn place_of<M: StateMachine>(view: &View, key: &str) -> Result<Place, ErrorCode> {
-    let place = view
-        .route_by_name(M::TOPIC)
-        .and_then(|route| route.place(partition_of(key, route.topic.partitions.len()) as i32));
+    let place = view.route_by_name(M::TOPIC).and_then(|route| {
+        route
+            .place(partition_of(key, route.topic.partitions.len()) as i32)
+            .ok()
+    });
     place.ok_or(ErrorCode::NotCoordinator)
 }
 
 fn places<M: StateMachine>(view: &View) -> Vec<Place> {
     let route = view.route_by_name(M::TOPIC);
-    (0..).map_while(|index| route?.place(index)).collect()
+    (0..).map_while(|index| route?.place(index).ok()).collect()
 }
 
 /// Does `work` on a machine's shard, and then waits until its partition has committed.

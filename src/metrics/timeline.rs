@@ -44,6 +44,8 @@ stages! {
     CommitWait = "commit-wait",
     /// That commit's writes and syncs.
     Disk = "disk",
+    /// After the leader's own sync, waiting for the other in-sync replicas.
+    Replication = "replication",
     /// Waiting that the client asked for, such as a fetch's for new records.
     Wait = "wait",
     /// Gathering records that are all in memory.

@@ -131,6 +131,15 @@ impl Inbox {
         }
     }
 
+    /// Changes to another intake, unless bytes are held. Whether it changed.
+    pub fn move_to(&mut self, intake: &Rc<Intake>) -> bool {
+        let moves = self.buffer.is_empty() && !Rc::ptr_eq(&self.intake, intake);
+        if moves {
+            *self = Self::new(intake.clone());
+        }
+        moves
+    }
+
     /// The size of the first frame with its length, once that has arrived.
     fn announced(&self) -> Option<usize> {
         self.buffer

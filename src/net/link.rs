@@ -162,8 +162,16 @@ impl Link {
             ready!(self.stream.poll_readable(context));
             // Asking for more than the frame shows, by a short read, that the socket is drained.
             let wanted = size - held + READ_SIZE_MIN;
-            self.buffer.reserve(wanted);
-            if ready!(self.stream.poll_receive(context, &mut self.buffer, wanted))? == 0 {
+            // Each frame starts at the buffer's front, which is in the processor's cache.
+            if held > 0
+                || !self
+                    .buffer
+                    .try_reclaim(wanted.max(self.buffer.capacity() + 1))
+            {
+                self.buffer.reserve(wanted);
+            }
+            let room = self.buffer.capacity() - held;
+            if ready!(self.stream.poll_receive(context, &mut self.buffer, room))? == 0 {
                 return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
             }
         }

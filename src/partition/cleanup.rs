@@ -1,19 +1,28 @@
 //! Applies a topic's `cleanup.policy` to one partition.
 
+use std::time::Instant;
+
 use super::Partition;
 use crate::model::{ErrorCode, Offset, Timestamp};
+use crate::runtime;
 use crate::storage::{CompactionPolicy, Expired, RetentionLimits};
 
 impl Partition {
     /// Deletes the records that retention no longer keeps. See [`crate::storage::Store::free`].
+    ///
+    /// A follower only frees what lies before the start that its leader has given it.
     pub fn expire(&self, now: Timestamp) -> Option<Expired> {
         let config = self.config();
-        let deletes = config.cleanup_policy.delete;
+        let deletes = config.cleanup_policy.delete && self.is_leader();
         let limits = RetentionLimits {
             bytes: config.retention_bytes.filter(|_| deletes),
             age_ms: config.retention_ms.filter(|_| deletes),
         };
         self.store.expire(&self.log, limits, now)
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.config.borrow().cleanup_policy.compact
     }
 
     /// `None` unless the topic is compacted.
@@ -28,8 +37,13 @@ impl Partition {
         })
     }
 
-    /// Durably deletes the records before `offset`, or all, and gives the start offset.
-    pub async fn delete_before(&self, offset: Option<Offset>) -> Result<Offset, ErrorCode> {
+    /// Durably deletes the records before `offset`, or all, on every replica that is alive.
+    /// Gives the start offset.
+    pub async fn delete_before(
+        &self,
+        offset: Option<Offset>,
+        deadline: Instant,
+    ) -> Result<Offset, ErrorCode> {
         let policy = self.config().cleanup_policy;
         if policy.compact && !policy.delete {
             return Err(ErrorCode::PolicyViolation);
@@ -44,6 +58,7 @@ impl Partition {
         if start > Offset(0) {
             self.store.checkpoint().await;
         }
-        Ok(start)
+        let followed = runtime::until(deadline, self.followed_to(start)).await;
+        followed.ok_or(ErrorCode::RequestTimedOut)?.map(|()| start)
     }
 }

@@ -81,6 +81,11 @@ impl Quorum {
         })
     }
 
+    /// Whether the controller is sure not to have fenced this broker. A lone node is its own.
+    pub fn is_in_session(&self, _now: std::time::Instant) -> bool {
+        true
+    }
+
     /// The newest committed image.
     pub fn image(&self) -> Arc<Image> {
         self.images.borrow().clone()

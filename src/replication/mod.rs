@@ -16,3 +16,7 @@ mod throttle;
 pub use epochs::{EpochEnd, Repair, check_epoch, divergence};
 pub use leader::{Ends, HOLD, Leader, Report, Rules};
 pub use throttle::Throttle;
+
+/// The tagged field of a partition in a Fetch response that gives followers the cleaning bound.
+/// Kafka has no such field, and numbers its own from zero.
+pub const CLEANING_BOUND_TAG: i32 = 10_000;

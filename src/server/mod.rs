@@ -86,6 +86,7 @@ impl Server {
             quorum,
             mailboxes,
             meters: Default::default(),
+            throttles: Default::default(),
         });
         let image = node.quorum.image();
         let (runs, logs) = block_on(recover(&node, &folders, &image))?;
@@ -133,6 +134,7 @@ fn start_duties(shard: std::rc::Rc<Shard>) {
         shard.clone(),
     ));
     shard.start_cleanup();
+    shard.start_leading();
 }
 
 type Logs = BTreeMap<PartitionId, (usize, LogState)>;

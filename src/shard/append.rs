@@ -1,19 +1,41 @@
-//! Appends one request's batches on the shard that owns their partitions.
+//! Appends one request's batches on the shard that owns their partitions, and waits until they
+//! may be acknowledged.
 //!
-//! Requests are admitted in the order in which they arrive, also while memory is short.
+//! Requests are admitted in the order in which they arrive, also while memory is short. However
+//! many partitions a request has, it waits with one wake-up for the disk and one for the replicas.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::Shard;
 use crate::metrics::Moment;
-use crate::model::{ErrorCode, Offset, PartitionId, Refusal, Timestamp};
-use crate::partition::Partition;
+use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
+use crate::partition::{Partition, Role};
 use crate::record::Batch;
-use crate::storage::{self, Appended, CommitTimes, Committed, WARMING_RUN};
+use crate::runtime;
+use crate::storage::{self, Appended, CommitTimes, Committed, WARMING_RUN, Wait, WaitState};
+
+/// Who must have a batch before it is acknowledged.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Acks {
+    Nobody,
+    Leader,
+    InSync,
+}
+
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub acks: Acks,
+    /// How long to wait for the other replicas.
+    pub timeout: Duration,
+    pub now: Timestamp,
+}
 
 pub struct AppendOutcome {
     pub result: Result<Appended, Refusal>,
-    /// The log's start, unless the partition is gone.
+    /// The log's start, if this broker leads it.
     pub start_offset: Option<Offset>,
 }
 
@@ -21,28 +43,68 @@ pub struct AppendOutcome {
 pub struct AppendTimes {
     pub appended: Moment,
     pub commit: Option<CommitTimes>,
+    /// When the wait for other replicas ended, if there was one.
+    pub replicated: Option<Moment>,
+}
+
+/// The commits that hold all appends so far to some partitions: one for each store.
+#[derive(Default)]
+pub(super) struct Syncs(SmallVec<[Committed; 1]>);
+
+impl Syncs {
+    #[inline]
+    pub fn include(&mut self, partition: &Partition) {
+        let (store, log) = (partition.store(), partition.log());
+        if !self.0.iter_mut().any(|commit| commit.include(store, log)) {
+            self.0.push(store.committed(log));
+        }
+    }
+
+    pub async fn ended(self) -> Option<CommitTimes> {
+        let mut times = None;
+        for commit in self.0 {
+            times = Some(commit.await);
+        }
+        times
+    }
 }
 
 /// Batches that are in their logs, and not yet known to be durable.
 pub struct Appends {
     outcomes: Vec<AppendOutcome>,
-    commits: SmallVec<[Committed; 1]>,
+    syncs: Syncs,
     appended: Moment,
+    replication: Option<Box<Replication>>,
+}
+
+/// The appends to partitions that have other replicas.
+struct Replication {
+    shard: Rc<Shard>,
+    /// For the high watermarks, unless the leader's word is enough.
+    wait: Option<Wait>,
+    deadline: Instant,
+    appends: Vec<Replicated>,
+}
+
+struct Replicated {
+    /// Its place among the outcomes.
+    number: usize,
+    partition: Rc<Partition>,
+    epoch: LeaderEpoch,
 }
 
 impl Shard {
-    pub async fn append(&self, batches: Vec<(PartitionId, Batch)>, now: Timestamp) -> Appends {
-        if !(self.stores.iter().all(|store| store.has_room()) && self.admission.try_lock().is_ok())
-        {
-            let _turn = self.admission.lock().await;
-            for store in &self.stores {
-                store.wait_for_room().await;
-            }
-        }
+    pub async fn append(
+        self: &Rc<Self>,
+        batches: Vec<(PartitionId, Batch)>,
+        terms: Terms,
+    ) -> Appends {
+        self.wait_for_room().await;
         let mut appends = Appends {
             outcomes: Vec::with_capacity(batches.len()),
-            commits: SmallVec::new(),
+            syncs: Syncs::default(),
             appended: Moment::now(),
+            replication: None,
         };
         let partitions = self.partitions.borrow();
         for run in batches.chunks(WARMING_RUN) {
@@ -56,45 +118,128 @@ impl Shard {
                 }));
             }
             for (partition, batch) in found {
-                appends.add(partition.map(|partition| &**partition), batch, now);
+                match partition {
+                    Some(partition) => appends.add(self, partition, batch, terms),
+                    None => appends.outcomes.push(AppendOutcome::gone()),
+                }
             }
         }
         appends
     }
+
+    /// Producers and followers take turns here. Room comes from writing, never from replicating.
+    pub(super) async fn wait_for_room(&self) {
+        if !(self.stores.iter().all(|store| store.has_room()) && self.admission.try_lock().is_ok())
+        {
+            let _turn = self.admission.lock().await;
+            for store in &self.stores {
+                store.wait_for_room().await;
+            }
+        }
+    }
+}
+
+impl AppendOutcome {
+    fn gone() -> Self {
+        let message = "the partition is no longer on this broker";
+        Self {
+            result: Err(Refusal::new(ErrorCode::UnknownTopicOrPartition, message)),
+            start_offset: None,
+        }
+    }
 }
 
 impl Appends {
-    fn add(&mut self, partition: Option<&Partition>, batch: &Batch, now: Timestamp) {
-        let gone = || {
-            Err(Refusal::new(
-                ErrorCode::UnknownTopicOrPartition,
-                "the topic was deleted",
-            ))
+    fn add(&mut self, shard: &Rc<Shard>, partition: &Rc<Partition>, batch: &Batch, terms: Terms) {
+        let result = match partition.check_in_sync() {
+            Err(code @ ErrorCode::NotEnoughReplicas) if terms.acks == Acks::InSync => {
+                Err(explained(code))
+            }
+            _ => partition.enqueue_at(batch, terms.now),
         };
-        let result = partition.map_or_else(gone, |partition| partition.enqueue_at(batch, now));
-        if let Some(partition) = partition.filter(|_| result.is_ok())
-            && !self
-                .commits
-                .iter_mut()
-                .any(|commit| commit.include(partition.store(), partition.log()))
-        {
-            self.commits.push(partition.committed());
+        if result.is_ok() {
+            self.syncs.include(partition);
+            if partition.role() == Role::Leader && terms.acks != Acks::Nobody {
+                let (number, count) = (self.outcomes.len(), self.outcomes.capacity());
+                let begin = || Box::new(Replication::new(shard, terms, count - number));
+                (self.replication.get_or_insert_with(begin)).add(number, partition);
+            }
         }
         self.outcomes.push(AppendOutcome {
             result,
-            start_offset: partition.map(Partition::start_offset),
+            start_offset: partition.is_leader().then(|| partition.start_offset()),
         });
     }
 
-    /// The outcome of each batch, in order, once all that succeeded are durable.
-    pub async fn durable(self) -> (Vec<AppendOutcome>, AppendTimes) {
+    /// The outcome of each batch, in order, once all that succeeded may be acknowledged.
+    pub async fn durable(mut self) -> (Vec<AppendOutcome>, AppendTimes) {
         let mut times = AppendTimes {
             appended: self.appended,
-            commit: None,
+            commit: self.syncs.ended().await,
+            replicated: None,
         };
-        for commit in self.commits {
-            times.commit = Some(commit.await);
+        if let Some(replication) = self.replication {
+            if let Some(wait) = &replication.wait {
+                runtime::until(replication.deadline, wait.ended()).await;
+                times.replicated = Some(Moment::now());
+            }
+            replication.refuse_unconfirmed(&mut self.outcomes);
         }
         (self.outcomes, times)
     }
+}
+
+impl Replication {
+    /// A broker that is out of touch with the controller may have been deposed without knowing
+    /// it. Only the replicas can then confirm an append, whatever the producer asks for.
+    fn new(shard: &Rc<Shard>, terms: Terms, capacity: usize) -> Self {
+        let now = runtime::now();
+        let waits = terms.acks == Acks::InSync || !shard.quorum().is_in_session(now);
+        Self {
+            shard: shard.clone(),
+            wait: waits.then(Wait::default),
+            deadline: now + terms.timeout,
+            appends: Vec::with_capacity(capacity),
+        }
+    }
+
+    fn add(&mut self, number: usize, partition: &Rc<Partition>) {
+        self.appends.push(Replicated {
+            number,
+            partition: partition.clone(),
+            epoch: partition.leader_epoch(),
+        });
+        if let Some(wait) = &self.wait {
+            wait.add(partition.log());
+        }
+    }
+
+    fn refuse_unconfirmed(&self, outcomes: &mut [AppendOutcome]) {
+        let is_trusted = self.wait.is_none() && self.shard.quorum().is_in_session(runtime::now());
+        for (ticket, append) in self.appends.iter().enumerate() {
+            let partition = &append.partition;
+            let still_leads = || partition.is_leader() && partition.leader_epoch() == append.epoch;
+            let code = match self.wait.as_ref().map(|wait| wait.state(ticket)) {
+                Some(WaitState::Reached) => continue,
+                Some(WaitState::Waiting) => ErrorCode::RequestTimedOut,
+                Some(WaitState::Abandoned) => partition.why_abandoned(),
+                None if is_trusted && still_leads() => continue,
+                None => ErrorCode::NotLeaderOrFollower,
+            };
+            outcomes[append.number].result = Err(explained(code));
+        }
+    }
+}
+
+#[cold]
+fn explained(code: ErrorCode) -> Refusal {
+    let message = match code {
+        ErrorCode::NotEnoughReplicas => "fewer replicas are in sync than min.insync.replicas",
+        ErrorCode::NotEnoughReplicasAfterAppend => {
+            "the in-sync replicas became fewer than min.insync.replicas before all had the batch"
+        }
+        ErrorCode::RequestTimedOut => "not every in-sync replica had the batch in time",
+        _ => "this broker may have ceased to lead before the batch was committed",
+    };
+    Refusal::new(code, message)
 }

@@ -13,13 +13,40 @@ use crate::runtime;
 /// How many partitions of one request a shard works on at once.
 const PARALLEL_PARTITIONS: usize = 64;
 
+/// A question for a partition. One that has already failed is its own answer.
+type Asked<Question> = Result<(Place, Question), ErrorCode>;
+
 impl Shard {
-    /// Runs `work` for each question on its partition's owner. The answers are in order.
-    ///
-    /// A question that has already failed is its own answer.
+    /// Runs `work` for each question on the owner of its partition, which this broker must lead.
+    /// The questions come topic by topic, and so do the answers.
     pub async fn each_partition<Question, Answer, Task>(
         self: &Rc<Self>,
-        questions: impl IntoIterator<Item = Result<(Place, Question), ErrorCode>>,
+        topics: impl IntoIterator<Item = impl IntoIterator<Item = Asked<Question>>>,
+        work: fn(Rc<Partition>, Question) -> Task,
+    ) -> Vec<Vec<Result<Answer, ErrorCode>>>
+    where
+        Question: Send + 'static,
+        Answer: Send + 'static,
+        Task: Future<Output = Result<Answer, ErrorCode>> + 'static,
+    {
+        let topics = Vec::from_iter(topics.into_iter().map(Vec::from_iter));
+        let counts = Vec::from_iter(topics.iter().map(Vec::len));
+        let questions = topics.into_iter().flatten();
+        let mut answers = self
+            .fan_out(questions, Self::partition, work)
+            .await
+            .into_iter();
+        let regrouped = counts.into_iter();
+        regrouped
+            .map(|count| answers.by_ref().take(count).collect())
+            .collect()
+    }
+
+    /// Runs `work` for each question on whatever `find` gives its owner. The answers are in order.
+    pub async fn fan_out<Question, Answer, Task>(
+        self: &Rc<Self>,
+        questions: impl IntoIterator<Item = Asked<Question>>,
+        find: fn(&Self, Place) -> Result<Rc<Partition>, ErrorCode>,
         work: fn(Rc<Partition>, Question) -> Task,
     ) -> Vec<Result<Answer, ErrorCode>>
     where
@@ -44,7 +71,7 @@ impl Shard {
                     runtime::yield_if_needed().await;
                     (
                         number,
-                        async { work(shard.partition(place)?, question).await }.await,
+                        async { work(find(&shard, place)?, question).await }.await,
                     )
                 };
                 let answers = futures::stream::iter(questions)

@@ -15,7 +15,9 @@ const OVERHEAD: usize = 24 << 20;
 const TAILS: usize = 55;
 const READ_AHEAD: usize = 10;
 const REQUESTS: usize = 10;
-const RESPONSES: usize = 15;
+const RESPONSES: usize = 11;
+const LEADING: usize = 2;
+const FOLLOWING: usize = 2;
 
 /// One shard's part.
 #[derive(Clone, Copy)]
@@ -36,6 +38,16 @@ impl Memory {
 
     pub fn responses(self) -> usize {
         self.share(RESPONSES)
+    }
+
+    /// For the requests of followers, and the responses to them.
+    pub fn leading(self) -> usize {
+        self.share(LEADING)
+    }
+
+    /// For the responses of leaders.
+    pub fn following(self) -> usize {
+        self.share(FOLLOWING)
     }
 
     /// What the shard's store in each log dir may use. They share one pool of pages.

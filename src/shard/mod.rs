@@ -6,10 +6,14 @@
 mod append;
 mod cleanup;
 mod fan_out;
+mod fetcher;
+mod in_sync;
 mod memory;
 mod node;
 mod peer;
 mod placement;
+mod replicas;
+mod throttles;
 mod view;
 
 use std::any::{Any, TypeId};
@@ -21,27 +25,24 @@ use std::sync::Arc;
 
 use futures::channel::oneshot;
 use futures::future::Either;
-use futures::{StreamExt, TryStreamExt};
 use rustc_hash::FxHashMap;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, RwLock};
 
-pub use append::{AppendOutcome, AppendTimes, Appends};
+pub use append::{Acks, AppendOutcome, AppendTimes, Appends, Terms};
 pub use memory::Memory;
 pub use node::Node;
 pub use placement::Placement;
-pub use view::{Place, Route, View};
+pub use view::{Place, Route, TopicRef, View};
 
 use crate::controller;
-use crate::model::{ErrorCode, PartitionId, Refusal, ShardId};
+use crate::model::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal, ShardId};
 use crate::net::Intake;
 use crate::partition::Partition;
 use crate::quorum::Quorum;
 use crate::runtime::{self, Budget};
 use crate::storage::{Run, Store};
-use placement::Assignment;
-
-/// How many partitions' folders are moved away at once.
-const PARALLEL_DELETIONS: usize = 16;
+use fetcher::Fetcher;
+use in_sync::Proposals;
 
 thread_local! {
     static CURRENT: OnceCell<Rc<Shard>> = const { OnceCell::new() };
@@ -55,12 +56,19 @@ pub struct Shard {
     /// One for each log dir.
     stores: Vec<Rc<Store>>,
     partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
+    /// Held alone while partitions change their roles, and shared while followers cut their logs.
+    roles: RwLock<()>,
+    /// By the leader that each fetches from.
+    fetchers: RefCell<FxHashMap<NodeId, Rc<Fetcher>>>,
+    proposals: Proposals,
     /// Keeps appends in order while they wait for memory.
     admission: Mutex<()>,
     states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
     pub intake: Rc<Intake>,
     /// For responses that clients have yet to take, and the pages that those pin.
     pub responses: Budget,
+    /// For the requests of followers and, from the same budget, the responses to them.
+    pub followers_intake: Rc<Intake>,
 }
 
 impl Shard {
@@ -74,20 +82,21 @@ impl Shard {
         for store in stores.clone() {
             runtime::spawn(async move { fail(&store.run().await) });
         }
-        let intake = Intake::new(
-            Budget::new(node.memory.requests()),
-            node.config.socket_request_max_bytes,
-        );
+        let intake = |budget| Rc::new(Intake::new(budget, node.config.socket_request_max_bytes));
         let shard = Self {
             id,
             view: RefCell::new(view),
             view_changed: Notify::new(),
             stores,
             partitions: RefCell::default(),
+            roles: RwLock::default(),
+            fetchers: RefCell::default(),
+            proposals: Proposals::default(),
             admission: Mutex::default(),
             states: RefCell::default(),
-            intake: Rc::new(intake),
+            intake: intake(Budget::new(node.memory.requests())),
             responses: Budget::new(node.memory.responses()),
+            followers_intake: intake(Budget::new(node.memory.leading())),
             node,
         };
         CURRENT.with(|current| assert!(current.set(Rc::new(shard)).is_ok()));
@@ -121,6 +130,15 @@ impl Shard {
 
     pub fn quorum(&self) -> &Quorum {
         &self.node.quorum
+    }
+
+    fn broker_epoch(&self) -> BrokerEpoch {
+        self.with_view(|view| {
+            view.image
+                .broker(self.node.config.node_id)
+                .map(|it| it.epoch)
+        })
+        .unwrap_or_default()
     }
 
     /// Has the controller decide. By the reply, every shard's view shows what it changed.
@@ -170,8 +188,14 @@ impl Shard {
             .expect("a state is filed under its type")
     }
 
-    /// A partition of this shard. It fails if the topic was deleted since `place` was found.
+    /// A partition of this shard that this broker leads.
     pub fn partition(&self, place: Place) -> Result<Rc<Partition>, ErrorCode> {
+        let replica = Some(self.replica(place)?).filter(|replica| replica.is_leader());
+        replica.ok_or(ErrorCode::NotLeaderOrFollower)
+    }
+
+    /// A replica of this shard in any role. It fails if that has gone since `place` was found.
+    pub fn replica(&self, place: Place) -> Result<Rc<Partition>, ErrorCode> {
         self.partitions
             .borrow()
             .get(&place.id)
@@ -191,45 +215,6 @@ impl Shard {
     /// Refuses further appends, and resolves once the files are complete.
     pub async fn stop(&self) {
         futures::future::join_all(self.stores.iter().map(Store::stop)).await;
-    }
-
-    fn assign(&self, assignments: Vec<Assignment>) {
-        let mut partitions = self.partitions.borrow_mut();
-        for Assignment {
-            id,
-            route,
-            recovered,
-        } in assignments
-        {
-            let index = id.index as usize;
-            let (epoch, config) = (
-                route.topic.partitions[index].leader_epoch,
-                route.config.clone(),
-            );
-            if let Some(partition) = partitions.get(&id) {
-                partition.update(epoch, config);
-                continue;
-            }
-            let (store, topic) = (
-                self.stores[route.homes[index].log_dir].clone(),
-                route.topic.name.clone(),
-            );
-            partitions.insert(
-                id,
-                Rc::new(Partition::open(store, id, topic, epoch, config, recovered)),
-            );
-        }
-    }
-
-    async fn delete(&self, ids: Vec<PartitionId>) {
-        let removed = ids
-            .iter()
-            .filter_map(|id| self.partitions.borrow_mut().remove(id));
-        let deletions: Vec<_> = removed.map(|partition| partition.delete()).collect();
-        let deleted = futures::stream::iter(deletions)
-            .buffer_unordered(PARALLEL_DELETIONS)
-            .try_collect::<()>();
-        deleted.await.unwrap_or_else(|error| fail(&error));
     }
 
     fn show(&self, view: Arc<View>) {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::throttles::Throttles;
 use super::{Memory, Shard};
 use crate::config::BrokerConfig;
 use crate::model::ShardId;
@@ -19,6 +20,7 @@ pub struct Node {
     pub quorum: Quorum,
     pub mailboxes: Vec<Arc<Mailbox>>,
     pub meters: Meters,
+    pub throttles: Throttles,
 }
 
 impl Node {

@@ -1,7 +1,11 @@
-//! Gives each partition a shard and a log dir, and brings each new image to the shards.
+//! Gives each of this node's replicas a shard and a log dir, and brings each new image to the
+//! shards, at a cost that follows the partitions that changed.
 //!
 //! Owners are told of their partitions before any shard sees the view that names them, so a
 //! request that is routed by a view always finds its partition.
+//!
+//! Files go only if a record has deleted their topic or taken their replica away. A replica that
+//! is merely not assigned stays open, and serves nobody.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,18 +13,12 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::node::Node;
+use super::replicas::Assignment;
 use super::view::{Home, Route, View};
 use crate::config::TopicConfig;
-use crate::metadata::{Image, Topic, TopicChange};
-use crate::model::{PartitionId, ShardId};
+use crate::metadata::{Image, Partitions, Topic, TopicChange};
+use crate::model::PartitionId;
 use crate::storage::LogState;
-
-/// Tells a shard to open a partition, or to bring it up to date.
-pub(super) struct Assignment {
-    pub id: PartitionId,
-    pub route: Arc<Route>,
-    pub recovered: Option<LogState>,
-}
 
 pub struct Placement {
     node: Arc<Node>,
@@ -86,14 +84,17 @@ impl Placement {
         self.delete(&mut view, &deleted).await;
         let mut assignments = self.by_shard();
         for topic in changed {
-            self.route(&mut view, topic, &mut assignments);
+            self.route(&mut view, topic, reconfigured, &mut assignments);
         }
-        for (shard, assignments) in self.node.shards().zip(assignments) {
-            drop(
-                self.node
-                    .run_on(shard, async move |shard| shard.assign(assignments)),
-            );
-        }
+        let owners = self.node.shards().zip(assignments);
+        let owners = owners.filter(|(_, assignments)| !assignments.is_empty());
+        join_all(owners.map(|(shard, assignments)| {
+            let image = image.clone();
+            self.node.run_on(shard, async move |shard| {
+                shard.assign(assignments, &image).await
+            })
+        }))
+        .await;
         self.view = Arc::new(view);
         let view = self.view.clone();
         self.node
@@ -114,11 +115,13 @@ impl Placement {
                 .remove(&topic.id)
                 .expect("every topic has a route");
             for (home, index) in route.homes.iter().zip(0..) {
-                self.counts[home.shard.0][home.log_dir] -= 1;
-                ids[home.shard.0].push(PartitionId {
-                    topic: topic.id,
-                    index,
-                });
+                if let Some(home) = *home {
+                    *self.count(home) -= 1;
+                    ids[usize::from(home.shard)].push(PartitionId {
+                        topic: topic.id,
+                        index,
+                    });
+                }
             }
         }
         let owners = self
@@ -133,35 +136,76 @@ impl Placement {
         .await;
     }
 
-    fn route(&mut self, view: &mut View, topic: &Arc<Topic>, assignments: &mut [Vec<Assignment>]) {
-        let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
-            topic: topic.id,
-            index,
-        });
-        let mut homes = view
-            .by_id
-            .get(&topic.id)
-            .map_or_else(Vec::new, |route| route.homes.clone());
-        for id in ids.clone().skip(homes.len()) {
-            homes.push(self.choose_home(id));
+    fn route(
+        &mut self,
+        view: &mut View,
+        topic: &Arc<Topic>,
+        reconfigured: bool,
+        assignments: &mut [Vec<Assignment>],
+    ) {
+        let old = view.by_id.get(&topic.id).cloned();
+        let is_alike = |old: &&Arc<Route>| {
+            !reconfigured && Arc::ptr_eq(&old.topic.overrides, &topic.overrides)
+        };
+        let none = Partitions::default();
+        let (config, known) = match old.as_ref().filter(is_alike) {
+            Some(old) => (old.config.clone(), &old.topic.partitions),
+            None => (
+                Arc::new(TopicConfig::stored(&view.config, &topic.overrides)),
+                &none,
+            ),
+        };
+        let mut homes = old
+            .as_ref()
+            .map(|old| old.homes.clone())
+            .unwrap_or_default();
+        if homes.len() < topic.partitions.len() {
+            let padded = homes.iter().copied().chain(std::iter::repeat(None));
+            homes = padded.take(topic.partitions.len()).collect();
         }
-        let config = Arc::new(TopicConfig::stored(&view.config, &topic.overrides));
+        let (node, mut held) = (self.node.config.node_id, Vec::new());
+        for (index, state) in topic.partitions.changed_since(known) {
+            let (id, at) = (
+                PartitionId {
+                    topic: topic.id,
+                    index,
+                },
+                index as usize,
+            );
+            let is_new = state.replicas.contains(&node) || self.recovered.contains_key(&id);
+            let home = match homes[at] {
+                Some(home) => home,
+                None if is_new => *Arc::make_mut(&mut homes)[at].insert(self.choose_home(id)),
+                None => continue,
+            };
+            let removed = state.was_removed(node);
+            if removed {
+                Arc::make_mut(&mut homes)[at] = None;
+                *self.count(home) -= 1;
+            }
+            held.push((id, home, removed));
+        }
         let route = Arc::new(Route {
             topic: topic.clone(),
             rules: config.rules(),
             config,
             homes,
         });
-        for (id, home) in ids.zip(&route.homes) {
-            let recovered = self.recovered.remove(&id).map(|(_, state)| state);
-            assignments[home.shard.0].push(Assignment {
+        for (id, home, removed) in held {
+            assignments[usize::from(home.shard)].push(Assignment {
                 id,
                 route: route.clone(),
-                recovered,
+                log_dir: home.log_dir.into(),
+                recovered: self.recovered.remove(&id).map(|(_, state)| state),
+                removed,
             });
         }
         view.by_name.insert(topic.name.clone(), route.clone());
         view.by_id.insert(topic.id, route);
+    }
+
+    fn count(&mut self, home: Home) -> &mut usize {
+        &mut self.counts[usize::from(home.shard)][usize::from(home.log_dir)]
     }
 
     /// The shard with the fewest partitions, and likewise the log dir, unless it has one.
@@ -186,8 +230,8 @@ impl Placement {
             .map_or_else(emptiest, |&(log_dir, _)| log_dir);
         self.counts[shard][log_dir] += 1;
         Home {
-            shard: ShardId(shard),
-            log_dir,
+            shard: shard as u16,
+            log_dir: log_dir as u16,
         }
     }
 }

@@ -26,17 +26,24 @@ pub struct Route {
     pub topic: Arc<Topic>,
     pub config: Arc<TopicConfig>,
     pub rules: Rules,
-    /// By partition index.
-    pub(super) homes: Vec<Home>,
+    /// By partition index. `None` where this node has no replica.
+    pub(super) homes: Arc<[Option<Home>]>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Home {
-    pub shard: ShardId,
-    pub log_dir: usize,
+    pub shard: u16,
+    pub log_dir: u16,
 }
 
-/// A partition and its owner.
+/// How a request names a topic.
+#[derive(Clone, Copy)]
+pub enum TopicRef<'a> {
+    Name(&'a str),
+    Id(TopicId),
+}
+
+/// A replica on this node, and its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     pub shard: ShardId,
@@ -52,18 +59,40 @@ impl View {
         self.by_id.get(&id)
     }
 
+    #[inline]
+    pub fn route(&self, topic: TopicRef) -> Result<&Route, ErrorCode> {
+        let route = match topic {
+            TopicRef::Name(name) => self
+                .route_by_name(name)
+                .ok_or(ErrorCode::UnknownTopicOrPartition),
+            TopicRef::Id(id) => self.route_by_id(id).ok_or(ErrorCode::UnknownTopicId),
+        };
+        route.map(|route| &**route)
+    }
+
     pub fn place(&self, topic: &str, index: i32) -> Result<Place, ErrorCode> {
-        self.route_by_name(topic)
-            .and_then(|route| route.place(index))
-            .ok_or(ErrorCode::UnknownTopicOrPartition)
+        self.route(TopicRef::Name(topic))?.place(index)
+    }
+
+    /// A partition as log lines name it.
+    pub fn name_of(&self, PartitionId { topic, index }: PartitionId) -> String {
+        match self.route_by_id(topic) {
+            Some(route) => format!("{}-{index}", route.topic.name),
+            None => format!("{topic}-{index}"),
+        }
     }
 }
 
 impl Route {
-    pub fn place(&self, index: i32) -> Option<Place> {
-        let home = self.homes.get(usize::try_from(index).ok()?)?;
-        Some(Place {
-            shard: home.shard,
+    /// Where this node's replica is, whatever its role.
+    #[inline]
+    pub fn place(&self, index: i32) -> Result<Place, ErrorCode> {
+        let home = usize::try_from(index)
+            .ok()
+            .and_then(|at| self.homes.get(at));
+        let home = home.ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        Ok(Place {
+            shard: ShardId(home.ok_or(ErrorCode::NotLeaderOrFollower)?.shard.into()),
             id: PartitionId {
                 topic: self.topic.id,
                 index,

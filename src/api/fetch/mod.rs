@@ -4,26 +4,38 @@
 //! what they have. If that is under `min_bytes`, each is asked to speak up when it has its
 //! share of what is missing, so a wait is never polled. The offers are then cut to one
 //! `max_bytes`, and only then is the disk read.
+//!
+//! Followers fetch in the same way. They read to the log's end, and each offset that they ask
+//! for tells the leader what they have.
 
+mod offer;
 mod response;
 mod session;
 mod watch;
+mod watched;
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{Either, select, select_all};
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 
+pub use offer::consumers_bound;
 pub use session::Session;
 
+use super::Client;
 use super::dispatch::{Answer, Api, Call, Closing};
 use crate::metrics::{Stage, Timeline};
 use crate::model::ShardId;
 use crate::runtime;
+use crate::security::acl::{Operation, Resource};
 use crate::security::quota::{Allowance, Direction};
-use watch::{Offer, Offers, Read};
+use crate::storage::Bound;
+use offer::{Offer, Offers, Reader};
+use watch::Read;
 
 pub const API: Api = Api {
     key: ApiKey::Fetch as i16,
@@ -44,12 +56,14 @@ struct Limits {
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
     let (request, mut rights): (FetchRequest, _) = call.decode()?;
     let mut allowance = call.context.allowance(Direction::Fetch);
-    if request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0 {
-        (rights, allowance) = (rights.as_broker(), None);
-    }
     let (shard, client) = (call.context.shard.clone(), call.context.client.clone());
+    let reader = Reader::of(&request, &call.context);
+    if reader.replica.is_some() {
+        (rights, allowance) = (rights.as_broker(), None);
+        (client.is_follower).set(rights.allow(Operation::ClusterAction, Resource::CLUSTER));
+    }
     let mut kept = client.fetch_session.take();
-    let session = match Session::resume(&mut kept, &request, &call.context, rights) {
+    let session = match Session::resume(&mut kept, &request, &call.context, rights, reader) {
         Ok(session) => session,
         Err(code) => {
             client.fetch_session.set(kept);
@@ -66,13 +80,16 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         max_bytes,
         deadline: runtime::now() + Duration::from_millis(size(request.max_wait_ms) as u64),
     };
-    let read_committed = request.isolation_level == 1;
     drop(request);
     call.release_frame();
 
-    let mut offers = gather(session, limits, &mut call.timeline).await;
+    let mut offers = gather(session, &client, limits, &mut call.timeline).await;
+    if session.reader.bound == Bound::End {
+        let throttled = offers.iter().filter(|offer| offer.is_throttled);
+        shard.charge_as_leader(throttled.map(|offer| offer.records.size).sum());
+    }
     let throttle_time = allowance.map_or(0, |it| call.context.mute(ration(&mut offers, &it)));
-    let message = response::encode(&call, session, offers, read_committed, throttle_time);
+    let message = response::encode(&call, session, offers, throttle_time);
     client.fetch_session.set(kept);
     Ok(call.finish(Some(message)))
 }
@@ -91,24 +108,33 @@ fn ration(offers: &mut [Offer], allowance: &Allowance) -> Duration {
 }
 
 /// The offers that make up the response, in its order.
-async fn gather(session: &mut Session, limits: Limits, timeline: &mut Timeline) -> Vec<Offer> {
+async fn gather(
+    session: &mut Session,
+    client: &Client,
+    limits: Limits,
+    timeline: &mut Timeline,
+) -> Vec<Offer> {
     let mut by_owner = session.begin(limits.max_bytes).await;
     let mut retried = false;
     loop {
         if session.may_wait() && !is_enough(&by_owner, limits) && runtime::now() < limits.deadline {
             timeline.end(Stage::Handle);
-            wait(session, &mut by_owner, limits).await;
+            wait(session, client, &mut by_owner, limits).await;
             timeline.end(Stage::Wait);
         }
         let estimated = by_owner.iter().any(|(_, offers)| offers.estimated);
-        let mut offers: Vec<_> = by_owner
-            .into_iter()
-            .flat_map(|(_, offers)| offers.list)
-            .collect();
+        let mut offers = Vec::new();
+        for (owner, offered) in by_owner {
+            session.choose(owner, &offered);
+            offers.extend(offered.list);
+        }
         offers.extend(session.lookup_failures());
         offers.sort_unstable_by_key(|offer| session.turn(offer.key));
 
-        let budget = &session.shard().responses;
+        let budget = match client.is_follower.get() {
+            true => session.shard().followers_intake.budget(),
+            false => &session.shard().responses,
+        };
         let max_bytes = limits
             .max_bytes
             .min((budget.room() / 2).max(RESPONSE_SIZE_MIN));
@@ -143,9 +169,22 @@ fn is_enough(by_owner: &[(ShardId, Offers)], limits: Limits) -> bool {
     available(by_owner) >= limits.min_bytes || by_owner.iter().any(|(_, offers)| offers.urgent)
 }
 
-/// Brings the offers up to date until they are enough or the time is up.
-async fn wait(session: &Session, by_owner: &mut Vec<(ShardId, Offers)>, limits: Limits) {
-    let mut timeout = pin!(runtime::sleep_until(limits.deadline));
+/// Brings the offers up to date until they are enough or the time is up. A follower can also
+/// end the wait, by sending another request.
+async fn wait(
+    session: &Session,
+    client: &Client,
+    by_owner: &mut Vec<(ShardId, Offers)>,
+    limits: Limits,
+) {
+    // The connection polls this task whenever a frame arrives.
+    let recalled = poll_fn(
+        |_| match client.is_follower.get() && client.has_queued.get() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        },
+    );
+    let mut timeout = pin!(runtime::until(limits.deadline, recalled));
     while !is_enough(by_owner, limits) {
         // By the time that all have what is missing between them, one has its share of it.
         let share = (limits.min_bytes - available(by_owner)).div_ceil(by_owner.len());

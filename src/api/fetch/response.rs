@@ -2,23 +2,31 @@
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::messages::FetchResponse;
+use kafka_protocol::messages::fetch_response::{EpochEndOffset, LeaderIdAndEpoch, NodeEndpoint};
+use kafka_protocol::protocol::Encodable;
 
+use super::offer::{Advice, Offer};
 use super::session::{Session, TopicKey};
-use super::watch::Offer;
 use crate::api::dispatch::Call;
-use crate::model::Offset;
+use crate::api::leader_hints::LeaderHints;
+use crate::model::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use crate::net::Message;
+use crate::producer::Aborted;
+use crate::replication::CLEANING_BOUND_TAG;
+use crate::storage::Bound;
 
 const FIRST_WITH_START_OFFSET: i16 = 5;
 const FIRST_WITH_SESSIONS: i16 = 7;
 const FIRST_WITH_READ_REPLICA: i16 = 11;
 const FIRST_FLEXIBLE: i16 = 12;
+const FIRST_WITH_LEADER_HINTS: i16 = 16;
 
 /// The most bytes that a partition takes besides its records.
 const PARTITION_SIZE: usize = 64;
 
-const DIVERGING_EPOCH_TAG: u8 = 0;
-const DIVERGING_EPOCH_SIZE: u8 = 13;
+const DIVERGING_EPOCH_TAG: i32 = 0;
+const CURRENT_LEADER_TAG: i32 = 1;
+const NODE_ENDPOINTS_TAG: i32 = 0;
 
 struct Encoder {
     message: Message,
@@ -29,7 +37,6 @@ pub fn encode(
     call: &Call,
     session: &mut Session,
     mut offers: Vec<Offer>,
-    read_committed: bool,
     throttle_time: i32,
 ) -> Message {
     offers.retain(|offer| session.tell(offer));
@@ -54,6 +61,8 @@ pub fn encode(
     }
     encoder.length(Some(runs.len()));
     let mut offers = offers.into_iter();
+    let mut hints = LeaderHints::new(&call.context);
+    let read_committed = session.reader.bound == Bound::Stable;
     for (topic, count) in runs {
         encoder.topic(&topic);
         encoder.length(Some(count));
@@ -62,11 +71,20 @@ pub fn encode(
             let lists_aborted =
                 !session.is_placed(offer.key) || (read_committed && offer.bounds.is_ok());
             session.doubt(&offer);
-            encoder.partition(session.entry(offer.key).index, offer, lists_aborted);
+            let index = session.entry(offer.key).index;
+            let leader = match offer.bounds {
+                Err(ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch)
+                    if encoder.version >= FIRST_WITH_LEADER_HINTS =>
+                {
+                    hints.leader_of(topic.as_ref(), index)
+                }
+                _ => None,
+            };
+            encoder.partition(index, offer, lists_aborted, leader);
         }
         encoder.no_tags();
     }
-    encoder.no_tags();
+    encoder.endpoints(hints);
     encoder.message
 }
 
@@ -89,54 +107,117 @@ impl Encoder {
         }
     }
 
-    fn partition(&mut self, index: i32, offer: Offer, lists_aborted: bool) {
-        let bounds = offer.bounds.ok();
-        let high_watermark = Offset::to_wire(bounds.map(|bounds| bounds.high_watermark));
-        let (last_stable_offset, preferred_read_replica) = (high_watermark, -1);
+    fn partition(
+        &mut self,
+        index: i32,
+        offer: Offer,
+        lists_aborted: bool,
+        leader: Option<(NodeId, LeaderEpoch)>,
+    ) {
+        let (bounds, records) = (offer.bounds.ok(), offer.records);
         self.fields().put_i32(index);
         self.fields()
             .put_i16(offer.bounds.err().map_or(0, |code| code.code()));
-        self.fields().put_i64(high_watermark);
-        self.fields().put_i64(last_stable_offset);
+        self.offset(bounds.map(|bounds| bounds.high_watermark));
+        self.offset(bounds.map(|bounds| bounds.last_stable));
         if self.version >= FIRST_WITH_START_OFFSET {
-            self.fields()
-                .put_i64(Offset::to_wire(bounds.map(|bounds| bounds.start)));
+            self.offset(bounds.map(|bounds| bounds.start));
         }
-        self.length(lists_aborted.then_some(0));
+        self.aborted(lists_aborted.then_some(&records.aborted));
         if self.version >= FIRST_WITH_READ_REPLICA {
-            self.fields().put_i32(preferred_read_replica);
+            self.fields().put_i32(NodeId::to_wire(match offer.advice {
+                Some(Advice::ReadFrom(replica)) => Some(replica),
+                _ => None,
+            }));
         }
-        self.length(Some(offer.records.size));
-        offer
-            .records
-            .slices
-            .into_iter()
-            .for_each(|slice| self.message.put_slice(slice));
+        self.length(Some(records.size));
+        for slice in records.slices {
+            self.message.put_slice(slice);
+        }
+        if self.version >= FIRST_FLEXIBLE {
+            self.partition_tags(offer.advice, leader, bounds.and_then(|it| it.cleaning));
+        }
+    }
 
-        if let Some((epoch, end)) = offer.diverged {
-            let tag_count = 1;
-            self.fields()
-                .put_slice(&[tag_count, DIVERGING_EPOCH_TAG, DIVERGING_EPOCH_SIZE]);
-            self.fields().put_i32(epoch.0);
-            self.fields().put_i64(end.0);
+    fn offset(&mut self, offset: Option<Offset>) {
+        self.fields().put_i64(Offset::to_wire(offset));
+    }
+
+    fn aborted(&mut self, transactions: Option<&[Aborted]>) {
+        self.length(transactions.map(<[_]>::len));
+        for transaction in transactions.unwrap_or_default() {
+            self.fields().put_i64(transaction.producer.0);
+            self.fields().put_i64(transaction.first_offset.0);
+            self.no_tags();
         }
-        // After a diverging epoch these are its own tags, which end the partition too.
-        self.no_tags();
+    }
+
+    /// A partition has at most one: only a follower that has not diverged needs the bound.
+    fn partition_tags(
+        &mut self,
+        advice: Option<Advice>,
+        leader: Option<(NodeId, LeaderEpoch)>,
+        cleaning_bound: Option<Offset>,
+    ) {
+        if let Some(Advice::Diverged((epoch, end))) = advice {
+            let end = EpochEndOffset::default()
+                .with_epoch(epoch.0)
+                .with_end_offset(end.0);
+            self.only_tag(DIVERGING_EPOCH_TAG, &self.encoded(&end));
+        } else if let Some((id, epoch)) = leader {
+            let leader = LeaderIdAndEpoch::default()
+                .with_leader_id(id.0.into())
+                .with_leader_epoch(epoch.0);
+            self.only_tag(CURRENT_LEADER_TAG, &self.encoded(&leader));
+        } else if let Some(bound) = cleaning_bound {
+            self.only_tag(CLEANING_BOUND_TAG, &bound.0.to_be_bytes());
+        } else {
+            self.no_tags();
+        }
+    }
+
+    /// The tags that end the response.
+    fn endpoints(&mut self, hints: LeaderHints) {
+        let leaders = hints.leaders();
+        if leaders.len() == 0 {
+            return self.no_tags();
+        }
+        let mut array = BytesMut::new();
+        put_varint(&mut array, leaders.len() + 1);
+        for leader in leaders {
+            let endpoint = NodeEndpoint::default()
+                .with_node_id(leader.id)
+                .with_host(leader.host)
+                .with_port(leader.port)
+                .with_rack(leader.rack);
+            array.put(self.encoded(&endpoint));
+        }
+        self.only_tag(NODE_ENDPOINTS_TAG, &array);
+    }
+
+    fn encoded(&self, value: &impl Encodable) -> BytesMut {
+        let mut bytes = BytesMut::new();
+        let encoded = value.encode(&mut bytes, self.version);
+        encoded.expect("the version has the field");
+        bytes
     }
 
     /// The length of an array or of bytes. `None` is null.
     fn length(&mut self, length: Option<usize>) {
         if self.version < FIRST_FLEXIBLE {
-            return self
-                .fields()
+            self.fields()
                 .put_i32(length.map_or(-1, |length| length as i32));
+        } else {
+            put_varint(self.fields(), length.map_or(0, |length| length + 1));
         }
-        let mut rest = length.map_or(0, |length| length + 1);
-        while rest >= 0x80 {
-            self.fields().put_u8(rest as u8 | 0x80);
-            rest >>= 7;
+    }
+
+    fn only_tag(&mut self, tag: i32, value: &[u8]) {
+        let count = 1;
+        for number in [count, tag as usize, value.len()] {
+            put_varint(self.fields(), number);
         }
-        self.fields().put_u8(rest as u8);
+        self.fields().put_slice(value);
     }
 
     fn no_tags(&mut self) {
@@ -144,4 +225,12 @@ impl Encoder {
             self.fields().put_u8(0);
         }
     }
+}
+
+fn put_varint(bytes: &mut BytesMut, mut number: usize) {
+    while number >= 0x80 {
+        bytes.put_u8(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.put_u8(number as u8);
 }

@@ -13,11 +13,12 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 use slab::Slab;
 use uuid::Uuid;
 
-use super::watch::{Bounds, Edit, Offer, Offers, Read, Watch, WatchId, Wish};
+use super::offer::{Bounds, Offer, Offers, Reader, Wish};
+use super::watch::{Edit, Read, Watch, WatchId};
 use crate::api::{Context, Rights};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, ShardId, TopicId};
 use crate::security::acl::Operation;
-use crate::shard::{Place, Shard, View};
+use crate::shard::{Place, Shard, TopicRef, View};
 use crate::storage::Records;
 
 pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -35,6 +36,15 @@ pub enum TopicKey {
     Id(Uuid),
 }
 
+impl TopicKey {
+    pub fn as_ref(&self) -> TopicRef<'_> {
+        match self {
+            Self::Name(name) => TopicRef::Name(name),
+            Self::Id(id) => TopicRef::Id(TopicId(*id)),
+        }
+    }
+}
+
 pub struct Entry {
     pub topic: TopicKey,
     pub index: i32,
@@ -47,18 +57,8 @@ pub struct Entry {
 
 impl Entry {
     fn look_up(&self, view: &View, rights: &Rights) -> Result<Place, ErrorCode> {
-        let route = match &self.topic {
-            TopicKey::Name(name) => view
-                .route_by_name(name)
-                .ok_or_else(|| rights.unknown_topic(Operation::Read, name)),
-            TopicKey::Id(id) => view
-                .route_by_id(TopicId(*id))
-                .ok_or(ErrorCode::UnknownTopicId),
-        }?;
-        rights.check_topic(Operation::Read, &route.topic)?;
-        route
-            .place(self.index)
-            .ok_or(ErrorCode::UnknownTopicOrPartition)
+        let route = rights.route(Operation::Read, self.topic.as_ref(), view)?;
+        route.place(self.index)
     }
 }
 
@@ -66,6 +66,8 @@ impl Entry {
 struct Owner {
     partitions: usize,
     edits: Vec<Edit>,
+    /// The serial of its offers that the last response was made of.
+    answered: u64,
 }
 
 #[derive(Default)]
@@ -87,6 +89,7 @@ pub struct Session {
     next_turn: u64,
     /// Those by which the entries were placed.
     rights: Rights,
+    pub reader: Reader,
 }
 
 impl Session {
@@ -96,11 +99,14 @@ impl Session {
         request: &FetchRequest,
         context: &Context,
         rights: Rights,
+        reader: Reader,
     ) -> Result<&'a mut Self, ErrorCode> {
         let incremental = !matches!(request.session_epoch, OPENING_EPOCH | CLOSING_EPOCH);
         let uses_ids = context.version >= FIRST_WITH_TOPIC_IDS;
-        kept.take_if(|session| session.entries.len() > PARTITIONS_MAX);
-        let session = kept.get_or_insert_with(|| Box::new(Self::new(&context.shard, &rights)));
+        kept.take_if(|it| it.entries.len() > PARTITIONS_MAX || it.reader.replica != reader.replica);
+        let open = || Box::new(Self::new(&context.shard, &rights, &reader));
+        let session = kept.get_or_insert_with(open);
+        session.reader = reader;
         if incremental {
             session.check(request, uses_ids)?;
         } else if request.session_epoch == OPENING_EPOCH {
@@ -119,7 +125,7 @@ impl Session {
         Ok(session)
     }
 
-    fn new(shard: &Rc<Shard>, rights: &Rights) -> Self {
+    fn new(shard: &Rc<Shard>, rights: &Rights, reader: &Reader) -> Self {
         let count = &shard.state::<WatchCount>().0;
         Self {
             watch: (shard.id(), count.replace(count.get() + 1)),
@@ -134,6 +140,7 @@ impl Session {
             owners: BTreeMap::new(),
             next_turn: 0,
             rights: rights.clone(),
+            reader: reader.clone(),
         }
     }
 
@@ -211,6 +218,7 @@ impl Session {
     fn set(&mut self, topic: &TopicKey, asked: &FetchPartition, first_turn: u64, view: &View) {
         let wish = Wish {
             offset: Offset(asked.fetch_offset),
+            start: Offset(asked.log_start_offset),
             max_bytes: usize::try_from(asked.partition_max_bytes).unwrap_or_default(),
             current_epoch: asked.current_leader_epoch,
             last_fetched_epoch: LeaderEpoch::from_wire(asked.last_fetched_epoch),
@@ -231,7 +239,9 @@ impl Session {
                 })
             });
         let entry = &mut self.entries[key];
-        entry.wish = wish;
+        if std::mem::replace(&mut entry.wish, wish).current_epoch != wish.current_epoch {
+            entry.told = None;
+        }
         if !self.incremental && entry.turn < first_turn {
             (entry.turn, entry.told) = (turn, None);
         }
@@ -301,9 +311,10 @@ impl Session {
         self.entries[key].turn
     }
 
-    /// As in Kafka, unknown partitions do not end the wait for known ones.
+    /// As in Kafka, unknown partitions do not end the wait for known ones. A follower must hear
+    /// of them at once, since they are about to become known.
     pub fn may_wait(&self) -> bool {
-        !self.owners.is_empty()
+        !self.owners.is_empty() && (self.reader.replica.is_none() || self.unplaced.is_empty())
     }
 
     pub fn is_placed(&self, key: usize) -> bool {
@@ -313,22 +324,22 @@ impl Session {
     pub fn lookup_failures(&self) -> impl Iterator<Item = Offer> {
         self.unplaced
             .iter()
-            .filter_map(|&key| Some(Offer::failed(key, self.entries[key].place.err()?)))
+            .filter_map(|&key| Some(Offer::new(key, Err(self.entries[key].place.err()?))))
     }
 
-    /// Tells the owners of a new request, and gets what each has now. Once for each request:
-    /// owners take what they offered before this as told.
+    /// Tells the owners of a new request, and gets what each has now. Once for each request.
     pub async fn begin(&mut self, max_bytes: usize) -> Vec<(ShardId, Offers)> {
         let watch = self.watch;
         self.owners
             .extract_if(.., |_, owner| owner.partitions == 0)
             .for_each(|(owner, _)| close(&self.shard, owner, watch));
         let calls = self.owners.iter_mut().map(|(&id, owner)| {
-            let edits = std::mem::take(&mut owner.edits);
+            let (edits, answered) = (std::mem::take(&mut owner.edits), owner.answered);
+            let reader = self.reader.clone();
             self.shard.call(id, async move |shard| {
                 let watch = Watch::find(&shard, watch);
-                watch.edit(&shard, edits);
-                (id, watch.offers(0, max_bytes).await)
+                watch.edit(&shard, reader, edits, answered);
+                (id, watch.offers(&shard, 0, max_bytes).await)
             })
         });
         futures::future::join_all(calls).await
@@ -349,7 +360,9 @@ impl Session {
     ) -> impl Future<Output = Offers> + use<> {
         let watch = self.watch;
         self.shard.call(owner, async move |shard| {
-            Watch::find(&shard, watch).offers(at_least, max_bytes).await
+            Watch::find(&shard, watch)
+                .offers(&shard, at_least, max_bytes)
+                .await
         })
     }
 
@@ -374,22 +387,30 @@ impl Session {
             .flatten()
     }
 
+    /// Notes which of an owner's offers the response is made of.
+    pub fn choose(&mut self, owner: ShardId, offers: &Offers) {
+        let owner = self.owners.get_mut(&owner).expect("offers have an owner");
+        owner.answered = offers.serial;
+    }
+
     /// Notes what the client is about to be told. False if it knows that already.
     pub fn tell(&mut self, offer: &Offer) -> bool {
         if offer.records.size > 0 {
             self.entries[offer.key].turn = self.take_turn();
         }
-        let told = std::mem::replace(&mut self.entries[offer.key].told, offer.bounds.ok());
-        !self.incremental
-            || told.is_none()
-            || told != offer.bounds.ok()
-            || offer.records.size > 0
-            || offer.diverged.is_some()
+        // A client that gets advice takes no notice of the bounds.
+        let heeded = offer.bounds.ok().filter(|_| offer.advice.is_none());
+        let told = std::mem::replace(&mut self.entries[offer.key].told, heeded);
+        !self.incremental || told.is_none() || told != heeded || offer.records.size > 0
     }
 
-    /// Has the next request look up a partition that its owner no longer knows.
+    /// Has the next request look up a partition that may have left its owner.
     pub fn doubt(&mut self, offer: &Offer) {
-        if matches!(offer.bounds, Err(ErrorCode::UnknownTopicOrPartition)) {
+        use ErrorCode::{NotLeaderOrFollower, UnknownTopicOrPartition};
+        if matches!(
+            offer.bounds,
+            Err(UnknownTopicOrPartition | NotLeaderOrFollower)
+        ) {
             self.unplace(offer.key);
         }
     }

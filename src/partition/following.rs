@@ -1,0 +1,89 @@
+//! A follower: it makes its log the same as its leader's, from what the leader answers.
+
+use bytes::Bytes;
+use futures::future::Either;
+
+use super::{Partition, Role};
+use crate::model::{LeaderEpoch, NodeId, Offset, Timestamp};
+use crate::record::{Batch, BatchError, Header};
+use crate::replication::{EpochEnd, Repair};
+use crate::storage::{AppendError, ReadError};
+
+/// A leader's answer for one partition.
+pub struct Delivery {
+    pub start: Offset,
+    pub high_watermark: Offset,
+    /// Only for a compacted topic.
+    pub cleaning_bound: Option<Offset>,
+    pub diverged: Option<EpochEnd>,
+    pub records: Bytes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    #[error("a batch is damaged: {0}")]
+    Damaged(#[from] BatchError),
+    #[error("a batch is of leader epoch {0}, which is later than the leader's")]
+    FutureEpoch(LeaderEpoch),
+    #[error(transparent)]
+    Append(#[from] AppendError),
+    #[error("its log cannot be cut: {0}")]
+    Cut(#[from] ReadError),
+}
+
+impl Partition {
+    /// The leader that this replica is to fetch from, and its epoch.
+    pub fn source(&self) -> Option<(NodeId, LeaderEpoch)> {
+        let state = self.state.borrow();
+        let follows = self.role() == Role::Follower && state.replicas.contains(&self.node);
+        Some((state.leader.filter(|_| follows)?, state.leader_epoch))
+    }
+
+    /// Whether `follower.replication.throttled.rate` applies to this replica.
+    pub fn is_throttled(&self) -> bool {
+        let throttled = &self.config.borrow().follower_replication_throttled_replicas;
+        !self.is_in_sync() && throttled.contains(self.id.index, self.node)
+    }
+
+    pub fn needed_repair(&self, delivery: &Delivery) -> Option<Repair> {
+        let (start, end) = (self.log.start_offset(), self.log.end_offset());
+        if let Some((epoch, leaders_end)) = delivery.diverged {
+            let (_, own_end) = self.log.end_of_epoch(epoch);
+            let repair = Repair::of_divergence(leaders_end, own_end, delivery.start, start);
+            return Some(repair);
+        }
+        if start == end
+            && let Ok(first) = Header::parse(&delivery.records)
+            && first.base_offset() < end
+        {
+            // The leader's log starts inside this batch.
+            return Some(Repair::Restart(first.base_offset()));
+        }
+        Repair::of_gap(delivery.start, end)
+    }
+
+    /// Starts at once. The partition must keep its role until the future resolves.
+    pub fn repair(&self, repair: Repair) -> impl Future<Output = Result<(), ReadError>> + use<> {
+        match repair {
+            Repair::Truncate(end) => Either::Left(self.store.truncate(&self.log, end)),
+            Repair::Restart(start) => Either::Right(self.store.restart_at(&self.log, start)),
+        }
+    }
+
+    /// Appends the records and takes the leader's bounds. The logs must not have diverged.
+    pub fn copy(&self, delivery: Delivery, now: Timestamp) -> Result<(), CopyError> {
+        for batch in Batch::split(delivery.records) {
+            let batch = batch?;
+            if batch.header.leader_epoch() > self.leader_epoch() {
+                return Err(CopyError::FutureEpoch(batch.header.leader_epoch()));
+            }
+            self.store.append_replicated(&self.log, &batch, now)?;
+        }
+        self.store
+            .set_ceiling(&self.log, Some(delivery.high_watermark));
+        if delivery.cleaning_bound.is_some() {
+            self.log.set_cleaning_bound(delivery.cleaning_bound);
+        }
+        Ok(())
+    }
+}

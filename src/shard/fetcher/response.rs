@@ -1,0 +1,119 @@
+//! What a follower does with its leader's response.
+//!
+//! One partition's failure only pauses that partition.
+
+use std::fmt::Display;
+use std::rc::Rc;
+
+use bytes::Buf;
+use kafka_protocol::messages::FetchResponse;
+use kafka_protocol::messages::fetch_response::PartitionData;
+
+use super::Fetcher;
+use super::sources::Source;
+use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
+use crate::partition::{CopyError, Delivery};
+use crate::replication::{CLEANING_BOUND_TAG, Repair};
+use crate::runtime::{self, Lane};
+
+/// How many bytes are copied before the rest of the shard has a turn, and what a partition
+/// counts for besides its records.
+const TURN_SIZE: usize = 2 << 20;
+const PARTITION_WEIGHT: usize = 1 << 10;
+
+impl Fetcher {
+    pub(super) async fn take(&self, response: FetchResponse) {
+        self.shard.wait_for_room().await;
+        let now = runtime::wall_clock();
+        let (mut repairs, mut copied) = (Vec::new(), 0);
+        for topic in response.responses {
+            for answer in topic.partitions {
+                if copied >= TURN_SIZE {
+                    runtime::yield_in(Lane::Records).await;
+                    copied = 0;
+                }
+                let id = PartitionId {
+                    topic: TopicId(topic.topic_id),
+                    index: answer.partition_index,
+                };
+                let Some(source) = self.sources.borrow().asked(id) else {
+                    continue;
+                };
+                if let Some(code) = ErrorCode::try_from_code(answer.error_code) {
+                    self.note_failure(&source, code);
+                    continue;
+                }
+                let delivery = delivery(answer);
+                copied += PARTITION_WEIGHT + delivery.records.len();
+                match source.partition.needed_repair(&delivery) {
+                    Some(repair) => repairs.push((source, repair, delivery)),
+                    None => self.copy(&source, delivery, now),
+                }
+            }
+        }
+        if !repairs.is_empty() {
+            self.repair(repairs, now).await;
+        }
+    }
+
+    fn copy(&self, source: &Rc<Source>, delivery: Delivery, now: Timestamp) {
+        let (partition, size) = (&source.partition, delivery.records.len());
+        source.leaders_start.set(delivery.start);
+        source.leaders_high_watermark.set(delivery.high_watermark);
+        if size > 0 || delivery.start > partition.start_offset() {
+            self.sources.borrow_mut().list(source);
+            self.shard.charge_as_follower(partition, size);
+        }
+        match partition.copy(delivery, now) {
+            Ok(()) => source.failures.set(0),
+            Err(error) => self.note_failure(source, error),
+        }
+    }
+
+    async fn repair(&self, mut repairs: Vec<(Rc<Source>, Repair, Delivery)>, now: Timestamp) {
+        let _roles = self.shard.roles.read().await;
+        repairs.retain(|(source, ..)| source.is_active());
+        let started = repairs.iter().map(|(source, repair, _)| {
+            let (id, end) = (source.partition.id(), source.partition.log().end_offset());
+            let name = self.shard.with_view(|view| view.name_of(id));
+            tracing::info!("{name} ends at {end}, and follows its leader after {repair:?}");
+            source.partition.repair(*repair)
+        });
+        let outcomes = futures::future::join_all(started).await;
+        for ((source, _, delivery), outcome) in repairs.into_iter().zip(outcomes) {
+            source.durable_start.set(source.partition.start_offset());
+            self.sources.borrow_mut().list(&source);
+            match outcome {
+                Ok(()) if delivery.diverged.is_some() => {}
+                Ok(()) => self.copy(&source, delivery, now),
+                Err(error) => self.note_failure(&source, CopyError::from(error)),
+            }
+        }
+    }
+
+    fn note_failure(&self, source: &Source, cause: impl Display) {
+        let failures = source
+            .failures
+            .replace(source.failures.get().saturating_add(1));
+        let until = runtime::now() + self.pause_after(failures);
+        self.sources.borrow_mut().pause(source, until);
+        if failures == Self::FAILURES_UNLOGGED {
+            let (id, leader) = (source.partition.id(), self.leader);
+            let name = self.shard.with_view(|view| view.name_of(id));
+            tracing::warn!("cannot copy {name} from broker {leader}, and keeps trying: {cause}");
+        }
+    }
+}
+
+fn delivery(answer: PartitionData) -> Delivery {
+    let diverging = &answer.diverging_epoch;
+    let cleaning_bound = answer.unknown_tagged_fields.get(&CLEANING_BOUND_TAG);
+    Delivery {
+        start: Offset(answer.log_start_offset),
+        high_watermark: Offset(answer.high_watermark),
+        cleaning_bound: cleaning_bound.and_then(|it| it.as_ref().try_get_i64().ok().map(Offset)),
+        diverged: LeaderEpoch::from_wire(diverging.epoch)
+            .map(|epoch| (epoch, Offset(diverging.end_offset))),
+        records: answer.records.unwrap_or_default(),
+    }
+}
