@@ -26,7 +26,10 @@ impl Handler for AlterPartitionReassignmentsRequest {
                 topics: self.topics.iter().map(moves).collect(),
                 may_change_replication_factor: self.allow_replication_factor_change,
             };
-            context.shard.ask_controller(request).await
+            context
+                .shard
+                .ask_controller_within(request, self.timeout_ms)
+                .await
         };
         let mut response = AlterPartitionReassignmentsResponse::default()
             .with_allow_replication_factor_change(self.allow_replication_factor_change)

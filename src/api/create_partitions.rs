@@ -27,7 +27,10 @@ impl Handler for CreatePartitionsRequest {
             topics: topics.iter().map(growth).collect(),
             validate_only: self.validate_only,
         };
-        let reply = context.shard.ask_controller(request).await;
+        let reply = context
+            .shard
+            .ask_controller_within(request, self.timeout_ms)
+            .await;
         let outcomes = names.into_iter().zip(sieve.merge_reply(reply));
         let repeated = repeated.into_iter().map(|it| (it, Err(repeated_name())));
 

@@ -1,4 +1,4 @@
-//! CreateTopics. The answer comes once the topics can be written to, whatever the timeout.
+//! CreateTopics. The answer comes once the topics can be written to, or at the timeout.
 
 use std::ops::RangeInclusive;
 
@@ -33,7 +33,10 @@ impl Handler for CreateTopicsRequest {
             topics: topics.iter().map(new_topic).collect(),
             validate_only: self.validate_only,
         };
-        let outcomes = sieve.merge_reply(context.shard.ask_controller(request).await);
+        let reply = context
+            .shard
+            .ask_controller_within(request, self.timeout_ms);
+        let outcomes = sieve.merge_reply(reply.await);
         let repeated = repeated.into_iter().map(|it| (it, Err(repeated_name())));
 
         let mut results = Vec::new();

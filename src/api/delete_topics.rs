@@ -40,7 +40,7 @@ impl Handler for DeleteTopicsRequest {
 
         let reply = context
             .shard
-            .ask_controller(DeleteTopics(keys.clone()))
+            .ask_controller_within(DeleteTopics(keys.clone()), self.timeout_ms)
             .await;
         let reply = reply.map_err(|mut refusal| {
             if refusal.code == ErrorCode::TopicDeletionDisabled

@@ -29,7 +29,10 @@ impl Handler for ElectLeadersRequest {
                 election: election(self.election_type)?,
                 topics: topics.clone(),
             };
-            context.shard.ask_controller(request).await
+            context
+                .shard
+                .ask_controller_within(request, self.timeout_ms)
+                .await
         };
         let mut response = ElectLeadersResponse::default();
         let elected = reply.await.unwrap_or_else(|refusal| {

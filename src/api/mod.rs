@@ -52,6 +52,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod quorum;
 mod reachable;
 mod reload;
 mod rights;
@@ -59,7 +60,6 @@ mod sasl;
 mod sync_group;
 mod throttle;
 mod topic_lists;
-mod unregister_broker;
 
 use kafka_protocol::messages::*;
 
@@ -81,6 +81,11 @@ static APIS: &[Api] = &[
     handled::<AlterUserScramCredentialsRequest>(),
     handled::<MetadataRequest>(),
     handled::<DescribeClusterRequest>(),
+    handled::<DescribeQuorumRequest>(),
+    handled::<AddRaftVoterRequest>(),
+    handled::<RemoveRaftVoterRequest>(),
+    handled::<UnregisterBrokerRequest>(),
+    handled::<UnregisterControllerRequest>(),
     handled::<CreateTopicsRequest>(),
     handled::<CreatePartitionsRequest>(),
     handled::<DeleteTopicsRequest>(),
@@ -89,7 +94,6 @@ static APIS: &[Api] = &[
     handled::<AlterPartitionReassignmentsRequest>(),
     handled::<ListPartitionReassignmentsRequest>(),
     handled::<ElectLeadersRequest>(),
-    handled::<UnregisterBrokerRequest>(),
     handled::<InitProducerIdRequest>(),
     handled::<DescribeConfigsRequest>(),
     handled::<AlterConfigsRequest>(),

@@ -11,6 +11,7 @@ use super::security::{AddressLimits, BETWEEN_NODES, BY_LISTENER};
 use super::setting::{Field, Setting, items};
 use super::table::{Table, invalid_config};
 use super::topic::TOPIC;
+use super::topology::Topology;
 use super::{ConfigError, GroupConfig, Inputs, Overrides, TopicConfig, load};
 use crate::model::{NodeId, Refusal};
 
@@ -31,6 +32,25 @@ settings! {
         /// cluster gets a random one.
         "corelog.cluster.id": String, matching(is_cluster_id, "up to 255 letters, digits and -_.=+/")
             => cluster_id: Option<String>;
+
+        /// Time between a broker's heartbeats to the active controller.
+        "broker.heartbeat.interval.ms": Int = 2000, at_least(1) => broker_heartbeat_interval_ms: u64;
+
+        /// Silence after which this controller fences a broker. One whose process has ended is
+        /// fenced at once.
+        "broker.session.timeout.ms": Int = 9000, at_least(1) => broker_session_timeout_ms: u64;
+
+        /// Whether a broker that stops first has other replicas take over its partitions.
+        "controlled.shutdown.enable": Boolean = true => controlled_shutdown_enable: bool;
+
+        /// The active controller is replaced after 2.5 to 3 times this long in silence, and at
+        /// once if its process has ended.
+        "controller.quorum.election.timeout.ms": Int = 1000, at_least(50)
+            => controller_quorum_election_timeout_ms: u64;
+
+        /// Whether a controller that its own settings do not list becomes a voter all the same.
+        "controller.quorum.auto.join.enable": Boolean = false
+            => controller_quorum_auto_join_enable: bool;
 
         /// Number of shards, each a thread with its own partitions. Unset, there is one for
         /// each CPU that the process may use.
@@ -279,9 +299,10 @@ settings! {
     with {
         /// The folders that hold the data. Never empty.
         pub log_dirs: Vec<PathBuf>,
-        /// Where clients connect. Never empty, and without the controller's listeners.
+        /// Where clients connect. Empty unless the node is a broker.
         pub listeners: Vec<Listener>,
         pub http_listener: Option<HttpListener>,
+        pub topology: Topology,
         pub(super) layers: Layers,
     }
 }
@@ -312,20 +333,21 @@ const COMBINED: &[Setting] = rows! {
     "listener.security.protocol.map": String
         = "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT";
 
-    /// Listeners that are for other nodes, not for clients. A lone node does not open them.
+    /// The controllers' listeners, which are not for clients. Nodes dial the first.
     "controller.listener.names": List;
 
-    /// The listener for other brokers. It must be one of `listeners`.
+    /// The listener for other brokers. Unset, it is the one named like
+    /// `security.inter.broker.protocol`, or else the first.
     "inter.broker.listener.name": String;
 
     /// What this node does. A lone node must do both. Kafka has no default.
     "process.roles": List = "broker,controller", one_of(&["broker", "controller"]);
 
-    /// The controllers, each `id@host:port`. It may name only this node.
+    /// The controllers that vote, each `id@host:port`.
     "controller.quorum.voters": List = "";
 
-    /// Where to find the controllers, each `host:port`. It may name only this node's own
-    /// controller listener.
+    /// Where to find the controllers, each `host:port`. It counts unless
+    /// `controller.quorum.voters` names another node.
     "controller.quorum.bootstrap.servers": List = "";
 
     /// Address of the HTTP endpoint, as `host:port`; empty turns it off. Unset, it is
@@ -381,13 +403,21 @@ impl BrokerConfig {
         layers: Layers,
         listeners: Vec<Listener>,
         http_listener: Option<HttpListener>,
+        topology: Topology,
     ) -> Self {
         let folders = layers.value("log.dirs").or_else(|| layers.value("log.dir"));
         let log_dirs = items(&folders.unwrap_or_default())
             .map(PathBuf::from)
             .collect();
         let value = |name| layers.value(name);
-        Self::read(value, log_dirs, listeners, http_listener, layers.clone())
+        Self::read(
+            value,
+            log_dirs,
+            listeners,
+            http_listener,
+            topology,
+            layers.clone(),
+        )
     }
 
     /// These settings with the dynamic ones laid over them, in place of any earlier ones.
@@ -405,6 +435,7 @@ impl BrokerConfig {
             self.log_dirs.clone(),
             self.listeners.clone(),
             self.http_listener.clone(),
+            self.topology.clone(),
             layers.clone(),
         )
     }
@@ -412,6 +443,8 @@ impl BrokerConfig {
     /// The listener through which brokers reach each other: the one named, or else the first.
     pub fn inter_broker_listener(&self) -> &Listener {
         let name = self.layers.value("inter.broker.listener.name");
+        let name = name.filter(|name| !name.is_empty());
+        let name = name.or_else(|| self.layers.value("security.inter.broker.protocol"));
         let name = name.unwrap_or_default().to_uppercase();
         let named = self.listeners.iter().find(|it| it.name == name);
         named.unwrap_or(&self.listeners[0])
@@ -469,6 +502,11 @@ impl BrokerConfig {
         if self.max_connections_per_ip == 0 && self.max_connections_per_ip_overrides.0.is_empty() {
             return Err(invalid_config(
                 "max.connections.per.ip may be 0 only with max.connections.per.ip.overrides",
+            ));
+        }
+        if self.broker_heartbeat_interval_ms >= self.broker_session_timeout_ms {
+            return Err(invalid_config(
+                "broker.heartbeat.interval.ms must be below broker.session.timeout.ms",
             ));
         }
         if self.log_dirs.is_empty() {

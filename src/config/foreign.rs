@@ -4,7 +4,7 @@
 //! Variables are matched after translation, so `KAFKA_HEAP_OPTS` is `heap.opts` here.
 
 use super::broker::BROKER;
-use super::inert::{NO_CLUSTERS, OTHER_SASL, OTHER_TLS};
+use super::inert::{OTHER_SASL, OTHER_TLS};
 use super::setting::Effect::{self, Noticed, Refused, Silent};
 
 /// Keys that share a fate. In a pattern, `*` stands for any text.
@@ -71,8 +71,8 @@ pub const FAMILIES: &[Family] = &[
         patterns: &["log.message.timestamp.difference.max.ms"],
     },
     Family {
-        effect: Refused,
-        reason: NO_CLUSTERS,
+        effect: Noticed,
+        reason: "The first voters are the controllers in `controller.quorum.bootstrap.servers`.",
         patterns: &["initial.controllers"],
     },
     Family {

@@ -9,7 +9,6 @@ pub const OTHER_TLS: &str =
     "TLS is done by rustls, which takes no Java providers and no other settings of this kind.";
 pub const OTHER_SASL: &str =
     "SASL has only PLAIN and SCRAM, with no Kerberos, OAuth, delegation tokens or Java classes.";
-pub const NO_CLUSTERS: &str = "Clusters of several nodes are not supported.";
 
 pub const INERT: &[Setting] = inert_rows! {
     Refused OTHER_TLS {
@@ -85,9 +84,6 @@ pub const INERT: &[Setting] = inert_rows! {
     }
     Refused "Tiered storage is not supported." {
         "remote.log.storage.system.enable": Boolean = false;
-    }
-    Refused NO_CLUSTERS {
-        "controller.quorum.auto.join.enable": Boolean = false;
     }
     Refused "New partitions may go to any data folder." {
         "cordoned.log.dirs": List = "", live;
@@ -251,13 +247,9 @@ pub const INERT: &[Setting] = inert_rows! {
         "queued.max.request.bytes": Long = -1;
         "queued.max.requests": Int = 500;
     }
-    Silent "A lone node has no other node to talk to." {
-        "broker.heartbeat.interval.ms": Int = 2000;
-        "broker.session.timeout.ms": Int = 9000;
-        "controlled.shutdown.enable": Boolean = true;
+    Silent "Calls between nodes keep their own pace, and a start waits for as long as it takes." {
         "controller.quorum.append.linger.ms": Int = 25;
         "controller.quorum.election.backoff.max.ms": Int = 1000;
-        "controller.quorum.election.timeout.ms": Int = 1000;
         "controller.quorum.fetch.max.bytes": Int = 1_048_576;
         "controller.quorum.fetch.snapshot.max.bytes": Int = 1_048_576;
         "controller.quorum.fetch.timeout.ms": Int = 2000;

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use serde::{Deserialize, Serialize};
+
 use super::Overrides;
 use super::broker::BROKER;
 use super::input::{Entry, Given, Origin};
@@ -43,7 +45,7 @@ pub struct HttpListener {
 }
 
 /// A `host:port`, in which an IPv6 address has brackets.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,
@@ -64,6 +66,16 @@ impl Address {
             host: host.to_owned(),
             port: port.parse().ok().filter(|&port| port != 0)?,
         })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        match host.contains(':') {
+            true => write!(formatter, "[{host}]:{port}"),
+            false => write!(formatter, "{host}:{port}"),
+        }
     }
 }
 
@@ -111,7 +123,7 @@ impl Endpoint {
 
 /// A node's listeners, by whom they serve.
 pub struct Listeners {
-    for_clients: Vec<Listener>,
+    pub for_clients: Vec<Listener>,
     pub for_controllers: Vec<Listener>,
 }
 
@@ -168,9 +180,9 @@ impl Listeners {
         Ok(listeners)
     }
 
-    /// Those that a lone node opens. There is at least one.
-    pub fn into_served(self, given: &Given) -> Result<Vec<Listener>, ConfigError> {
-        if self.for_clients.is_empty() {
+    /// Those for clients. A broker has at least one.
+    pub fn into_served(self, given: &Given, is_broker: bool) -> Result<Vec<Listener>, ConfigError> {
+        if is_broker && self.for_clients.is_empty() {
             let setting = name_of(given, LISTENERS);
             let example = "PLAINTEXT://localhost:9092";
             return Err(
@@ -187,8 +199,11 @@ impl HttpListener {
         listeners: &[Listener],
         notices: &mut Vec<Notice>,
     ) -> Result<Option<Self>, ConfigError> {
+        let Some(first) = listeners.first() else {
+            return Ok(None);
+        };
         let Some(entry) = entry else {
-            let port = listeners[0].port.checked_add(HTTP_PORT_DISTANCE);
+            let port = first.port.checked_add(HTTP_PORT_DISTANCE);
             if port.is_none() {
                 let message = "HTTP is off, as its default port is above 65535";
                 notices.push(Notice::Warning(format!(
@@ -224,7 +239,7 @@ pub fn value_of<'a>(given: &'a Given, key: &str) -> &'a str {
 }
 
 /// A setting as a message should name it: by where it was given, if it was.
-fn name_of(given: &Given, key: &str) -> String {
+pub fn name_of(given: &Given, key: &str) -> String {
     given.get(key).map_or(key.to_owned(), Entry::to_string)
 }
 

@@ -11,7 +11,8 @@ use super::input::{Entry, Given, Inputs, Origin, uncommented, unquoted};
 use super::layers::{Layers, spellings};
 use super::listeners::{HttpListener, Listeners};
 use super::setting::{Effect, Kind, Setting};
-use super::{BrokerConfig, Overrides, foreign, security, topology};
+use super::topology::Topology;
+use super::{BrokerConfig, Overrides, foreign, security, topology, zookeeper};
 
 /// Settings with which a broker can start, and what its operator should be told.
 #[derive(Debug)]
@@ -45,21 +46,21 @@ pub fn load(inputs: &Inputs) -> Result<Loaded, ConfigError> {
     let mut notices = Vec::new();
     let mut given = inputs.read(&mut notices)?;
     given.values_mut().for_each(tidy);
-    topology::refuse_zookeeper(&given)?;
+    zookeeper::refuse(&given, &inputs.host_name)?;
 
     let mut accepted = accept(&given, &mut notices)?;
     topology::settle_node_id(&given, &mut accepted)?;
     let listeners = Listeners::settle(&given, &mut accepted, &inputs.host_name, &mut notices)?;
+    let topology = Topology::settle(&given, &accepted, &listeners, &inputs.host_name)?;
     let layers = Layers {
         at_start: Arc::new(accepted),
         ..Layers::default()
     };
-    topology::require_lone_node(&given, &layers, &listeners, &inputs.host_name)?;
 
-    let listeners = listeners.into_served(&given)?;
+    let listeners = listeners.into_served(&given, topology.is_broker)?;
     let http = given.get("corelog.http.listener");
     let http_listener = HttpListener::settle(http, &listeners, &mut notices)?;
-    let config = BrokerConfig::at_start(layers, listeners, http_listener);
+    let config = BrokerConfig::at_start(layers, listeners, http_listener, topology);
     (config.check_combinations()).map_err(|refusal| ConfigError(refusal.message))?;
     security::check_listeners(&given, &config, &mut notices)?;
     notices.extend(overruled(&given));
@@ -179,7 +180,7 @@ fn misspelled(entry: &Entry) -> Option<&'static str> {
         .iter()
         .find_map(|prefix| key.strip_prefix(prefix));
     let names = BROKER.iter().map(|setting| setting.name);
-    names.chain([topology::ZOOKEEPER]).find(|name| {
+    names.chain([zookeeper::ZOOKEEPER]).find(|name| {
         let name = letters(name);
         name == key || Some(&*name) == bare
     })

@@ -30,6 +30,7 @@ mod setting;
 mod tests;
 mod topic;
 mod topology;
+mod zookeeper;
 
 use std::collections::BTreeMap;
 
@@ -38,11 +39,12 @@ pub use edit::{Edit, Operation, Scope};
 pub use group::GroupConfig;
 pub use input::{Inputs, SettingsFile};
 pub use layers::{Description, Source, Synonym};
-pub use listeners::{HttpListener, Listener};
+pub use listeners::{Address, HttpListener, Listener};
 pub use load::{ConfigError, Loaded, Notice, load};
 pub use security::ListenerKey;
 pub use setting::{Kind, excerpt};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
+pub use topology::{Contact, Topology};
 
 /// The settings that were given for one resource, by name.
 pub type Overrides = BTreeMap<String, String>;

@@ -1,84 +1,183 @@
-//! Who this node is, and the proof that it is alone.
+//! Who this node is, and where it finds the others.
 //!
 //! Three brokers that each took themselves for a cluster of one would accept writes and
-//! diverge without an error. So any setting that names another node stops the start.
+//! diverge without an error. So only a node that names no other is ever alone.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::inert::NO_CLUSTERS;
-use super::input::{Entry, Given};
-use super::layers::Layers;
-use super::listeners::{Address, Endpoint, Listener, Listeners, is_wildcard, value_of};
+use super::input::Given;
+use super::listeners::{Address, Listener, Listeners, is_wildcard, name_of, value_of};
 use super::load::{ConfigError, Notice};
 use super::setting::{excerpt, items};
 use super::{BrokerConfig, Overrides};
+use crate::model::NodeId;
 
-pub const ZOOKEEPER: &str = "zookeeper.connect";
-const VOTERS: &str = "controller.quorum.voters";
-const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
-const ROLES: &str = "process.roles";
+pub const VOTERS: &str = "controller.quorum.voters";
+pub const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
+pub const ROLES: &str = "process.roles";
+const NAMES: &str = "controller.listener.names";
 
-/// How far a suggested controller port lies above the first listener's, so that brokers
-/// on one machine get different ones.
-const CONTROLLER_PORT_DISTANCE: u16 = 2000;
+/// Bitnami's image formats its storage with these.
+const INITIAL: &str = "initial.controllers";
 
-/// Refuses a broker that would have found its peers through ZooKeeper.
-pub fn refuse_zookeeper(given: &Given) -> Result<(), ConfigError> {
-    let is_set = |key: &str| given.get(key).filter(|entry| !entry.value.is_empty());
-    let (Some(entry), None, None) = (is_set(ZOOKEEPER), is_set(VOTERS), is_set(BOOTSTRAP)) else {
-        return Ok(());
-    };
-    let block = cluster_block(given).into_iter();
-    let lines = block.map(|(key, value)| format!("\n    {}={value}", entry.spell_alike(key)));
-    Err(format!(
-        "{entry} is set, but corelog does not use ZooKeeper, and brokers that shared one would \
-         each become a cluster of their own.\n\
-         For a lone node, delete {}.\n\
-         For a cluster, the lines below would take its place. {NO_CLUSTERS} So they start only \
-         with this node as the one voter.{}",
-        entry.spell_alike(ZOOKEEPER),
-        lines.collect::<String>()
-    )
-    .into())
+/// This node's place in its cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topology {
+    pub is_broker: bool,
+    pub is_controller: bool,
+    /// Where other nodes connect to this controller. A lone node need not have any.
+    pub listeners: Vec<Listener>,
+    /// The first of `controller.listener.names`, which nodes dial. It may be empty.
+    pub listener_name: String,
+    /// Where they dial this one.
+    pub address: Option<Address>,
+    /// Whether the settings list this node among the controllers, or list none.
+    pub is_listed: bool,
+    /// The listed controllers, except one that is certainly this node.
+    pub contacts: Vec<Contact>,
 }
 
-/// The settings that make this broker one of three that vote among themselves.
-fn cluster_block(given: &Given) -> Vec<(&'static str, String)> {
-    const PROTOCOLS: &str = "listener.security.protocol.map";
-    let number = |key| given.get(key)?.value.parse::<u32>().ok();
-    let id = number("node.id").or(number("broker.id")).unwrap_or(1);
-    let listeners = match given.get("advertised.listeners") {
-        Some(advertised) if !given.contains_key("listeners") => &advertised.value,
-        _ => value_of(given, "listeners"),
-    };
-    let Address { host, port } = match items(listeners).find_map(Endpoint::parse) {
-        Some(first) => first.address,
-        None => Address {
-            host: String::new(),
-            port: 9092,
-        },
-    };
-    let host = if host.contains(':') { "" } else { &host };
-    let port = port.checked_add(CONTROLLER_PORT_DISTANCE).unwrap_or(9093);
-    let own_host = if is_wildcard(host) { "<host>" } else { host };
-    let others = "<id>@<host>:<port>,<id>@<host>:<port>";
-    let listeners = listeners.escape_debug();
-    let mut block = vec![
-        (ROLES, "broker,controller".to_owned()),
-        (VOTERS, format!("{id}@{own_host}:{port},{others}")),
-        ("controller.listener.names", "CONTROLLER".to_owned()),
-        (
-            "listeners",
-            format!("{listeners},CONTROLLER://{host}:{port}"),
-        ),
-    ];
-    if let Some(Entry { value, .. }) = given.get(PROTOCOLS) {
-        block.push((
-            PROTOCOLS,
-            format!("{},CONTROLLER:PLAINTEXT", value.escape_debug()),
-        ));
+/// A controller that the settings list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Contact {
+    /// `None` for a bootstrap server.
+    pub id: Option<NodeId>,
+    pub address: Address,
+}
+
+impl Topology {
+    pub(super) fn settle(
+        given: &Given,
+        accepted: &Overrides,
+        listeners: &Listeners,
+        host_name: &str,
+    ) -> Result<Self, ConfigError> {
+        let has_role = |role| items(value_of(given, ROLES)).any(|item| item == role);
+        let node = accepted.get("node.id").and_then(|id| id.parse().ok());
+        let node = node.map(NodeId);
+        let own = &listeners.for_controllers;
+        let is_own = |contact: &Contact| match contact.id {
+            Some(id) => Some(id) == node,
+            None => (own.iter()).any(|it| is_reached_at(it, &contact.address, host_name)),
+        };
+        let (mut selves, mut contacts): (Vec<_>, Vec<_>) =
+            voters(given)?.into_iter().partition(is_own);
+        let as_voter = selves.first().map(|contact| contact.address.clone());
+        let servers = bootstrap_servers(given)?;
+        if contacts.is_empty() {
+            let (also_selves, others): (Vec<_>, _) = servers.into_iter().partition(is_own);
+            selves.extend(also_selves);
+            contacts = others;
+        }
+
+        let listener_name = items(value_of(given, NAMES)).next().unwrap_or_default();
+        let listener_name = listener_name.to_uppercase();
+        let dialled = own.iter().find(|listener| listener.name == listener_name);
+        let topology = Self {
+            is_broker: has_role("broker"),
+            is_controller: has_role("controller"),
+            address: dialled.map(|it| as_voter.unwrap_or_else(|| advertised(it, host_name))),
+            listeners: own.clone(),
+            listener_name,
+            is_listed: !selves.is_empty() || contacts.is_empty(),
+            contacts,
+        };
+        topology.check_roles(given, listeners)?;
+        topology.check_company(given, node)?;
+        Ok(topology)
     }
-    block
+
+    /// How many controllers the settings list. That is one for a lone node.
+    pub fn listed_controllers(&self) -> usize {
+        self.contacts.len() + usize::from(self.is_listed)
+    }
+
+    fn check_roles(&self, given: &Given, listeners: &Listeners) -> Result<(), ConfigError> {
+        let (roles, bound) = (name_of(given, ROLES), name_of(given, "listeners"));
+        let must_listen = !self.is_broker || !self.contacts.is_empty();
+        let problem = match (self.is_broker, self.is_controller) {
+            (false, false) => "is empty: set it to broker, controller or broker,controller".into(),
+            (true, false) if self.contacts.is_empty() => format!(
+                "leaves the role of controller to other nodes: list them in {VOTERS} or \
+                 {BOOTSTRAP}. For a lone node, set it to broker,controller"
+            ),
+            (true, false) if self.is_listed => {
+                format!("lacks controller, but {VOTERS} has this node's id: change one of them")
+            }
+            (true, false) if !self.listeners.is_empty() => {
+                format!("lacks controller, but {bound} has a listener of {NAMES}: remove that")
+            }
+            (false, true) if !listeners.for_clients.is_empty() => {
+                format!("lacks broker, so {bound} may only have listeners of {NAMES}")
+            }
+            (_, true) if must_listen && self.address.is_none() => format!(
+                "has controller, which needs a listener for other nodes: add one such as \
+                 CONTROLLER://:9093 to {bound}, and put its name first in {NAMES}. \
+                 For a node that is only a broker, set it to broker"
+            ),
+            _ => return Ok(()),
+        };
+        Err(format!("{roles} {problem}").into())
+    }
+
+    fn check_company(&self, given: &Given, node: Option<NodeId>) -> Result<(), ConfigError> {
+        let initial = given.get(INITIAL).filter(|it| items(&it.value).count() > 1);
+        match (self.contacts.first(), node, initial) {
+            (Some(Contact { address, .. }), None, _) => Err(format!(
+                "The settings name another node ({address}), so this one needs an id of its own: \
+                 set node.id"
+            )
+            .into()),
+            (None, _, Some(entry)) => {
+                Err(format!("{entry} names other nodes: list them in {BOOTSTRAP} too").into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn voters(given: &Given) -> Result<Vec<Contact>, ConfigError> {
+    contacts(given, VOTERS, "id@host:port", |text| {
+        let (id, address) = text.split_once('@')?;
+        Some(Contact {
+            id: Some(NodeId::from_wire(id.parse().ok()?)?),
+            address: Address::parse(address)?,
+        })
+    })
+}
+
+fn bootstrap_servers(given: &Given) -> Result<Vec<Contact>, ConfigError> {
+    contacts(given, BOOTSTRAP, "host:port", |text| {
+        Address::parse(text).map(|address| Contact { id: None, address })
+    })
+}
+
+fn contacts(
+    given: &Given,
+    key: &str,
+    form: &str,
+    parse: impl Fn(&str) -> Option<Contact>,
+) -> Result<Vec<Contact>, ConfigError> {
+    let (mut contacts, mut ids, mut addresses) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for item in items(value_of(given, key)) {
+        let (entry, text) = (&given[key], excerpt(item));
+        let contact = parse(item).ok_or_else(|| format!("{entry}: write {text:?} as {form}"))?;
+        if !contact.id.is_none_or(|id| ids.insert(id)) || !addresses.insert(contact.address.clone())
+        {
+            return Err(format!("{entry}: {text:?} repeats an earlier id or address").into());
+        }
+        contacts.push(contact);
+    }
+    Ok(contacts)
+}
+
+fn advertised(listener: &Listener, host_name: &str) -> Address {
+    let host = &listener.advertised_host;
+    Address {
+        host: if is_wildcard(host) { host_name } else { host }.to_owned(),
+        port: listener.advertised_port,
+    }
 }
 
 /// Makes `node.id` and `broker.id` the same, as Kafka does.
@@ -101,51 +200,6 @@ pub fn settle_node_id(given: &Given, accepted: &mut Overrides) -> Result<(), Con
     Ok(())
 }
 
-/// Refuses settings under which Kafka would look for another node.
-pub fn require_lone_node(
-    given: &Given,
-    layers: &Layers,
-    listeners: &Listeners,
-    host_name: &str,
-) -> Result<(), ConfigError> {
-    let refuse = |key: &str, problem: String, cure: &str| {
-        let entry = &given[key];
-        Err(format!("{entry} {problem}. {NO_CLUSTERS} For a lone node, {cure}.").into())
-    };
-    for voter in items(value_of(given, VOTERS)) {
-        let parts = voter.split_once('@');
-        let id =
-            parts.and_then(|(id, address)| Address::parse(address).and(id.parse::<u32>().ok()));
-        let voter = excerpt(voter);
-        let Some(id) = id else {
-            return Err(format!("{}: write {voter:?} as id@host:port", given[VOTERS]).into());
-        };
-        if layers.at_start.get("node.id") != Some(&id.to_string()) {
-            let problem = format!("names {voter:?}, whose id is not this node's node.id");
-            return refuse(VOTERS, problem, "remove it or name only this node");
-        }
-    }
-    for server in items(value_of(given, BOOTSTRAP)) {
-        let Some(address) = Address::parse(server) else {
-            let (entry, server) = (&given[BOOTSTRAP], excerpt(server));
-            return Err(format!("{entry}: write {server:?} as host:port").into());
-        };
-        let is_own = |listener| is_reached_at(listener, &address, host_name);
-        if !listeners.for_controllers.iter().any(is_own) {
-            let server = excerpt(server);
-            let problem = format!("names {server:?}, which is not this node's controller listener");
-            return refuse(BOOTSTRAP, problem, "remove it or name only that listener");
-        }
-    }
-    for role in ["broker", "controller"] {
-        if !items(value_of(given, ROLES)).any(|item| item == role) {
-            let problem = format!("leaves the role of {role} to another node");
-            return refuse(ROLES, problem, "set it to broker,controller");
-        }
-    }
-    Ok(())
-}
-
 /// Whether `address` is certain to lead to `listener`. Names are not resolved.
 fn is_reached_at(listener: &Listener, address: &Address, host_name: &str) -> bool {
     let is_loopback =
@@ -162,23 +216,34 @@ fn is_reached_at(listener: &Listener, address: &Address, host_name: &str) -> boo
         || (*host == listener.advertised_host && *port == listener.advertised_port)
 }
 
-/// Warns of settings that ask for more copies than one node can keep.
+/// Warns of numbers of replicas that do not suit the number of nodes.
 pub fn replica_warnings(given: &Given, config: &BrokerConfig) -> impl Iterator<Item = Notice> {
-    let asked = [
+    const OFFSETS: &str = "offsets.topic.replication.factor";
+    let (topology, offsets) = (&config.topology, config.offsets_topic_replication_factor);
+    let is_alone = topology.is_broker && topology.contacts.is_empty();
+    let findings = [
         (
             "default.replication.factor",
-            config.default_replication_factor,
-            "topics that are created without a replication factor will be refused",
+            is_alone && config.default_replication_factor > 1,
+            "this node is alone: topics that are created without a replication factor will be \
+             refused",
         ),
         (
-            "offsets.topic.replication.factor",
-            config.offsets_topic_replication_factor,
-            "committed offsets get one replica",
+            OFFSETS,
+            is_alone && offsets > 1,
+            "this node is alone: committed offsets get one replica",
+        ),
+        (
+            OFFSETS,
+            topology.listed_controllers() > 1 && offsets == 1,
+            "this is a cluster: one replica of committed offsets cannot fail over",
         ),
     ];
-    asked.into_iter().filter_map(|(key, replicas, outcome)| {
-        let entry = given.get(key).filter(|_| replicas > 1)?;
-        let message = format!("{entry} is {replicas}, but this node is alone: {outcome}");
-        Some(Notice::Warning(message))
+    findings.into_iter().filter_map(|(key, applies, outcome)| {
+        let entry = given.get(key).filter(|_| applies)?;
+        let replicas = &entry.value;
+        Some(Notice::Warning(format!(
+            "{entry} is {replicas}, but {outcome}"
+        )))
     })
 }

@@ -62,12 +62,15 @@ impl RegisterBroker {
             host: listener.advertised_host.clone(),
             port: listener.advertised_port,
         };
+        let mut endpoints = Vec::from_iter(config.listeners.iter().map(advertised));
+        // The first is the one that other nodes can surely reach.
+        endpoints.sort_by_key(|it| it.listener != config.inter_broker_listener().name);
         Self {
             cluster_id: cluster_id.to_owned(),
             broker: Broker {
                 id: config.node_id,
                 rack: config.broker_rack.clone(),
-                endpoints: config.listeners.iter().map(advertised).collect(),
+                endpoints,
                 incarnation,
                 directory,
                 internal_replication_factors: internal_topics::given_factors(config),

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::model::NodeId;
+use crate::config::Address;
+use crate::model::{NodeId, Refusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -82,9 +83,44 @@ pub enum StartError {
 
     #[error(
         "{path:?} has format version {found}, which this corelog cannot read. \
-         Run the newer corelog that wrote it"
+         Run the corelog that wrote it"
     )]
     UnknownVersion { path: PathBuf, found: u32 },
+
+    #[error(
+        "the log dirs belong to another cluster ({own:?}) than the controllers in the settings \
+         ({theirs:?}), and were left untouched. Correct log.dirs or the list of controllers. \
+         To join them as a new node, choose empty folders in log.dirs"
+    )]
+    ForeignQuorum { own: String, theirs: String },
+
+    #[error(
+        "the controllers in the settings belong to cluster {theirs:?}, but this node's cluster id \
+         is {wanted:?}. Correct or unset CLUSTER_ID, or correct the list of controllers"
+    )]
+    UnwantedCluster { wanted: String, theirs: String },
+
+    #[error(
+        "node.id {node} is a duplicate: another running node of the cluster has it. \
+         Give this node an id of its own, or stop the other first"
+    )]
+    DuplicateNode { node: NodeId },
+
+    #[error(
+        "controller.quorum.voters says that node {listed} is at {address}, but that is this \
+         node, whose node.id is {configured}. Correct one of the two"
+    )]
+    Misnamed {
+        address: Address,
+        listed: NodeId,
+        configured: NodeId,
+    },
+
+    #[error("the controller refuses to register this broker: {0}")]
+    NotRegistered(Refusal),
+
+    #[error("cannot start the metadata quorum: {0}")]
+    System(io::Error),
 }
 
 impl StartError {

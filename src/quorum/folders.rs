@@ -11,18 +11,19 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{self, Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, syncfs};
 use uuid::Uuid;
 
-use super::identity::Identity;
+use super::identity::{Cluster, Identity};
 use super::log::Log;
 use super::raft::Voter;
-use super::{StartError, durable};
+use super::{StartError, durable, markers};
 use crate::config::BrokerConfig;
-use crate::controller::random_id;
+use crate::model::NodeId;
 
 /// In each log dir, all that is not a partition.
 const OWN_FOLDER: &str = "corelog";
@@ -31,9 +32,9 @@ const METADATA_FOLDER: &str = "metadata";
 /// A broker that has just ended holds its locks until the kernel has finished its writes.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Apache Kafka leaves these in its log dirs, and corelog never does.
+/// Apache Kafka leaves these in its log dirs, and corelog at most a marked copy of the first.
 const KAFKA_FILES: [&str; 3] = [
-    "meta.properties",
+    markers::FOR_TOOLS,
     "__cluster_metadata-0",
     "recovery-point-offset-checkpoint",
 ];
@@ -43,7 +44,8 @@ const KAFKA_FILES: [&str; 3] = [
 pub struct Folders {
     paths: Vec<PathBuf>,
     locks: Vec<File>,
-    pub(super) cluster_id: String,
+    /// What each log dir's identity has in common with the others.
+    shared: Mutex<Identity>,
     pub(super) voter: Voter,
     pub(super) metadata: PathBuf,
 }
@@ -68,6 +70,12 @@ impl Folders {
         let shared = agreed_identity(config, &log_dirs)?;
         let shared = adopt(shared, &mut log_dirs)?;
 
+        if !config.topology.listeners.is_empty() {
+            let first = &log_dirs[0].path;
+            let written = markers::write_for_tools(first, shared.metadata_holder);
+            written.map_err(StartError::unusable(first))?;
+        }
+
         let holder = &shared.log_dirs[&shared.metadata_holder];
         Ok(Self {
             metadata: holder.join(OWN_FOLDER).join(METADATA_FOLDER),
@@ -75,7 +83,7 @@ impl Folders {
                 node: shared.node,
                 folder: shared.metadata_holder,
             },
-            cluster_id: shared.cluster_id,
+            shared: Mutex::new(shared),
             paths: log_dirs.iter().map(|it| it.path.clone()).collect(),
             locks: log_dirs.into_iter().filter_map(|it| it.lock).collect(),
         })
@@ -90,6 +98,58 @@ impl Folders {
     pub fn share_locks(&self) -> io::Result<Vec<File>> {
         self.locks.iter().map(File::try_clone).collect()
     }
+
+    /// Ends a clean stop, after which no record is missing even with `corelog.sync=false`.
+    pub fn seal(&self) -> Result<(), StartError> {
+        if markers::intact_log_dirs(&self.metadata).is_none() {
+            for (lock, path) in self.locks.iter().zip(&self.paths) {
+                syncfs(lock).map_err(|errno| StartError::unusable(path)(errno.into()))?;
+            }
+        }
+        self.vouch_for_records(true)
+    }
+
+    /// Whether the node is new or wiped, has given up a log dir, or crashed with sync off.
+    pub(super) fn may_have_lost_records(&self) -> bool {
+        let present = &self.shared().log_dirs;
+        markers::intact_log_dirs(&self.metadata)
+            .is_none_or(|intact| intact.iter().any(|id| !present.contains_key(id)))
+    }
+
+    /// Records whether a crash from now on would leave every acknowledged record in place.
+    pub(super) fn vouch_for_records(&self, is_durable: bool) -> Result<(), StartError> {
+        let present = Vec::from_iter(self.shared().log_dirs.keys().copied());
+        let intact = if is_durable { &present[..] } else { &[] };
+        markers::set_intact_log_dirs(&self.metadata, intact)
+            .map_err(StartError::unusable(&self.metadata))
+    }
+
+    pub(super) fn cluster(&self) -> Option<Cluster> {
+        self.shared().cluster.clone()
+    }
+
+    /// Makes the log dirs a cluster's for good, unless they are already.
+    pub(super) fn bind(&self, cluster: &Cluster) -> Result<(), StartError> {
+        let mut shared = self.shared();
+        if shared.cluster.is_some() {
+            return Ok(());
+        }
+        for (&id, path) in &shared.log_dirs {
+            let identity = Identity {
+                cluster: Some(cluster.clone()),
+                id,
+                ..shared.clone()
+            };
+            let written = identity.write(&path.join(OWN_FOLDER));
+            written.map_err(StartError::unusable(path))?;
+        }
+        shared.cluster = Some(cluster.clone());
+        Ok(())
+    }
+
+    fn shared(&self) -> MutexGuard<'_, Identity> {
+        self.shared.lock().expect("a panic ends the process")
+    }
 }
 
 impl LogDir {
@@ -102,7 +162,8 @@ impl LogDir {
                 identity: None,
             });
         }
-        if let Some(evidence) = KAFKA_FILES.into_iter().find(|it| path.join(it).exists()) {
+        let is_kafkas = |file: &Path| file.exists() && !markers::is_for_tools(file);
+        if let Some(evidence) = KAFKA_FILES.into_iter().find(|it| is_kafkas(&path.join(it))) {
             return Err(StartError::ApacheKafka { path, evidence });
         }
         let lock = Some(lock(&path)?);
@@ -191,7 +252,7 @@ fn create_own_folder(own: &Path, identity: &Identity) -> io::Result<()> {
     if identity.id == identity.metadata_holder {
         let metadata = staged.join(METADATA_FOLDER);
         fs::create_dir(&metadata)?;
-        Log::create(&metadata)?;
+        Log::create(&metadata, identity.id)?;
     }
     identity.write(&staged)?;
     durable::rename(&staged, own)
@@ -205,13 +266,16 @@ fn agreed_identity(config: &BrokerConfig, log_dirs: &[LogDir]) -> Result<Identit
         .filter_map(|it| Some((&it.path, it.identity.as_ref()?)))
         .collect();
     let Some(&(first_path, first)) = used.first() else {
-        return Ok(founding_identity(config));
+        return Ok(fresh_identity(config));
     };
-    let cluster_id = config.cluster_id.as_ref().unwrap_or(&first.cluster_id);
+    let cluster = used.iter().find_map(|(_, it)| it.cluster.as_ref());
+    let cluster_id = config.cluster_id.as_ref().or(cluster.map(|it| &it.id));
 
     let mut present = BTreeMap::new();
     for &(path, identity) in &used {
-        check_owner(path, identity, cluster_id, config)?;
+        if let (Some(cluster), Some(cluster_id)) = (&identity.cluster, cluster_id) {
+            check_owner(path, identity.node, cluster, cluster_id, config)?;
+        }
         let second = path.clone();
         if identity.metadata_holder != first.metadata_holder {
             let first = first_path.clone();
@@ -231,16 +295,17 @@ fn agreed_identity(config: &BrokerConfig, log_dirs: &[LogDir]) -> Result<Identit
         return Err(StartError::Vanished { path: path.clone() });
     }
     Ok(Identity {
+        cluster: cluster.cloned(),
+        node: config.node_id,
         log_dirs: present,
         ..first.clone()
     })
 }
 
-fn founding_identity(config: &BrokerConfig) -> Identity {
-    let random_cluster_id = || random_id(&mut super::fresh_rng()).to_string();
+fn fresh_identity(config: &BrokerConfig) -> Identity {
     let id = Uuid::new_v4();
     Identity {
-        cluster_id: config.cluster_id.clone().unwrap_or_else(random_cluster_id),
+        cluster: None,
         node: config.node_id,
         id,
         metadata_holder: id,
@@ -250,21 +315,22 @@ fn founding_identity(config: &BrokerConfig) -> Identity {
 
 fn check_owner(
     path: &Path,
-    identity: &Identity,
+    node: NodeId,
+    cluster: &Cluster,
     cluster_id: &str,
     config: &BrokerConfig,
 ) -> Result<(), StartError> {
-    if identity.cluster_id != cluster_id {
+    if cluster.id != cluster_id {
         return Err(StartError::ForeignCluster {
             path: path.to_owned(),
-            found: identity.cluster_id.clone(),
+            found: cluster.id.clone(),
             expected: cluster_id.to_owned(),
         });
     }
-    if identity.node != config.node_id {
+    if node != config.node_id {
         return Err(StartError::ForeignNode {
             path: path.to_owned(),
-            found: identity.node,
+            found: node,
             configured: config.node_id,
         });
     }
@@ -286,12 +352,13 @@ fn adopt(mut shared: Identity, log_dirs: &mut [LogDir]) -> Result<Identity, Star
         })?;
     }
     for LogDir { path, identity, .. } in log_dirs {
-        if let Some(stale) = identity
-            .as_mut()
-            .filter(|it| it.log_dirs != shared.log_dirs)
-        {
-            stale.log_dirs.clone_from(&shared.log_dirs);
-            let written = stale.write(&path.join(OWN_FOLDER));
+        let found = identity.as_ref().expect("every log dir has one by now");
+        let current = Identity {
+            id: found.id,
+            ..shared.clone()
+        };
+        if *found != current {
+            let written = current.write(&path.join(OWN_FOLDER));
             written.map_err(StartError::unusable(path))?;
         }
     }

@@ -24,7 +24,7 @@ use super::{StartError, durable};
 use crate::record::checksum;
 
 const MAGIC: &[u8; 8] = b"corelogM";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const HEADER_SIZE: usize = 24;
 
 /// A file of `T`s, each of which is wholly there or not at all.
@@ -237,6 +237,6 @@ mod tests {
         header.put_u64(0);
         header.put_u32(checksum(&header));
         let error = decode_header(Path::new("log"), &header).unwrap_err();
-        assert!(matches!(error, StartError::UnknownVersion { found: 2, .. }));
+        assert!(matches!(error, StartError::UnknownVersion { found, .. } if found > VERSION));
     }
 }

@@ -9,18 +9,27 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use java_properties::{PropertiesError, PropertiesWriter};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{StartError, durable};
 use crate::model::NodeId;
 
 const FILE_NAME: &str = "identity.properties";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const LOG_DIR_PREFIX: &str = "log.dir.";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: String,
+    /// The log dir in which it began. This tells it from a cluster founded anew with its id.
+    pub founder: Uuid,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
-    pub cluster_id: String,
+    /// `None` until the node has taken part in one.
+    pub cluster: Option<Cluster>,
     pub node: NodeId,
     /// This log dir's own id, which stays when the folder is moved.
     pub id: Uuid,
@@ -60,8 +69,15 @@ impl Identity {
                 log_dirs.insert(id, path.into());
             }
         }
+        let cluster = match lines.get("cluster.id") {
+            Some(id) => Some(Cluster {
+                id: id.clone(),
+                founder: field(lines, "cluster.founder")?,
+            }),
+            None => None,
+        };
         Ok(Self {
-            cluster_id: field(lines, "cluster.id")?,
+            cluster,
             node: NodeId(field(lines, "node.id")?),
             id: field(lines, "directory.id")?,
             metadata_holder: field(lines, "metadata.directory.id")?,
@@ -73,7 +89,10 @@ impl Identity {
         let mut text = Vec::new();
         let mut writer = PropertiesWriter::new(&mut text);
         writer.write("version", &VERSION.to_string())?;
-        writer.write("cluster.id", &self.cluster_id)?;
+        if let Some(cluster) = &self.cluster {
+            writer.write("cluster.id", &cluster.id)?;
+            writer.write("cluster.founder", &cluster.founder.to_string())?;
+        }
         writer.write("node.id", &self.node.to_string())?;
         writer.write("directory.id", &self.id.to_string())?;
         writer.write("metadata.directory.id", &self.metadata_holder.to_string())?;

@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
@@ -18,13 +18,14 @@ use std::thread;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::StartError;
 use super::frames::FrameFile;
-use super::raft::Types;
+use super::raft::{Records, Types};
 
 const FILE_NAME: &str = "log";
 
@@ -39,6 +40,7 @@ pub struct Log {
 
 #[derive(Default)]
 struct Contents {
+    owner: Uuid,
     vote: Option<VoteOf<Types>>,
     purged: Option<LogIdOf<Types>>,
     entries: BTreeMap<u64, EntryOf<Types>>,
@@ -47,6 +49,8 @@ struct Contents {
 /// One frame of the file.
 #[derive(Clone, Serialize, Deserialize)]
 enum Change {
+    /// The first frame. The votes in a log are those of one log dir, and no other may use them.
+    Owned(Uuid),
     Voted(VoteOf<Types>),
     Appended(Vec<EntryOf<Types>>),
     TruncatedAfter(Option<LogIdOf<Types>>),
@@ -64,11 +68,11 @@ type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 impl Log {
     /// Puts an empty log in `folder`.
-    pub fn create(folder: &Path) -> io::Result<()> {
-        FrameFile::<Change>::create(&folder.join(FILE_NAME), &[]).map(drop)
+    pub fn create(folder: &Path, owner: Uuid) -> io::Result<()> {
+        FrameFile::create(&folder.join(FILE_NAME), &[Change::Owned(owner)]).map(drop)
     }
 
-    pub fn open(folder: &Path) -> Result<Self, StartError> {
+    pub fn open(folder: &Path, owner: Uuid) -> Result<Self, StartError> {
         let path = folder.join(FILE_NAME);
         if !path.try_exists().map_err(StartError::unusable(&path))? {
             return Err(StartError::MetadataMissing { path });
@@ -78,6 +82,9 @@ impl Log {
         changes
             .into_iter()
             .for_each(|change| contents.apply(change));
+        if contents.owner != owner {
+            return Err(StartError::damaged(&path, "another node wrote it"));
+        }
 
         let (writes, queue) = mpsc::channel();
         let file_length = Arc::new(AtomicU64::new(file.length()));
@@ -96,6 +103,18 @@ impl Log {
     /// The bytes that the next start would replay.
     pub fn file_length(&self) -> u64 {
         self.file_length.load(Ordering::Relaxed)
+    }
+
+    /// The records of these entries, unless some have been purged.
+    pub fn records(&self, indexes: Range<u64>) -> Option<Vec<Records>> {
+        let contents = self.contents();
+        let is_kept = indexes.is_empty() || indexes.start >= contents.purged.next_index();
+        let entries = contents.entries.range(indexes);
+        let records = entries.filter_map(|(_, entry)| match &entry.payload {
+            EntryPayload::Normal(records) => Some(records.clone()),
+            _ => None,
+        });
+        is_kept.then(|| records.collect())
     }
 
     /// Waits until no write is under way.
@@ -127,6 +146,7 @@ impl Log {
 impl Contents {
     fn apply(&mut self, change: Change) {
         match change {
+            Change::Owned(owner) => self.owner = owner,
             Change::Voted(vote) => self.vote = Some(vote),
             Change::Appended(entries) => {
                 let indexed = entries.into_iter().map(|it| (it.log_id.index, it));
@@ -144,6 +164,7 @@ impl Contents {
     fn to_changes(&self) -> Vec<Change> {
         let entries = self.entries.values().cloned().collect();
         let changes = [
+            Some(Change::Owned(self.owner)),
             self.vote.map(Change::Voted),
             self.purged.map(Change::PurgedThrough),
             Some(Change::Appended(entries)),

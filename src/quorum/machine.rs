@@ -8,25 +8,29 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
 use super::StartError;
+use super::calls::{Fault, decode, encode};
 use super::frames::FrameFile;
+use super::myself::{Known, Version};
 use super::raft::Types;
 use crate::metadata::{Image, Record};
 
 const FILE_NAME: &str = "snapshot";
 
-type Snapshot = SnapshotOf<Types, Image>;
+pub type Snapshot = SnapshotOf<Types, Image>;
 
 pub struct Machine {
     applied: SnapshotMetaOf<Types>,
-    image: watch::Sender<Arc<Image>>,
+    /// Shows each image before the write that led to it returns.
+    known: watch::Sender<Known>,
     snapshots: Arc<Snapshots>,
 }
 
@@ -52,7 +56,7 @@ pub struct SnapshotBuilder {
 }
 
 impl Machine {
-    pub fn open(folder: &Path) -> Result<Self, StartError> {
+    pub fn open(folder: &Path, known: watch::Sender<Known>) -> Result<Self, StartError> {
         let path = folder.join(FILE_NAME);
         let mut newest = None;
         let mut file_length = 0;
@@ -67,9 +71,10 @@ impl Machine {
         let (applied, image) = newest
             .clone()
             .map_or_else(Default::default, |it| (it.meta, it.snapshot));
+        show(&known, &applied, image);
         Ok(Self {
             applied,
-            image: watch::Sender::new(Arc::new(image)),
+            known,
             snapshots: Arc::new(Snapshots {
                 path,
                 newest: Mutex::new(newest),
@@ -78,13 +83,30 @@ impl Machine {
         })
     }
 
-    /// Shows each image before the write that led to it returns.
-    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        self.image.subscribe()
-    }
-
     pub fn snapshots(&self) -> Arc<Snapshots> {
         self.snapshots.clone()
+    }
+}
+
+fn show(known: &watch::Sender<Known>, meta: &SnapshotMetaOf<Types>, image: Image) {
+    let (end, image) = (meta.last_log_id.next_index(), Arc::new(image));
+    known.send_modify(|known| known.applied = Version { end, image });
+}
+
+/// An image as it is sent to another node. A large one takes too long for Raft's thread.
+pub async fn pack(image: Image) -> Bytes {
+    in_background(move || encode(&image.to_records())).await
+}
+
+pub async fn unpack(image: Bytes) -> Result<Image, Fault> {
+    in_background(move || Ok(Image::from_iter(&decode::<Vec<Record>>(&image)?))).await
+}
+
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        // The thread is stopping.
+        Err(_) => std::future::pending().await,
     }
 }
 
@@ -141,17 +163,18 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.applied.last_log_id = Some(entry.log_id);
+            // On a copy, so that no reader waits for a large entry.
+            let mut version = self.known.borrow().applied.clone();
+            version.end = entry.log_id.index + 1;
             match entry.payload {
                 EntryPayload::Blank => {}
-                EntryPayload::Normal(records) => self.image.send_modify(|image| {
-                    let image = Arc::make_mut(image);
-                    records.0.iter().for_each(|record| image.apply(record));
-                }),
+                EntryPayload::Normal(records) => version.apply(&records),
                 EntryPayload::Membership(members) => {
                     self.applied.last_membership =
                         StoredMembership::new(Some(entry.log_id), members);
                 }
             }
+            self.known.send_modify(|known| known.applied = version);
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -163,7 +186,7 @@ impl RaftStateMachine<Types> for Machine {
         SnapshotBuilder {
             snapshot: Snapshot {
                 meta: self.applied.clone(),
-                snapshot: Image::clone(&self.image.borrow()),
+                snapshot: Image::clone(&self.known.borrow().applied.image),
             },
             snapshots: self.snapshots(),
         }
@@ -180,7 +203,7 @@ impl RaftStateMachine<Types> for Machine {
         };
         self.snapshots.save(snapshot).await?;
         self.applied = meta.clone();
-        self.image.send_replace(Arc::new(image));
+        show(&self.known, meta, image);
         Ok(())
     }
 

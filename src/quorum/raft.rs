@@ -3,29 +3,46 @@
 //! All of them are stored, so changing one needs a new version of the quorum's files.
 
 use std::fmt;
-use std::future::Future;
 use std::sync::Arc;
 
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError};
-use openraft::network::RPCOption;
-use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, VoteRequest, VoteResponse,
-};
-use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use openraft::type_config::alias::LeaderIdOf;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::metadata::{Image, Record};
+use crate::config::Address;
+use crate::metadata::Record;
 use crate::model::NodeId;
 
-openraft::declare_raft_types!(pub Types: D = Records, R = (), NodeId = Voter);
+openraft::declare_raft_types!(pub Types: D = Records, R = (), NodeId = Voter, Node = Seat);
+
+/// One voter's time as leader. A later reign is the greater.
+pub type Reign = LeaderIdOf<Types>;
+
+pub type Membership = openraft::Membership<Voter, Seat>;
 
 /// A node with one particular disk. Wiped, it is another voter, and holds no old promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Voter {
     pub node: NodeId,
     pub folder: Uuid,
+}
+
+/// What the log says of a controller, whether or not it votes yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// A lone node need not have one.
+    pub address: Option<Address>,
+    pub intent: Intent,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Intent {
+    /// It votes, or will once it has caught up.
+    #[default]
+    Voter,
+    Observer,
+    /// An operator took its vote, and its own settings do not give that back.
+    Removed,
 }
 
 /// One entry of the log: records that take effect together.
@@ -41,49 +58,5 @@ impl fmt::Display for Voter {
 impl fmt::Display for Records {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} records", self.0.len())
-    }
-}
-
-/// The network of a quorum of one.
-pub struct Alone;
-
-/// There is none.
-pub enum Peer {}
-
-impl RaftNetworkFactory<Types> for Alone {
-    type Network = Peer;
-
-    async fn new_client(&mut self, target: Voter, _: &BasicNode) -> Peer {
-        unreachable!("{target} was never made a member")
-    }
-}
-
-impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = Image;
-
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        match *self {}
-    }
-
-    async fn vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        match *self {}
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, Image>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        match *self {}
     }
 }

@@ -28,6 +28,8 @@ pub struct Sockets {
     /// In the order of the configured listeners.
     kafka: Vec<TcpListener>,
     http: Option<TcpListener>,
+    /// For the quorum to take.
+    pub controller: Vec<TcpListener>,
 }
 
 impl Sockets {
@@ -47,6 +49,9 @@ impl Sockets {
                 listener.advertised_port = listener.port;
             }
         }
+        let controller = (config.topology.listeners.iter())
+            .map(|listener| bind(&listener.host, listener.port, options, "listeners"))
+            .collect::<Result<_, _>>()?;
         let mut http = None;
         if let Some(listener) = &config.http_listener {
             // No ring holds this one.
@@ -64,7 +69,11 @@ impl Sockets {
                 socket => http = Some(socket?),
             }
         }
-        Ok(Self { kafka, http })
+        Ok(Self {
+            kafka,
+            http,
+            controller,
+        })
     }
 
     pub fn serve(self, node: &Arc<Node>) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Starts a broker's parts in order, and stops them.
+//! Starts a node's parts in order, and stops them.
 
 mod listeners;
 mod machine;
@@ -50,18 +50,38 @@ pub enum StartError {
     System(#[from] io::Error),
 }
 
-/// A running broker. There can be one in a process.
+/// A running node. There can be one in a process.
 pub struct Server {
-    node: Arc<Node>,
+    parts: Parts,
     /// Holds the locks on the log dirs.
-    _folders: Folders,
+    folders: Arc<Folders>,
+}
+
+enum Parts {
+    Broker(Arc<Node>),
+    /// A node that is only a controller has no shards.
+    Controller(Quorum),
 }
 
 impl Server {
-    /// Returns once clients are served.
+    /// Returns once the node serves, which in a cluster takes a majority of the voters.
     pub fn start(mut config: BrokerConfig) -> Result<Self, StartError> {
         // What can fail without touching the data comes first.
         let sockets = Sockets::bind(&mut config)?;
+        match config.topology.is_broker {
+            true => Self::start_broker(config, sockets),
+            false => Self::start_controller(config, sockets),
+        }
+    }
+
+    fn start_controller(config: BrokerConfig, sockets: Sockets) -> Result<Self, StartError> {
+        let folders = Arc::new(Folders::claim(&config)?);
+        let quorum = Quorum::start(Arc::new(config), folders.clone(), sockets.controller)?;
+        let parts = Parts::Controller(quorum);
+        Ok(Self { parts, folders })
+    }
+
+    fn start_broker(config: BrokerConfig, mut sockets: Sockets) -> Result<Self, StartError> {
         let cpus = machine::shard_cpus(&config)?;
         let memory = machine::shard_memory(&config, cpus.len())?;
         let start = |(shard, cpu)| runtime::start_executor(format!("shard-{shard}"), cpu);
@@ -73,12 +93,13 @@ impl Server {
 
         let config = Arc::new(config);
         let guards = Arc::new(Guards::load(config.clone(), listeners::posts(&config))?);
-        let folders = Folders::claim(&config)?;
+        let folders = Arc::new(Folders::claim(&config)?);
         for mailbox in &mailboxes {
             let locks = folders.share_locks()?;
             block_on(mailbox.run(async move || runtime::hold_locks(&locks)))?;
         }
-        let quorum = Quorum::start(config.clone(), &folders)?;
+        let for_quorum = std::mem::take(&mut sockets.controller);
+        let quorum = Quorum::start(config.clone(), folders.clone(), for_quorum)?;
         let node = Arc::new(Node {
             config,
             memory,
@@ -88,9 +109,10 @@ impl Server {
             meters: Default::default(),
             throttles: Default::default(),
         });
-        let image = node.quorum.image();
-        let (runs, logs) = block_on(recover(&node, &folders, &image))?;
+        let (runs, logs) = block_on(recover(&node, &folders, &node.quorum.image()))?;
+        node.quorum.report_recovery()?;
 
+        let image = node.quorum.image();
         let mut placement = Placement::new(node.clone(), logs);
         for (shard, mailbox) in node.shards().zip(&node.mailboxes) {
             let (node, runs, view) = (node.clone(), runs.clone(), placement.view());
@@ -110,21 +132,35 @@ impl Server {
         });
         block_on(node.run_on_all(async |shard| start_duties(shard)));
         sockets.serve(&node)?;
-        Ok(Self {
-            node,
-            _folders: folders,
-        })
+        let checked = node.clone();
+        node.quorum.serve(move || {
+            let settled = checked.run_on_all(async |shard| shard.settled().await);
+            settled.map(drop).boxed()
+        });
+        let parts = Parts::Broker(node);
+        Ok(Self { parts, folders })
     }
 
     /// Reads the key stores, trust stores and JAAS file again.
     pub fn reload_security(&self) {
-        self.node.guards.reload(|_| true);
+        if let Parts::Broker(node) = &self.parts {
+            node.guards.reload(|_| true);
+        }
     }
 
-    /// Finishes the commits under way, and leaves the files as Kafka's tools expect them.
+    /// Hands over what the node leads, finishes the commits under way, and leaves the files as
+    /// Kafka's tools expect them.
     pub fn stop(self) {
-        self.node.quorum.stop();
-        block_on(self.node.run_on_all(async |shard| shard.stop().await));
+        match self.parts {
+            Parts::Controller(quorum) => quorum.stop(),
+            Parts::Broker(node) => {
+                node.quorum.stop();
+                block_on(node.run_on_all(async |shard| shard.stop().await));
+                if let Err(error) = self.folders.seal() {
+                    tracing::warn!("the next start will take this stop for a crash: {error}");
+                }
+            }
+        }
     }
 }
 

@@ -99,7 +99,7 @@ impl Shard {
         }
         let request = AlterInSync {
             broker: self.node.config.node_id,
-            broker_epoch: self.broker_epoch(),
+            broker_epoch: self.quorum().broker_epoch(),
             changes,
         };
         if let Err(refusal) = self.ask_controller(request).await {

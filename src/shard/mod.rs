@@ -34,11 +34,10 @@ pub use node::Node;
 pub use placement::Placement;
 pub use view::{Place, Route, TopicRef, View};
 
-use crate::controller;
-use crate::model::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal, ShardId};
+use crate::model::{ErrorCode, NodeId, PartitionId, Refusal, ShardId};
 use crate::net::Intake;
 use crate::partition::Partition;
-use crate::quorum::Quorum;
+use crate::quorum::{Named, Quorum, REQUEST_PATIENCE, patience_for};
 use crate::runtime::{self, Budget};
 use crate::storage::{Run, Store};
 use fetcher::Fetcher;
@@ -132,26 +131,18 @@ impl Shard {
         &self.node.quorum
     }
 
-    fn broker_epoch(&self) -> BrokerEpoch {
-        self.with_view(|view| {
-            view.image
-                .broker(self.node.config.node_id)
-                .map(|it| it.epoch)
-        })
-        .unwrap_or_default()
+    /// Has the active controller decide. By the reply, every shard's view shows what it changed.
+    pub async fn ask_controller<R: Named>(&self, request: R) -> Result<R::Reply, Refusal> {
+        runtime::remote(self.quorum().ask(request, REQUEST_PATIENCE)).await
     }
 
-    /// Has the controller decide. By the reply, every shard's view shows what it changed.
-    pub async fn ask_controller<R: controller::Request>(
+    /// The same, for a request that has a timeout of its own.
+    pub async fn ask_controller_within<R: Named>(
         &self,
         request: R,
+        timeout_ms: i32,
     ) -> Result<R::Reply, Refusal> {
-        let (sender, reply) = oneshot::channel();
-        self.quorum()
-            .submit(request, move |outcome| drop(sender.send(outcome)));
-        runtime::remote(reply)
-            .await
-            .expect("the quorum answers every request")
+        runtime::remote(self.quorum().ask(request, patience_for(timeout_ms))).await
     }
 
     /// Starts `work` on a shard, this one or another, and runs it to its end whether or not
@@ -210,6 +201,11 @@ impl Shard {
 
     pub fn partitions(&self) -> Vec<Rc<Partition>> {
         self.partitions.borrow().values().cloned().collect()
+    }
+
+    /// Resolves once the disks have taken every append so far.
+    pub async fn settled(&self) {
+        futures::future::join_all(self.stores.iter().map(Store::settled)).await;
     }
 
     /// Refuses further appends, and resolves once the files are complete.

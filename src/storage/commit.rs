@@ -317,6 +317,12 @@ impl Store {
         self.commit_numbered(log.state.borrow().last_commit)
     }
 
+    /// Resolves once every append so far is committed.
+    pub fn settled(self: &Rc<Self>) -> Committed {
+        let last = self.commits.borrow().last();
+        self.commit_numbered(last)
+    }
+
     pub(super) fn commit_numbered(self: &Rc<Self>, number: u64) -> Committed {
         Committed {
             store: self.clone(),

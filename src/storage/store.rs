@@ -135,8 +135,7 @@ impl Store {
     /// Refuses further appends, and leaves every file as Kafka's tools expect it.
     pub async fn stop(self: &Rc<Self>) {
         self.stopping.set(true);
-        let last = self.commits.borrow().last();
-        self.commit_numbered(last).await;
+        self.settled().await;
         self.cuts.drain().await;
         self.final_checkpoint().await;
     }

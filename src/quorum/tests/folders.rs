@@ -5,10 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use uuid::Uuid;
 
 use super::config;
 use crate::config::BrokerConfig;
 use crate::model::NodeId;
+use crate::quorum::identity::Cluster;
 use crate::quorum::{Folders, StartError};
 
 /// A folder in which a broker has used these log dirs.
@@ -19,7 +21,14 @@ fn used(log_dirs: &[&str]) -> TempDir {
 }
 
 fn claim(root: &TempDir, log_dirs: &[&str]) -> Folders {
-    Folders::claim(&config(root.path(), log_dirs)).unwrap()
+    join(&config(root.path(), log_dirs))
+}
+
+fn join(config: &BrokerConfig) -> Folders {
+    let folders = Folders::claim(config).unwrap();
+    let (id, founder) = ("ours".to_owned(), Uuid::nil());
+    folders.bind(&Cluster { id, founder }).unwrap();
+    folders
 }
 
 /// Every path under `folder`, with the contents of each file.
@@ -95,7 +104,7 @@ fn a_log_dir_of_another_node_cluster_or_broker_is_refused() {
     let root = tempfile::tempdir().unwrap();
     let mut ours = config(root.path(), &["a"]);
     ours.cluster_id = Some("ours".into());
-    assert_eq!(Folders::claim(&ours).unwrap().cluster_id, "ours");
+    join(&ours);
 
     let mut other = ours.clone();
     other.node_id = NodeId(99);
@@ -112,7 +121,7 @@ fn a_log_dir_of_another_node_cluster_or_broker_is_refused() {
 
     other = ours.clone();
     other.log_dirs = vec![root.path().join("twin")];
-    Folders::claim(&other).unwrap();
+    join(&other);
     let error = refusal(&root, &["a", "twin"]);
     assert!(matches!(error, StartError::ForeignBroker { .. }), "{error}");
 }
@@ -132,6 +141,7 @@ fn a_log_dir_listed_twice_or_copied_is_refused() {
 #[test]
 fn a_vanished_log_dir_stops_the_start_until_its_line_is_deleted() {
     let root = used(&["a", "lost"]);
+    claim(&root, &["a", "lost"]).seal().unwrap();
     let lost = root.path().join("lost");
     fs::remove_dir_all(&lost).unwrap();
     for log_dirs in [&["a"][..], &["a", "lost"]] {
@@ -143,7 +153,44 @@ fn a_vanished_log_dir_stops_the_start_until_its_line_is_deleted() {
     let text = fs::read_to_string(root.path().join(identity)).unwrap();
     let kept: Vec<_> = text.lines().filter(|it| !it.ends_with("lost")).collect();
     put(&root, identity, kept.join("\n"));
-    assert_eq!(claim(&root, &["a", "lost"]).paths().len(), 2);
+    let folders = claim(&root, &["a", "lost"]);
+    assert_eq!(folders.paths().len(), 2);
+    assert!(folders.may_have_lost_records());
+}
+
+#[test]
+fn records_may_be_lost_by_a_new_disk_or_by_a_crash_with_sync_off() {
+    let root = tempfile::tempdir().unwrap();
+    let may_have_lost = |log_dirs| claim(&root, log_dirs).may_have_lost_records();
+    assert!(may_have_lost(&["a"]));
+    assert!(may_have_lost(&["a"]), "until the controller has been told");
+
+    claim(&root, &["a"]).vouch_for_records(true).unwrap();
+    assert!(!may_have_lost(&["a", "added"]));
+
+    claim(&root, &["a", "added"])
+        .vouch_for_records(false)
+        .unwrap();
+    assert!(may_have_lost(&["a", "added"]));
+    claim(&root, &["a", "added"]).seal().unwrap();
+    assert!(!may_have_lost(&["a", "added"]));
+}
+
+#[test]
+fn log_dirs_that_never_joined_a_cluster_may_take_another_node_id() {
+    let root = tempfile::tempdir().unwrap();
+    let mut config = config(root.path(), &["a", "b"]);
+    Folders::claim(&config).unwrap();
+    config.node_id = NodeId(7);
+    assert_eq!(join(&config).voter.node, NodeId(7));
+    let error = refusal(&root, &["a", "b"]);
+    assert!(matches!(
+        error,
+        StartError::ForeignNode {
+            found: NodeId(7),
+            ..
+        }
+    ));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The quorum and its folders, on real files.
 
 mod folders;
+mod node;
 mod restarts;
 
 use std::io;
@@ -31,9 +32,9 @@ struct EmptyStores;
 impl StoreBuilder<Types, Log, Machine, TempDir> for EmptyStores {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let folder = tempfile::tempdir().unwrap();
-        Log::create(folder.path()).unwrap();
-        let log = Log::open(folder.path()).unwrap();
-        let machine = Machine::open(folder.path()).unwrap();
+        Log::create(folder.path(), Uuid::nil()).unwrap();
+        let log = Log::open(folder.path(), Uuid::nil()).unwrap();
+        let machine = Machine::open(folder.path(), Default::default()).unwrap();
         Ok((folder, log, machine))
     }
 }
@@ -66,7 +67,7 @@ async fn a_reopened_log_holds_its_vote_and_what_truncation_and_purge_left() -> i
     log.truncate_after(Some(id(1, 2))).await?;
     log.blocking_append([entry(2, 3)]).await.unwrap();
 
-    let mut reopened = Log::open(folder.path()).unwrap();
+    let mut reopened = Log::open(folder.path(), Uuid::nil()).unwrap();
     let entries = reopened.try_get_log_entries(..).await?;
     let ids: Vec<_> = entries.iter().map(|entry| entry.log_id).collect();
     assert_eq!(ids, [id(1, 2), id(2, 3)]);

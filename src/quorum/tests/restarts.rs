@@ -2,61 +2,18 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::join_all;
 
-use super::config;
+use super::node::Node;
+use crate::controller::AllocateProducerIds;
 use crate::controller::fixture::{creation, topic};
-use crate::controller::{AllocateProducerIds, DeleteTopics, Request, TopicKey};
-use crate::metadata::Image;
-use crate::model::{ErrorCode, LeaderEpoch, Refusal};
-use crate::quorum::{Folders, Quorum, StartError};
-
-struct Node {
-    quorum: Quorum,
-    _folders: Folders,
-}
-
-impl Node {
-    fn start(root: &Path) -> Result<Self, StartError> {
-        let config = Arc::new(config(root, &["data"]));
-        let folders = Folders::claim(&config)?;
-        Ok(Self {
-            quorum: Quorum::start(config, &folders)?,
-            _folders: folders,
-        })
-    }
-
-    fn submit<R: Request>(&self, request: R) -> mpsc::Receiver<Result<R::Reply, Refusal>> {
-        let (sender, reply) = mpsc::channel();
-        self.quorum
-            .submit(request, move |it| sender.send(it).unwrap());
-        reply
-    }
-
-    fn ask<R: Request>(&self, request: R) -> R::Reply {
-        self.submit(request).recv().unwrap().unwrap()
-    }
-
-    /// Creates and deletes a wide topic until a snapshot has been written and the log purged.
-    fn churn_until_purged(&self, root: &Path) {
-        let log_length = || fs::metadata(metadata_file(root, "log")).unwrap().len();
-        let purged = (0..1000).any(|_| {
-            let before = log_length();
-            self.ask(creation([topic("wide", 1000)]));
-            self.ask(DeleteTopics(vec![TopicKey::Name("wide".into())]));
-            log_length() < before
-        });
-        assert!(purged);
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.quorum.stop();
-    }
-}
+use crate::metadata::{Image, Record};
+use crate::model::{ErrorCode, LeaderEpoch};
+use crate::quorum::StartError;
 
 fn metadata_file(root: &Path, name: &str) -> PathBuf {
     root.join("data/corelog/metadata").join(name)
@@ -91,19 +48,20 @@ fn a_purged_log_and_its_snapshot_rebuild_the_image() {
     let root = tempfile::tempdir().unwrap();
     let node = Node::start(root.path()).unwrap();
     node.ask(AllocateProducerIds);
-    node.churn_until_purged(root.path());
+    node.churn_until_purged();
     node.ask(AllocateProducerIds);
-    let before = node.quorum.image();
-    drop(node);
-    assert_eq!(Node::start(root.path()).unwrap().quorum.image(), before);
+    let records = |node: Node| {
+        let mut records = node.quorum.image().to_records();
+        records.retain(|record| !matches!(record, Record::BrokerRegistered(_)));
+        records
+    };
+    assert_eq!(records(node), records(Node::start(root.path()).unwrap()));
 }
 
 #[test]
 fn a_lost_or_emptied_file_stops_the_start() {
     let root = tempfile::tempdir().unwrap();
-    Node::start(root.path())
-        .unwrap()
-        .churn_until_purged(root.path());
+    Node::start(root.path()).unwrap().churn_until_purged();
     for name in ["log", "snapshot"] {
         let path = metadata_file(root.path(), name);
         let contents = fs::read(&path).unwrap();
@@ -132,25 +90,38 @@ fn the_log_of_another_broker_stops_the_start() {
 }
 
 #[test]
-fn replies_wait_for_subscribers_and_waiting_requests_share_a_commit() {
+fn a_lone_node_starts_with_one_commit_and_stops_with_none() {
+    let root = tempfile::tempdir().unwrap();
+    let end = || {
+        let node = Node::start(root.path()).unwrap();
+        node.quorum.member.myself.applied().end
+    };
+    // Raft itself begins each reign with a blank entry.
+    assert_eq!(end() + 2, end());
+}
+
+#[test]
+fn replies_wait_for_subscribers_and_each_decision_sees_the_earlier_ones() {
     let root = tempfile::tempdir().unwrap();
     let node = Node::start(root.path()).unwrap();
     let (sender, published) = mpsc::channel();
     node.quorum.subscribe(move |image| {
         let (release, released) = futures::channel::oneshot::channel::<()>();
-        sender.send((image, release)).unwrap();
+        let _ = sender.send((image, release));
         released.map(drop).boxed()
     });
+    assert_eq!(published.recv().unwrap().0.topics().len(), 0);
 
-    let first = node.submit(creation([topic("a", 1)]));
-    let (_, release) = published.recv().unwrap();
+    let mut first = node.submit(creation([topic("a", 1)])).boxed();
+    let (image, release) = published.recv().unwrap();
     let later = ["b", "b", "c"].map(|name| node.submit(creation([topic(name, 1)])));
-    assert!(first.try_recv().is_err());
-    drop(release);
-    assert!(first.recv().unwrap().is_ok());
+    assert_eq!(image.topics().len(), 1);
+    assert!((&mut first).now_or_never().is_none());
+    drop((published, release));
 
-    assert_eq!(published.recv().unwrap().0.topics().len(), 3);
-    let created = later.map(|reply| reply.recv().unwrap().unwrap()[0].is_ok());
+    assert!(block_on(first).is_ok());
+    let replies = block_on(join_all(later)).into_iter();
+    let created = Vec::from_iter(replies.map(|reply| reply.unwrap()[0].is_ok()));
     assert_eq!(created, [true, false, true]);
 }
 
@@ -158,21 +129,13 @@ fn replies_wait_for_subscribers_and_waiting_requests_share_a_commit() {
 fn a_stop_answers_every_request_even_if_a_subscriber_hangs() {
     let root = tempfile::tempdir().unwrap();
     let node = Node::start(root.path()).unwrap();
-    let (sender, published) = mpsc::channel();
-    node.quorum.subscribe(move |_| {
-        sender.send(()).unwrap();
-        futures::future::pending().boxed()
-    });
-    let committed = node.submit(AllocateProducerIds);
-    published.recv().unwrap();
+    node.quorum
+        .subscribe(|_| futures::future::pending().boxed());
     let waiting = node.submit(AllocateProducerIds);
     node.quorum.stop();
 
-    assert_eq!(committed.recv().unwrap(), Ok(0..1000));
     for reply in [waiting, node.submit(AllocateProducerIds)] {
-        assert_eq!(
-            reply.recv().unwrap().unwrap_err().code,
-            ErrorCode::NotController
-        );
+        let refusal = block_on(reply).unwrap_err();
+        assert_eq!(refusal.code, ErrorCode::RequestTimedOut);
     }
 }

@@ -25,7 +25,7 @@ impl Fetcher {
     pub(super) fn empty_request(&self) -> FetchRequest {
         let replica = ReplicaState::default()
             .with_replica_id(self.shard.node.config.node_id.0.into())
-            .with_replica_epoch(self.shard.broker_epoch().0);
+            .with_replica_epoch(self.shard.quorum().broker_epoch().0);
         FetchRequest::default().with_replica_state(replica)
     }
 

@@ -1,0 +1,139 @@
+//! The controller listener: it answers other nodes' calls, and Kafka's tools.
+//!
+//! A call is dropped when its connection closes, which is how a caller's deadline gets here.
+//!
+//! # Limits
+//! At most [`CONNECTIONS_MAX`] connections are open. Until one has named this cluster, its
+//! frames may have [`STRANGER_FRAME_SIZE_MAX`] bytes, and it may be idle for a minute.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::protocol::Decodable;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::calls::{self, Call, ControllerCall, Envelope, Fault, decode, encode};
+use super::consensus::Consensus;
+use super::member::Member;
+use super::wire::{Connection, FRAME_SIZE_MAX};
+use super::{network, tools};
+use crate::model::{BrokerEpoch, NodeId};
+
+const CONNECTIONS_MAX: usize = 1024;
+const STRANGER_FRAME_SIZE_MAX: usize = 16 << 10;
+const STRANGER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The pause after a failed accept, which usually means that descriptors have run out.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(200);
+
+/// One connection's peer.
+struct Caller {
+    member: Arc<Member>,
+    consensus: Arc<Consensus>,
+    is_of_cluster: bool,
+    /// The broker whose heartbeats came this way.
+    broker: Option<(NodeId, BrokerEpoch)>,
+}
+
+pub async fn accept_all(listener: TcpListener, member: Arc<Member>, consensus: Arc<Consensus>) {
+    let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    loop {
+        let place = places.clone().acquire_owned().await;
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let caller = Caller {
+                    member: member.clone(),
+                    consensus: consensus.clone(),
+                    is_of_cluster: false,
+                    broker: None,
+                };
+                tokio::spawn(async move {
+                    caller.serve(stream).await;
+                    drop(place);
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection for the controller: {error}");
+                sleep(ACCEPT_BACKOFF).await;
+            }
+        }
+    }
+}
+
+impl Caller {
+    async fn serve(mut self, stream: TcpStream) {
+        let peer = stream.peer_addr();
+        if let (Err(error), Ok(peer)) = (self.converse(Connection::accept(stream)).await, peer)
+            && error.kind() == io::ErrorKind::InvalidData
+        {
+            tracing::warn!("closing the controller's connection from {peer}: {error}");
+        }
+        if let Some((broker, epoch)) = self.broker {
+            self.consensus.miss_heartbeats(broker, epoch).await;
+        }
+    }
+
+    async fn converse(&mut self, mut connection: Connection) -> io::Result<()> {
+        loop {
+            let frame = if self.is_of_cluster {
+                connection.read_frame(FRAME_SIZE_MAX).await?
+            } else {
+                let reading = connection.read_frame(STRANGER_FRAME_SIZE_MAX);
+                timeout(STRANGER_PATIENCE, reading).await??
+            };
+            let (correlation_id, body) = tokio::select! {
+                biased;
+                () = connection.closed() => return Ok(()),
+                reply = self.answer_frame(frame) => reply?,
+            };
+            let header = correlation_id.to_be_bytes();
+            connection.write_frame(&header, &body).await?;
+        }
+    }
+
+    async fn answer_frame(&mut self, mut frame: Bytes) -> io::Result<(i32, Bytes)> {
+        // Every version of the header starts like this one.
+        let header = RequestHeader::decode(&mut frame, calls::HEADER_VERSION).map_err(malformed)?;
+        let body = match (header.request_api_key, header.request_api_version) {
+            (calls::API_KEY, calls::API_VERSION) => {
+                let envelope = decode(&frame).map_err(malformed)?;
+                encode(&self.answer(envelope).await)
+            }
+            _ if frame.len() > STRANGER_FRAME_SIZE_MAX => return Err(malformed("it is too large")),
+            (key, version) => {
+                let answered = tools::answer(&self.member, key, version, frame).await;
+                answered.map_err(malformed)?
+            }
+        };
+        Ok((header.correlation_id, body))
+    }
+
+    async fn answer(&mut self, (cluster, target, call): Envelope) -> Result<Bytes, Fault> {
+        let myself = &self.member.myself;
+        self.is_of_cluster = cluster.is_some() && cluster.as_ref() == myself.cluster.get();
+        match call {
+            Call::Hello => Ok(encode(&self.member.greeting())),
+            _ if !self.is_of_cluster || target != Some(myself.voter) => Err(Fault::Stranger),
+            Call::Raft(call) => {
+                self.member.bind_folders().map_err(Fault::unanswered)?;
+                network::answer(&self.consensus.raft, call).await
+            }
+            Call::Controller(call) => {
+                if let ControllerCall::Heartbeat { broker, epoch } = call {
+                    self.broker = Some((broker, epoch));
+                }
+                self.consensus.answer(call).await
+            }
+        }
+    }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> io::Error {
+    let message = format!("a request is malformed: {:?}", cause.to_string());
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
