@@ -305,6 +305,11 @@ pub fn check_listeners(
             return Err(format!("{entry} {problem}: correct or remove it").into());
         }
     }
+    let controllers = config.topology.listeners.iter().map(|it| &it.name);
+    let mut controllers = controllers.chain([&config.topology.listener_name]);
+    if let Some(name) = controllers.find(|it| config.protocol_of(it) != Protocol::Plaintext) {
+        return Err(format!("The controller listener {name} must be PLAINTEXT").into());
+    }
     let demand = given.get(CLIENT_AUTH);
     let demand = demand.filter(|entry| !entry.value.eq_ignore_ascii_case("none"));
     for name in config.listeners.iter().map(|listener| &listener.name) {

@@ -32,6 +32,7 @@ requests! {
     AlterConfigs,
     AlterInSync,
     AlterQuotas,
+    AlterScramUsers,
     CreateAcls,
     CreatePartitions,
     CreateTopics,

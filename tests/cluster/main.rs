@@ -7,5 +7,7 @@ pub mod fixture;
 #[path = "../broker/librdkafka.rs"]
 pub mod librdkafka;
 
+mod control;
 mod leadership;
+mod membership;
 mod network;

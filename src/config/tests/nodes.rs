@@ -1,4 +1,4 @@
-//! Listeners, and the settings that say whether a node is alone.
+//! Listeners, and the settings that give a node its place in a cluster.
 
 use super::*;
 use crate::model::NodeId;
@@ -14,6 +14,8 @@ const COMBINED: &str = "\
     controller.listener.names=CONTROLLER\n\
     listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL\n";
 
+const THREE: &str = "KAFKA_CONTROLLER_QUORUM_VOTERS=1@a:9093,2@b:9093,3@c:9093";
+
 fn routes(loaded: &Loaded) -> Vec<String> {
     let route = |it: &Listener| {
         let advertised = format!("{}:{}", it.advertised_host, it.advertised_port);
@@ -23,15 +25,11 @@ fn routes(loaded: &Loaded) -> Vec<String> {
 }
 
 #[test]
-fn a_combined_node_serves_clients_and_leaves_its_controller_listener_closed() {
+fn a_combined_node_keeps_its_controller_listener_from_clients() {
     let loaded = start(COMBINED, &[]);
     assert_eq!(routes(&loaded), ["PLAINTEXT :9092 as localhost:9092"]);
     assert_eq!(loaded.notices, []);
-    start(COMBINED, &["KAFKA_CONTROLLER_QUORUM_VOTERS=1@kafka:9093"]);
-    start(
-        COMBINED,
-        &["KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=machine:9093"],
-    );
+    assert_eq!(loaded.config.topology.listeners[0].port, 9093);
 }
 
 #[test]
@@ -77,26 +75,61 @@ fn listeners_that_cannot_work_are_refused_with_a_cure() {
 }
 
 #[test]
-fn a_node_that_names_another_never_starts_alone() {
-    for variable in [
-        "KAFKA_CONTROLLER_QUORUM_VOTERS=1@a:9093,2@b:9093,3@c:9093",
-        "KAFKA_CONTROLLER_QUORUM_VOTERS=2@localhost:9093",
-        "KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=localhost:9093,localhost:9094",
-        "KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=elsewhere:9093",
+fn only_a_node_that_names_no_other_is_alone() {
+    let servers = |list| format!("KAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS={list}");
+    let only_itself = "KAFKA_CONTROLLER_QUORUM_VOTERS=1@kafka:9093";
+    for (variables, others, is_listed) in [
+        (&[only_itself][..], &[][..], true),
+        (&[&servers("machine:9093")], &[], true),
+        (&[THREE], &["b:9093", "c:9093"], true),
+        (&["KAFKA_CONTROLLER_QUORUM_VOTERS=2@b:1"], &["b:1"], false),
+        (&[&servers("localhost:9093,[::1]:1")], &["[::1]:1"], true),
+        (&[&servers("elsewhere:9093")], &["elsewhere:9093"], false),
+        (&[only_itself, &servers("b:1")], &["b:1"], true),
+    ] {
+        let topology = start(COMBINED, variables).config.topology;
+        let contacts = topology.contacts.iter().map(|it| it.address.to_string());
+        assert_eq!(Vec::from_iter(contacts), others, "{variables:?}");
+        assert_eq!(topology.is_listed, is_listed, "{variables:?}");
+    }
+}
+
+#[test]
+fn a_controller_is_dialled_where_the_voters_or_its_advertised_listener_say() {
+    let address = |file, variables| start(file, variables).config.topology.address.unwrap();
+    assert_eq!(address(COMBINED, &[THREE]).to_string(), "a:9093");
+    assert_eq!(address(COMBINED, &[]).to_string(), "localhost:9093");
+    let apart = "process.roles=controller\ncontroller.listener.names=c\nlisteners=C://0.0.0.0:1";
+    assert_eq!(address(apart, &[]).to_string(), "machine:1");
+}
+
+#[test]
+fn roles_and_voters_that_cannot_work_are_refused_with_a_cure() {
+    let (broker, controller) = (
         "KAFKA_PROCESS_ROLES=broker",
         "KAFKA_PROCESS_ROLES=controller",
+    );
+    let voters = |list| format!("KAFKA_CONTROLLER_QUORUM_VOTERS={list}");
+    for (file, variables, cure) in [
+        ("", &[broker][..], "list them in"),
+        ("", &["KAFKA_PROCESS_ROLES=,"], "is empty"),
+        ("node.id=1", &[broker, THREE], "has this node's id"),
+        ("node.id=1", &[THREE], "needs a listener for other nodes"),
+        ("", &[broker, THREE], "set node.id"),
+        (COMBINED, &[broker, &voters("2@b:1")], "remove that"),
+        (COMBINED, &[controller], "may only have listeners of"),
+        (COMBINED, &[&voters("1@a:1,1@b:1")], "repeats"),
+        (COMBINED, &[&voters("1@a:1,2@a:1")], "repeats"),
+        (COMBINED, &[&voters("a:1")], "id@host:port"),
+        (
+            COMBINED,
+            &["KAFKA_INITIAL_CONTROLLERS=1@a:1:x,2@b:1:y"],
+            "list them in",
+        ),
+        ("broker.heartbeat.interval.ms=9000", &[], "must be below"),
     ] {
-        let name = variable.split('=').next().unwrap();
-        assert_says(&refusal(COMBINED, &[variable]), &[name, "lone node"]);
+        assert_says(&refusal(file, variables), &[cure]);
     }
-    let controller = [
-        "KAFKA_PROCESS_ROLES=controller",
-        "KAFKA_LISTENERS=CONTROLLER://:9093",
-    ];
-    let message = refusal("controller.listener.names=CONTROLLER", &controller);
-    assert_says(&message, &["KAFKA_PROCESS_ROLES"]);
-    let without_an_id = refusal("controller.quorum.voters=1@elsewhere:9093", &[]);
-    assert_says(&without_an_id, &["node.id"]);
 }
 
 #[test]
@@ -107,8 +140,8 @@ fn a_zookeeper_broker_is_refused_with_both_cures() {
     assert_eq!(start(rest, &[]).config.node_id, NodeId(0));
 
     let block = message.split_once("\n    ").unwrap().1;
-    let alone = block.replace(",<id>@<host>:<port>", "");
-    let loaded = start(&format!("{rest}{alone}"), &[]);
+    let loaded = start(&format!("{rest}{block}"), &[]);
+    assert_eq!(loaded.config.topology.listed_controllers(), 3);
     assert_eq!(
         routes(&loaded),
         ["PLAINTEXT 10.0.0.5:9092 as 10.0.0.5:9092"]
@@ -119,7 +152,12 @@ fn a_zookeeper_broker_is_refused_with_both_cures() {
 }
 
 #[test]
-fn asking_a_lone_node_for_more_replicas_gets_a_warning() {
+fn replicas_that_do_not_suit_the_number_of_nodes_get_a_warning() {
+    let loaded = start(
+        &format!("{COMBINED}offsets.topic.replication.factor=1"),
+        &[THREE],
+    );
+    assert_says(only_warning(&loaded), &["cannot fail over"]);
     let loaded = start("offsets.topic.replication.factor=3", &[]);
     assert_says(only_warning(&loaded), &["one replica"]);
 }
