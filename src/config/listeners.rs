@@ -276,10 +276,12 @@ fn check_names(
 ) -> Result<(), ConfigError> {
     const INTER_BROKER: &str = "inter.broker.listener.name";
     let inter_broker = value_of(given, INTER_BROKER).to_uppercase();
+    // A node that is only a controller may share its settings with the brokers.
+    let is_broker = bound.iter().any(|endpoint| !is_controller(&endpoint.name));
     let mentions = (advertised
         .iter()
         .map(|endpoint| (ADVERTISED, &endpoint.name)))
-    .chain((!inter_broker.is_empty()).then_some((INTER_BROKER, &inter_broker)));
+    .chain((is_broker && !inter_broker.is_empty()).then_some((INTER_BROKER, &inter_broker)));
     for (key, name) in mentions {
         if !is_controller(name) && !bound.iter().any(|endpoint| endpoint.name == *name) {
             return Err(format!(
