@@ -1,8 +1,9 @@
 //! One partition's producers, without a log.
 
+use super::TransactionVersion::{Classic, V2};
 use super::*;
 use crate::model::{ErrorCode, LeaderEpoch};
-use crate::record::{BatchBuilder, Codec};
+use crate::record::{Batch, BatchBuilder, Codec, NO_SEQUENCE};
 
 const NOW: Timestamp = Timestamp(1_000_000);
 /// The records' own time: long before `NOW`.
@@ -14,25 +15,86 @@ struct Log {
     end: Offset,
 }
 
-impl Log {
-    /// Sends `count` records as producer 7, and gives the offset that it is told.
-    fn send(&mut self, epoch: i16, sequence: i32, count: i32) -> Result<i64, ErrorCode> {
-        let mut builder = BatchBuilder::new(Codec::None);
-        (0..count).for_each(|_| builder.push(CREATED, None, None));
-        let batch = builder.finish();
-        let batch = batch.stamped(ProducerId(7), ProducerEpoch(epoch), sequence);
-        let mut header = batch.header;
-        let verdict = self.producers.check(&header).map_err(|error| error.code());
-        if let Verdict::Duplicate { base_offset, .. } = verdict? {
-            return Ok(base_offset.0);
-        }
-        header.place(self.end, LeaderEpoch(0));
-        self.producers.record(&header, &[], NOW);
-        self.end = header.next_offset();
-        Ok(header.base_offset().0)
+const PRODUCER: ProducerId = ProducerId(7);
+
+fn batch(count: i32) -> Batch {
+    let mut builder = BatchBuilder::new(Codec::None);
+    (0..count).for_each(|_| builder.push(CREATED, None, None));
+    builder.finish()
+}
+
+fn marker(epoch: i16, commit: bool) -> Marker {
+    Marker {
+        producer: PRODUCER,
+        epoch: ProducerEpoch(epoch),
+        commit,
+        coordinator_epoch: 3,
     }
 }
 
+/// Each append gives the offset that its sender is told.
+impl Log {
+    fn send(&mut self, epoch: i16, sequence: i32, count: i32) -> Result<i64, ErrorCode> {
+        self.append(batch(count).stamped(PRODUCER, ProducerEpoch(epoch), sequence))
+    }
+
+    fn send_transactional(&mut self, epoch: i16, sequence: i32) -> Result<i64, ErrorCode> {
+        self.append(batch(1).transactional(PRODUCER, ProducerEpoch(epoch), sequence))
+    }
+
+    fn begin(
+        &mut self,
+        epoch: i16,
+        sequence: i32,
+        version: TransactionVersion,
+    ) -> Result<Option<Guard>, ErrorCode> {
+        let guard = (self.producers).begin_verification(
+            PRODUCER,
+            ProducerEpoch(epoch),
+            sequence,
+            version,
+            NOW,
+        );
+        guard.map_err(|error| error.code())
+    }
+
+    /// Sends a transactional batch that the coordinator vouches for.
+    fn transact(
+        &mut self,
+        epoch: i16,
+        sequence: i32,
+        version: TransactionVersion,
+    ) -> Result<i64, ErrorCode> {
+        if let Some(guard) = self.begin(epoch, sequence, version)? {
+            assert!(self.producers.confirm_verification(guard));
+        }
+        self.send_transactional(epoch, sequence)
+    }
+
+    fn mark(&mut self, marker: Marker, version: TransactionVersion) -> Result<i64, ErrorCode> {
+        let checked = self.producers.check_marker(&marker, version);
+        checked.map_err(|error| error.code())?;
+        Ok(self.store(marker.to_batch(NOW)))
+    }
+
+    fn append(&mut self, batch: Batch) -> Result<i64, ErrorCode> {
+        match self.producers.check(&batch.header) {
+            Ok(Verdict::New) => Ok(self.store(batch)),
+            Ok(Verdict::Duplicate { base_offset, .. }) => Ok(base_offset.0),
+            Err(error) => Err(error.code()),
+        }
+    }
+
+    fn store(&mut self, Batch { mut header, body }: Batch) -> i64 {
+        header.place(self.end, LeaderEpoch(0));
+        self.producers.record(&header, &body, NOW);
+        self.end = header.next_offset();
+        header.base_offset().0
+    }
+}
+
+const INVALID_STATE: Result<i64, ErrorCode> = Err(ErrorCode::InvalidTxnState);
+const FENCED: Result<i64, ErrorCode> = Err(ErrorCode::InvalidProducerEpoch);
 const OUT_OF_ORDER: Result<i64, ErrorCode> = Err(ErrorCode::OutOfOrderSequenceNumber);
 
 #[test]
@@ -105,4 +167,130 @@ fn a_batch_without_a_producer_leaves_no_state() {
     producers.record(&header, &[], NOW);
     assert_eq!(producers.check(&header), Ok(Verdict::New));
     assert!(producers.is_empty());
+}
+
+#[test]
+fn a_batch_opens_a_transaction_only_once_the_coordinator_has_confirmed_it() {
+    let mut log = Log::default();
+    assert_eq!(log.send_transactional(0, 0), INVALID_STATE);
+    let guard = log.begin(0, 0, Classic).unwrap().unwrap();
+    assert_eq!(log.send_transactional(0, 0), INVALID_STATE);
+    assert!(log.producers.confirm_verification(guard));
+    assert_eq!(log.send_transactional(0, 0), Ok(0));
+
+    assert_eq!(log.begin(0, 1, Classic), Ok(None));
+    assert!(log.producers.confirm_verification(guard));
+    assert_eq!(log.send_transactional(0, 1), Ok(1));
+}
+
+#[test]
+fn an_abort_that_overtakes_the_coordinators_answer_keeps_the_batch_out() {
+    let mut log = Log::default();
+    let stale = log.begin(0, 0, Classic).unwrap().unwrap();
+    log.mark(marker(0, false), Classic).unwrap();
+    let fresh = log.begin(0, 0, Classic).unwrap().unwrap();
+    assert!(!log.producers.confirm_verification(stale));
+    assert_eq!(log.send_transactional(0, 0), INVALID_STATE);
+
+    assert!(log.producers.confirm_verification(fresh));
+    log.mark(marker(0, false), Classic).unwrap();
+    assert_eq!(log.send_transactional(0, 0), INVALID_STATE);
+    assert_eq!(log.producers.first_unstable(), None);
+}
+
+#[test]
+fn a_batch_cannot_overtake_an_earlier_one_that_is_still_being_verified() {
+    let mut log = Log::default();
+    log.begin(0, 5, Classic).unwrap();
+    assert_eq!(log.transact(0, 6, Classic), OUT_OF_ORDER);
+    assert_eq!(log.send_transactional(0, 5), Ok(0));
+}
+
+#[test]
+fn under_version_2_an_unknown_producer_starts_at_zero_unless_it_is_a_coordinator() {
+    assert_eq!(Log::default().transact(4, 1, V2), OUT_OF_ORDER);
+    let mut log = Log::default();
+    assert_eq!(log.transact(4, NO_SEQUENCE, V2), Ok(0));
+    assert_eq!(log.transact(4, NO_SEQUENCE, V2), Ok(1));
+    assert_eq!(log.transact(3, NO_SEQUENCE, V2), FENCED);
+}
+
+#[test]
+fn under_version_2_a_marker_may_be_repeated_but_never_ends_the_next_transaction() {
+    let mut log = Log::default();
+    log.transact(0, 0, V2).unwrap();
+    assert_eq!(
+        log.transact(1, 0, V2),
+        Err(ErrorCode::ConcurrentTransactions)
+    );
+    assert_eq!(log.mark(marker(1, true), V2), Ok(1));
+    assert_eq!(log.send_transactional(0, 1), FENCED);
+
+    let guard = log.begin(1, 0, V2).unwrap().unwrap();
+    assert_eq!(log.mark(marker(1, true), V2), Ok(2));
+    assert!(log.producers.confirm_verification(guard));
+    assert_eq!(log.send_transactional(1, 0), Ok(3));
+    assert_eq!(log.mark(marker(1, true), V2), FENCED);
+    assert_eq!(
+        log.producers.row(PRODUCER).unwrap().transaction_start,
+        Some(Offset(3))
+    );
+}
+
+#[test]
+fn a_marker_of_an_older_producer_epoch_or_coordinator_is_refused() {
+    let mut log = Log::default();
+    log.mark(marker(2, false), Classic).unwrap();
+    assert_eq!(log.mark(marker(1, false), Classic), FENCED);
+    assert_eq!(log.send(1, 0, 1), FENCED);
+    let deposed = Marker {
+        coordinator_epoch: 2,
+        ..marker(2, false)
+    };
+    assert_eq!(
+        log.mark(deposed, Classic),
+        Err(ErrorCode::TransactionCoordinatorFenced)
+    );
+}
+
+#[test]
+fn a_plain_batch_is_refused_inside_a_transaction() {
+    let mut log = Log::default();
+    log.transact(0, 0, Classic).unwrap();
+    assert_eq!(log.send(0, 1, 1), INVALID_STATE);
+    log.mark(marker(0, true), Classic).unwrap();
+    assert_eq!(log.send(0, 1, 1), Ok(2));
+}
+
+#[test]
+fn a_reused_sequence_number_is_never_answered_with_an_aborted_offset() {
+    for (commit, answer) in [(true, Ok(0)), (false, OUT_OF_ORDER)] {
+        let mut log = Log::default();
+        log.transact(0, 0, Classic).unwrap();
+        log.mark(marker(0, commit), Classic).unwrap();
+        assert_eq!(log.transact(0, 0, Classic), answer);
+    }
+}
+
+#[test]
+fn a_transaction_is_decided_once_its_marker_is_below_the_high_watermark() {
+    let mut log = Log::default();
+    log.transact(0, 0, Classic).unwrap();
+    log.mark(marker(0, true), Classic).unwrap();
+    log.transact(0, 1, Classic).unwrap();
+    for (high_watermark, unstable) in [(1, 0), (2, 2)] {
+        log.producers.advance(Offset(high_watermark), log.end);
+        assert_eq!(log.producers.first_unstable(), Some(Offset(unstable)));
+    }
+}
+
+#[test]
+fn a_producer_with_an_open_transaction_does_not_expire() {
+    let (mut log, later) = (Log::default(), Timestamp(NOW.0 + 1));
+    log.transact(0, 0, Classic).unwrap();
+    log.producers.expire(later);
+    assert_eq!(log.send_transactional(0, 1), Ok(1));
+    log.mark(marker(0, true), Classic).unwrap();
+    log.producers.expire(later);
+    assert!(log.producers.is_empty());
 }

@@ -443,3 +443,24 @@ fn damage_behind_a_matching_crc_is_refused_or_yields_a_readable_batch() {
         }
     }
 }
+
+#[test]
+fn another_implementation_reads_a_marker_in_kafkas_layout_and_no_client_may_send_one() {
+    let marker = Marker {
+        producer: ProducerId(7),
+        epoch: ProducerEpoch(2),
+        commit: true,
+        coordinator_epoch: 258,
+    };
+    let batch = marker.to_batch(NOW);
+    assert_eq!(batch.marker(), Some(marker));
+    let set = reference::RecordBatchDecoder::decode(&mut batch.to_bytes()).unwrap();
+    let record = &set.records[0];
+    assert!(record.control && record.transactional);
+    assert_eq!((record.producer_id, record.producer_epoch), (7, 2));
+    assert_eq!(record.key.as_deref(), Some(&[0, 0, 0, 1][..]));
+    assert_eq!(record.value.as_deref(), Some(&[0, 0, 0, 0, 1, 2][..]));
+
+    let refusal = validate(batch.to_bytes(), &Rules::default(), VERSION, NOW);
+    assert_eq!(refusal, Err(BatchError::Control));
+}

@@ -26,7 +26,7 @@ pub enum AppendError {
     DiskFull,
     #[error("the partition is closed")]
     Closed,
-    #[error("the leader's batch does not follow on from this replica's log")]
+    #[error("the batch's offset or leader epoch is below that of the log's end")]
     Misplaced,
 }
 
@@ -85,11 +85,8 @@ impl Store {
     ) -> Result<(), AppendError> {
         let state = &mut *log.state.borrow_mut();
         self.admit(state)?;
-        // No CRC covers a batch's offset or epoch.
-        let latest = state.epochs.latest();
-        if !(state.end_offset..header.next_offset()).contains(&header.base_offset())
-            || latest.is_some_and(|&(epoch, _)| header.leader_epoch() < epoch)
-        {
+        // No CRC covers a batch's offset.
+        if !(state.end_offset..header.next_offset()).contains(&header.base_offset()) {
             return Err(AppendError::Misplaced);
         }
         self.add(log, state, header, body, now).map(drop)
@@ -110,6 +107,10 @@ impl Store {
         body: &[u8],
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
+        let latest = state.epochs.latest();
+        if latest.is_some_and(|&(epoch, _)| header.leader_epoch() < epoch) {
+            return Err(AppendError::Misplaced);
+        }
         let size = header.size() as u64;
         self.claim_disk_space(size)?;
         if state.active().is_full_for(header, &state.limits, now) {

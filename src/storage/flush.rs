@@ -15,6 +15,7 @@ use super::layout::{self, Kind, PerKind};
 use super::log::{Log, State};
 use super::segment::Segment;
 use super::snapshot::{LogState, Outline};
+use super::trash::Trash;
 use super::volume::ignore_missing;
 use crate::model::Offset;
 use crate::runtime::{BLOCK_SIZE, Durability, File, Presence};
@@ -280,11 +281,11 @@ impl Log {
         let volume = &self.volume;
         if !folder.exists {
             volume.disk.create_folder(path).await?;
+            folder.exists = true;
             let metadata = layout::partition_metadata(self.id.topic);
             self.write_text(path.join(layout::PARTITION_METADATA), metadata, folder)
                 .await?;
             folder.unsynced.insert(volume.root.clone());
-            folder.exists = true;
         }
         volume
             .open(&path.join(Kind::Log.file_name(base)), Presence::Optional)
@@ -390,17 +391,19 @@ impl Log {
             .get_or_insert_default()[kind as usize] = length;
     }
 
-    /// Waits out the writes to a closed log, and gives its folder once, if it has one.
-    pub(super) async fn release_folder(&self) -> Option<PathBuf> {
+    /// Waits out the reads and writes of a closed log, and moves its folder away if it has one.
+    pub(super) async fn discard(&self, trash: &Trash) -> io::Result<()> {
         let _files = self.files.write().await;
         let mut folder = self.folder.lock().await;
-        let path = self.path();
         for segment in &mut self.state.borrow_mut().segments {
             for path in self.segment_paths(segment.base()) {
                 self.volume.close(&path);
             }
             segment.discard_tail();
         }
-        std::mem::take(&mut folder.exists).then_some(path)
+        if std::mem::take(&mut folder.exists) {
+            trash.put(&self.volume, &self.path()).await?;
+        }
+        Ok(())
     }
 }

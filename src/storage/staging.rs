@@ -129,9 +129,6 @@ impl Staging {
     }
 
     pub async fn discard(self, trash: &Trash) -> io::Result<()> {
-        self.log.release_folder().await;
-        trash
-            .put_if_present(&self.log.volume, &self.log.path())
-            .await
+        self.log.discard(trash).await
     }
 }

@@ -124,12 +124,9 @@ impl Store {
     /// Moves a closed log's folder away.
     pub(super) async fn discard(&self, log: &Log) -> io::Result<()> {
         self.upkeep.forget(log.id);
-        let folder = log.release_folder().await;
+        log.discard(&self.trash).await?;
         self.volume.streams.borrow_mut().forget(log.id);
-        match folder {
-            Some(folder) => self.trash.put(&self.volume, &folder).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Refuses further appends, and leaves every file as Kafka's tools expect it.

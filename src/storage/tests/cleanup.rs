@@ -1,7 +1,8 @@
 //! The property test's steps that delete and compact, and the checks for logs that had them.
 //!
 //! Such a log no longer equals its history. It must hold only records of that history, and lack
-//! only those that were deleted, replaced by a later one, or tombstones.
+//! only those that were deleted, aborted, or replaced by a later one that is committed, and
+//! tombstones and markers below the cleaning bound.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -13,7 +14,9 @@ use bytes::Bytes;
 
 use super::clients::Partition;
 use super::files::{check_offset_index, check_time_index};
+use super::history::History;
 use super::steps::{spawn_reader, spawn_writer};
+use super::transactions::TRANSACTORS;
 use super::world::{KIB, World, or_exit, root};
 use crate::model::{Offset, Timestamp};
 use crate::record::{Batch, BatchBuilder, Codec};
@@ -29,7 +32,7 @@ struct Entry {
 
 type Entries = BTreeMap<Offset, Entry>;
 
-fn entries(batches: &[Batch], from: Offset) -> Entries {
+fn entries<'a>(batches: impl IntoIterator<Item = &'a Batch>, from: Offset) -> Entries {
     let mut entries = Entries::new();
     for batch in batches {
         let walked = batch.for_each_record(|record| {
@@ -55,6 +58,24 @@ fn table(entries: &Entries) -> Vec<Offset> {
     offsets
 }
 
+impl History {
+    fn is_cleanable(&self, offset: Offset) -> bool {
+        self.uncleanable.is_none_or(|bound| offset < bound)
+    }
+
+    /// Whether compaction may drop the record of `batch` at `offset`.
+    fn may_lose(&self, batch: &Batch, offset: Offset, entry: &Entry) -> bool {
+        let header = &batch.header;
+        let later = self.from(offset).iter();
+        let mut later = (later.filter(|batch| self.is_committed(&batch.header)))
+            .flat_map(|batch| entries([batch], offset.after(1)).into_values());
+        let expires = header.is_control() || entry.value.is_none();
+        (expires && self.is_cleanable(offset))
+            || self.is_aborted(header)
+            || (self.is_committed(header) && later.any(|later| later.key == entry.key))
+    }
+}
+
 pub fn produce_tombstones(world: &mut World, partition: Partition) {
     let (mut builder, now) = (BatchBuilder::new(Codec::None), world.wall_clock());
     for _ in 0..world.random.usize(1..4) {
@@ -68,14 +89,20 @@ pub fn produce_tombstones(world: &mut World, partition: Partition) {
 }
 
 pub fn delete_records(world: &mut World, partition: Partition) {
+    if partition.epoch().is_err() {
+        return;
+    }
     let offset = Offset(world.random.i64(0..=partition.log.high_watermark().0));
+    let cuts = partition.history.borrow().cuts;
     partition.store.raise_start(&partition.log, offset);
     assert!(partition.log.start_offset() >= offset);
     partition.allow_deletion(offset);
     world.spawn_client(async move {
         partition.store.checkpoint().await;
         let history = &mut *partition.history.borrow_mut();
-        history.deleted = history.deleted.max(offset);
+        if history.cuts == cuts {
+            history.deleted = history.deleted.max(offset);
+        }
     });
 }
 
@@ -132,11 +159,11 @@ pub fn scan(world: &mut World, partition: Partition) {
     );
     spawn_reader(world, async move {
         let mut offset = partition.log.start_offset();
-        while offset < partition.log.high_watermark() {
-            match partition.read_tidied(offset, max_bytes).await {
-                Err(ReadError::OutOfRange) if offset < partition.log.start_offset() => break,
-                read => offset = read?.1,
-            }
+        while partition.has_batch(offset, Bound::HighWatermark) {
+            offset = partition
+                .read_tidied(offset, max_bytes, Bound::HighWatermark)
+                .await?
+                .1;
             disk.pause(gap).await;
         }
         Ok(())
@@ -149,53 +176,60 @@ impl Partition {
         history.deletable = history.deletable.max(before);
     }
 
-    /// Reads once at a committed offset, and gives the records and the offset to go on from.
+    fn has_batch(&self, offset: Offset, bound: Bound) -> bool {
+        let history = self.history.borrow();
+        history
+            .first_within(offset, self.log.bound(bound))
+            .is_some()
+    }
+
+    /// Reads once where there is a batch, and gives the batches and the offset to go on from.
     async fn read_tidied(
         &self,
         from: Offset,
         max_bytes: usize,
-    ) -> Result<(Entries, Offset), ReadError> {
-        let records = self
-            .log
-            .read(from, max_bytes, true, Bound::HighWatermark)
-            .await?;
+        bound: Bound,
+    ) -> Result<(Vec<Batch>, Offset), ReadError> {
+        let records = self.log.read(from, max_bytes, true, bound).await?;
         let batches = Batch::split(records.to_bytes()).collect::<Result<Vec<_>, _>>()?;
-        let next = batches
-            .last()
-            .expect("the last batch stays")
-            .header
-            .next_offset();
-        assert!(from < next && next <= self.log.high_watermark());
+        let last = batches.last().expect("the last batch stays");
+        let next = last.header.next_offset();
+        assert!(from < next && next <= self.log.bound(bound));
 
-        let found = entries(&batches, from);
-        let history = self.history.borrow();
-        let (onwards, later) = (history.from(from), history.from(next));
-        let written = entries(&onwards[..onwards.len() - later.len()], from);
-        let is_original = |(offset, entry)| written.get(offset) == Some(entry);
-        assert!(
-            found.iter().all(is_original),
-            "a record from {from} on has changed"
-        );
-        for offset in table(&written)
-            .into_iter()
-            .filter(|offset| !found.contains_key(offset))
-        {
-            let mut later = later
-                .chunks(1)
-                .flat_map(|batch| entries(batch, next).into_values());
-            let replaced = later.any(|entry| entry.key == written[&offset].key);
-            assert!(replaced, "offset {offset} is lost");
+        let (history, mut found) = (self.history.borrow(), entries(&batches, from));
+        for batch in &history.before(next)[history.before(from).len()..] {
+            for (offset, entry) in entries([batch], from) {
+                match found.remove(&offset) {
+                    Some(found) => assert!(found == entry, "offset {offset} has changed"),
+                    None => assert!(
+                        history.may_lose(batch, offset, &entry),
+                        "offset {offset} is lost"
+                    ),
+                }
+            }
         }
-        Ok((found, next))
+        assert!(
+            found.is_empty(),
+            "a record from {from} on was never appended"
+        );
+        for Batch { header, .. } in &batches {
+            assert!(
+                header.delete_horizon().is_none() || history.is_cleanable(header.last_offset())
+            );
+        }
+        Ok((batches, next))
     }
 
-    /// Reads a log that nothing else is changing, and gives its records.
-    async fn read_whole_tidied(&self) -> Entries {
-        let (start, end) = (self.log.start_offset(), self.history.borrow().end());
-        let (mut found, mut offset) = (Entries::new(), start);
-        while offset < end {
-            let (more, next) = self.read_tidied(offset, 1024 * KIB).await.unwrap();
-            found.extend(more);
+    /// Reads a log that nothing else is changing, and gives its batches.
+    async fn read_whole_tidied(&self) -> Vec<Batch> {
+        let start = self.log.start_offset();
+        let (mut batches, mut offset) = (Vec::new(), start);
+        while self.has_batch(offset, Bound::End) {
+            let (more, next) = self
+                .read_tidied(offset, 1024 * KIB, Bound::End)
+                .await
+                .unwrap();
+            batches.extend(more);
             offset = next;
         }
         let history = self.history.borrow();
@@ -203,12 +237,29 @@ impl Partition {
             (history.deleted..=history.deletable).contains(&start),
             "starts at {start}"
         );
-        assert_eq!(table(&found), table(&entries(&history.batches, start)));
-        found
+        let committed = |batches: &[Batch]| {
+            let is_committed = |batch: &&Batch| history.is_committed(&batch.header);
+            table(&entries(batches.iter().filter(is_committed), start))
+        };
+        assert_eq!(committed(&batches), committed(&history.batches));
+        for (_, offset) in batches
+            .iter()
+            .filter_map(|batch| history.marker_for(&batch.header))
+        {
+            let marker = batches.binary_search_by_key(&offset, |batch| batch.header.base_offset());
+            assert!(
+                marker.is_ok(),
+                "the marker at {offset} went before its batches"
+            );
+        }
+        batches
     }
 
     pub async fn check_tidied(&self) {
-        let found = self.read_whole_tidied().await;
+        let start = self.log.start_offset();
+        self.read_all_committed(start, 100 * KIB).await.unwrap();
+        let mut found = entries(&self.read_whole_tidied().await, start);
+        found.split_off(&self.log.high_watermark());
         for target in found
             .values()
             .step_by(found.len() / 3 + 1)
@@ -225,7 +276,7 @@ impl Partition {
 
 impl World {
     /// The result is whether any log in the partition's store was due.
-    fn cleaning_round(
+    pub fn cleaning_round(
         &self,
         partition: &Partition,
         policy: CompactionPolicy,
@@ -259,15 +310,26 @@ impl World {
             tombstone_ms: 0,
             expires: false,
         };
+        for partition in self.open_partitions() {
+            for producer in TRANSACTORS {
+                partition
+                    .end_transaction(producer, false, self.wall_clock())
+                    .unwrap();
+            }
+            partition.store.set_ceiling(&partition.log, None);
+            partition.set_cleaning_bound(None);
+        }
         for _ in 0..3 {
             self.wait(Duration::from_secs(3));
-            for partition in &self.partitions {
+            for partition in self.open_partitions() {
                 let round = || self.cleaning_round(partition, policy, 1024 * KIB);
                 while self.simulation.block_on(round()) {}
             }
         }
-        for partition in &self.partitions {
-            let found = self.simulation.block_on(partition.read_whole_tidied());
+        for partition in self.open_partitions() {
+            let mut batches = self.simulation.block_on(partition.read_whole_tidied());
+            batches.retain(|batch| !batch.header.is_control());
+            let found = entries(&batches, partition.log.start_offset());
             assert_eq!(Vec::from_iter(found.keys().copied()), table(&found));
         }
         let own = self
@@ -288,7 +350,7 @@ impl World {
             .iter()
             .flat_map(|segment| log.segment_paths(segment.base()));
         let listed = Vec::from_iter(paths);
-        for path in ["log", "index", "timeindex"]
+        for path in ["log", "index", "timeindex", "txnindex"]
             .map(|kind| self.files_of(partition, kind))
             .concat()
         {

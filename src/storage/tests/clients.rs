@@ -23,7 +23,6 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 pub struct Partition {
     pub store: Rc<Store>,
     pub log: Rc<Log>,
-    pub epoch: LeaderEpoch,
     pub history: Rc<RefCell<History>>,
 }
 
@@ -65,18 +64,36 @@ impl Partition {
     ) -> Result<(), AppendError> {
         self.store.wait_for_room().await;
         if let Some(producer) = producer {
-            // Where a crash dropped a batch, this sends its sequence number a second time.
-            let history = self.history.borrow();
-            let latest = history.sent_by(producer).next();
-            let stamp = latest.and_then(|batch| batch.header.producer());
-            let sequence = stamp.map_or(0, |stamp| stamp.last_sequence + 1);
-            batch = batch.stamped(producer, ProducerEpoch(0), sequence);
+            // Where a crash or a cut dropped a batch, this sends its sequence number a second time.
+            let (epoch, sequence) = self.next_stamp(producer);
+            batch = batch.stamped(producer, epoch, sequence);
         }
-        let appended = self.store.append(&self.log, &batch, self.epoch, now)?;
-        assert_eq!(appended.base_offset, self.history.borrow().end());
-        self.history.borrow_mut().push(batch, self.epoch);
-        self.acknowledge(appended.base_offset).await;
+        let offset = self.append(batch, now)?;
+        self.acknowledge(offset).await;
         Ok(())
+    }
+
+    /// By the log's own account, which [`Self::check_producers`] holds against the model.
+    pub fn next_stamp(&self, producer: ProducerId) -> (ProducerEpoch, i32) {
+        let row = self.log.producers(|producers| producers.row(producer));
+        row.map_or((ProducerEpoch(0), 0), |row| {
+            (row.epoch, row.last_sequence + 1)
+        })
+    }
+
+    pub fn append(&self, batch: Batch, now: Timestamp) -> Result<Offset, AppendError> {
+        let appended = self.store.append(&self.log, &batch, self.epoch()?, now)?;
+        assert_eq!(appended.base_offset, self.history.borrow().end());
+        self.history.borrow_mut().push(batch);
+        Ok(appended.base_offset)
+    }
+
+    /// The epoch to append with, once the model has caught up with any cut.
+    pub fn epoch(&self) -> Result<LeaderEpoch, AppendError> {
+        let history = self.history.borrow();
+        history
+            .cut
+            .map_or(Ok(history.epoch), |_| Err(AppendError::Closed))
     }
 
     /// Sends again the producer's batch that has `later` others after it.
@@ -89,17 +106,20 @@ impl Partition {
         let Some(batch) = self.history.borrow().sent_by(producer).nth(later).cloned() else {
             return Ok(());
         };
-        let appended = self.store.append(&self.log, &batch, self.epoch, now)?;
+        if self.history.borrow().forgetful {
+            return Ok(());
+        }
+        let appended = self.store.append(&self.log, &batch, self.epoch()?, now)?;
         assert_eq!(appended.base_offset, batch.header.base_offset());
         assert_eq!(appended.timestamp, batch.header.max_timestamp());
         self.acknowledge(appended.base_offset).await;
         Ok(())
     }
 
-    /// A crash holds the log to its high watermark, and so to every acknowledgement.
-    async fn acknowledge(&self, offset: Offset) {
+    /// A crash holds the log to its synced offset, and so to every acknowledgement.
+    pub async fn acknowledge(&self, offset: Offset) {
         self.store.committed(&self.log).await;
-        assert!(self.log.is_closed() || offset < self.log.high_watermark());
+        assert!(self.log.is_closed() || offset < self.log.synced_offset());
     }
 
     /// Reads once, and returns the offset to go on from.
@@ -108,17 +128,21 @@ impl Partition {
         offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
+        bound: Bound,
     ) -> Result<Offset, ReadError> {
-        let was_committed = offset < self.log.high_watermark();
+        let end_before = self.log.bound(bound);
         let records = self
             .log
-            .read(offset, max_bytes, at_least_one, Bound::HighWatermark)
+            .read(offset, max_bytes, at_least_one, bound)
             .await?;
         let history = self.history.borrow();
         let next = history.check_read(offset, &records);
-        assert!(next <= self.log.high_watermark(), "read uncommitted");
-        if was_committed {
-            let first = history.from(offset)[0].header.size();
+        assert!(
+            records.size == 0 || next <= self.log.bound(bound),
+            "read past {bound:?}"
+        );
+        if let Some(first) = history.first_within(offset, end_before) {
+            let first = first.header.size();
             let allowed = max_bytes.max(if at_least_one { first } else { 0 });
             assert!(records.size <= allowed, "read too much");
             assert!(records.size > 0 || first > allowed, "read nothing");
@@ -127,42 +151,52 @@ impl Partition {
     }
 
     pub async fn read_all(&self) {
+        assert_eq!(self.log.synced_offset(), self.history.borrow().end());
         let mut offset = self.log.start_offset();
-        while offset < self.history.borrow().end() {
-            assert!(offset < self.log.high_watermark());
-            offset = self.read(offset, 256 * KIB, true).await.unwrap();
+        while !self.history.borrow().from(offset).is_empty() {
+            offset = self
+                .read(offset, 256 * KIB, true, Bound::End)
+                .await
+                .unwrap();
         }
     }
 
     /// Reads all that has been appended from `offset` on, sleeping until the log says it changed.
-    pub async fn follow(&self, mut offset: Offset, max_bytes: usize) -> Result<(), ReadError> {
+    pub async fn follow(
+        &self,
+        mut offset: Offset,
+        max_bytes: usize,
+        bound: Bound,
+    ) -> Result<(), ReadError> {
         let changes = Rc::new(Changes::default());
-        let subscription = Rc::new(Subscription::new(
-            0,
-            changes.clone(),
-            offset,
-            Bound::HighWatermark,
-        ));
+        let subscription = Rc::new(Subscription::new(0, changes.clone(), offset, bound));
         self.log.subscribe(subscription.clone());
-        while offset < self.history.borrow().end() {
-            if self.log.has_records_at(offset, Bound::HighWatermark)? {
-                offset = self.read(offset, max_bytes, true).await?;
-                subscription.offset.set(offset);
-            } else {
-                changes.signal.take().await;
+        let followed = async {
+            while self.epoch().is_ok() && !self.history.borrow().from(offset).is_empty() {
+                if self.log.has_records_at(offset, bound)? {
+                    offset = self.read(offset, max_bytes, true, bound).await?;
+                    subscription.offset.set(offset);
+                } else {
+                    changes.signal.take().await;
+                }
             }
-        }
+            Ok(())
+        };
+        let followed = followed.await;
         self.log.unsubscribe(&subscription);
-        Ok(())
+        followed
     }
 
     pub async fn find_time(&self, target: Timestamp) -> Result<(), ReadError> {
-        let committed = self.log.high_watermark();
+        let (committed, cuts) = (self.log.high_watermark(), self.history.borrow().cuts);
         let found = self.log.find_time(target).await?;
-        let expected = self.history.borrow().find_time(target);
-        // A record that commits during the search may be found or not.
-        let visible = found.map_or(committed, |_| self.log.high_watermark());
-        assert_eq!(found, expected.filter(|&(offset, _)| offset < visible));
+        let history = self.history.borrow();
+        if history.cut.is_none() && history.cuts == cuts {
+            // A record that commits during the search may be found or not.
+            let visible = found.map_or(committed, |_| self.log.high_watermark());
+            let expected = history.find_time(target);
+            assert_eq!(found, expected.filter(|&(offset, _)| offset < visible));
+        }
         Ok(())
     }
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::world::{KIB, World, root};
-use crate::model::ShardId;
+use crate::model::{Offset, ShardId};
 use crate::record::HEADER_SIZE;
 use crate::runtime::{BLOCK_SIZE, Crash, Disk};
-use crate::storage::{ReadError, RecoveryError, layout};
+use crate::storage::{Bound, ReadError, RecoveryError, layout};
 
 fn journal() -> PathBuf {
     layout::journal_file(root(), ShardId(0), 0)
@@ -126,7 +126,7 @@ fn a_damaged_batch_is_neither_served_nor_skipped() {
         for (byte, bit) in bytes.flat_map(|byte| [0, 1, 3].map(|bit| (byte, bit))) {
             flip(&world, &path, start + byte, bit);
             for offset in [batch.header.base_offset(), batch.header.last_offset()] {
-                let read = world.partitions[0].read(offset, 1, true);
+                let read = world.partitions[0].read(offset, 1, true, Bound::HighWatermark);
                 let outcome = world.simulation.block_on(read);
                 let is_refused = matches!(outcome, Err(ReadError::Damaged { .. }));
                 assert!(is_refused, "byte {byte} at offset {offset}: {outcome:?}");
@@ -138,12 +138,33 @@ fn a_damaged_batch_is_neither_served_nor_skipped() {
     world.check_logs();
 }
 
+#[test]
+fn the_batches_before_a_damaged_one_are_served() {
+    // A raised base offset shows only in the next header. The other byte is under the CRC.
+    for byte in [7, HEADER_SIZE + 2] {
+        let mut world = stopped_after(5, 20);
+        let path = world.files_of(&world.partitions[0], "log").remove(0);
+        let batches = world.partitions[0].history.borrow().batches.clone();
+        let sound: usize = batches[..3].iter().map(|batch| batch.header.size()).sum();
+        world
+            .disk()
+            .with_bytes(&path, |bytes| bytes[sound + byte] ^= 0x10);
+        world.start().unwrap();
+
+        let read = |offset| world.partitions[0].read(offset, 64 * KIB, true, Bound::HighWatermark);
+        let next = world.simulation.block_on(read(Offset(0))).unwrap();
+        assert_eq!(next, batches[3].header.base_offset());
+        let outcome = world.simulation.block_on(read(next));
+        assert!(matches!(outcome, Err(ReadError::Damaged { .. })));
+    }
+}
+
 /// Reads at, and searches for the time of, every third batch.
 fn check_look_ups(world: &World) {
     let partition = &world.partitions[0];
     let batches = partition.history.borrow().batches.clone();
     for header in batches.iter().step_by(3).map(|batch| batch.header) {
-        let read = partition.read(header.last_offset(), 1, true);
+        let read = partition.read(header.last_offset(), 1, true, Bound::HighWatermark);
         let next = world.simulation.block_on(read).unwrap();
         assert_eq!(next, header.next_offset());
         let search = partition.find_time(header.max_timestamp());

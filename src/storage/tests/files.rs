@@ -1,6 +1,6 @@
 //! Checks a partition's folder as Kafka's tools would read it, without storage's own readers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::Buf;
 
@@ -10,6 +10,7 @@ use super::world::World;
 use crate::model::{Offset, Timestamp};
 use crate::record::Batch;
 use crate::runtime::Disk;
+use crate::storage::layout;
 
 impl World {
     /// The paths of a partition's files with this extension, in order.
@@ -24,7 +25,7 @@ impl World {
 
     /// Every partition's files must hold exactly its batches, with no padding.
     pub fn check_files(&self) {
-        for partition in &self.partitions {
+        for partition in self.open_partitions() {
             let history = &*partition.history.borrow();
             if history.batches.is_empty() {
                 continue;
@@ -34,16 +35,21 @@ impl World {
             } else {
                 self.check_segments(partition, history);
                 self.check_text_files(partition, history);
+                self.check_abort_indexes(partition, history);
             }
         }
     }
 
     fn check_segments(&self, partition: &Partition, history: &History) {
         let read = |path: PathBuf| self.disk().with_bytes(&path, |bytes| bytes.clone());
-        let mut base = Offset(0);
+        let mut end = partition.log.start_offset();
         for path in self.files_of(partition, "log") {
-            assert!(path.ends_with(format!("{:020}.log", base.0)), "{path:?}");
-            let end = history.check_bytes(base, &read(path.clone()));
+            let base = base_of(&path);
+            assert!(
+                base >= end && history.first_within(end, base).is_none(),
+                "{path:?}"
+            );
+            end = history.check_bytes(base, &read(path.clone()));
             let batches = history.from(base);
             let batches = &batches[..batches.len() - history.from(end).len()];
             check_offset_index(&read(path.with_extension("index")), base, batches);
@@ -52,9 +58,25 @@ impl World {
                 let times = batches.iter().map(|batch| batch.header.max_timestamp());
                 assert_eq!(last, times.max(), "{path:?} is sealed");
             }
-            base = end;
         }
-        assert_eq!(base, history.end(), "the segments end early");
+        assert_eq!(end, history.end(), "the segments end early");
+    }
+
+    /// Each aborted transaction must be listed once, with the segment that holds its marker.
+    fn check_abort_indexes(&self, partition: &Partition, history: &History) {
+        let mut listed = Vec::new();
+        for path in self.files_of(partition, "txnindex") {
+            let index = self.disk().with_bytes(&path, |bytes| bytes.clone());
+            assert!(!index.is_empty(), "{path:?}");
+            for mut entry in index.chunks(34) {
+                assert_eq!(entry.get_i16(), 0);
+                let [producer, first, marker, stable] = [(); 4].map(|()| entry.get_i64());
+                let segment = partition.log.state.borrow().segment(Offset(marker)).base();
+                assert!(segment == base_of(&path) && stable <= marker + 1);
+                listed.push([producer, first, marker]);
+            }
+        }
+        assert_eq!(listed, history.aborts());
     }
 
     fn check_text_files(&self, partition: &Partition, history: &History) {
@@ -73,6 +95,10 @@ impl World {
         }
         assert_eq!(read("leader-epoch-checkpoint"), epochs);
     }
+}
+
+fn base_of(path: &Path) -> Offset {
+    layout::segment_of(path.file_name().unwrap().to_str().unwrap()).unwrap()
 }
 
 /// Each entry must name a later batch than the one before it, and that batch's position.

@@ -1,5 +1,6 @@
 //! The model of one partition: the batches it was given, and how many it has promised to keep.
 
+use super::replication::PendingCut;
 use crate::model::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use crate::record::Batch;
 use crate::storage::Records;
@@ -8,6 +9,10 @@ use crate::storage::Records;
 pub struct History {
     /// With their offsets.
     pub batches: Vec<Batch>,
+    /// Where the log ends, unless a batch reaches further.
+    pub floor: Offset,
+    /// That of the next batch.
+    pub epoch: LeaderEpoch,
     /// Everything below this was acknowledged or visible to readers.
     pub promised: Offset,
     /// Everything below this outlasts a power loss, even where commits are not synced.
@@ -15,17 +20,45 @@ pub struct History {
     /// The log must start at or after `deleted`, and at or before `deletable`.
     pub deleted: Offset,
     pub deletable: Offset,
+    /// Tombstones and markers from here on must stay, and have no delete horizon.
+    pub uncleanable: Option<Offset>,
+    /// As it was when the process ended.
+    pub high_watermark: Offset,
+    pub cut: Option<PendingCut>,
+    /// Counts the cuts, so that work which overlaps one promises nothing.
+    pub cuts: usize,
+    /// Whether the log may have forgotten producers whose batches were deleted or compacted.
+    pub forgetful: bool,
 }
 
 impl History {
     pub fn end(&self) -> Offset {
         let last = self.batches.last();
-        last.map_or(Offset(0), |batch| batch.header.next_offset())
+        last.map_or(self.floor, |batch| {
+            batch.header.next_offset().max(self.floor)
+        })
     }
 
-    pub fn push(&mut self, mut batch: Batch, epoch: LeaderEpoch) {
-        batch.header.place(self.end(), epoch);
+    /// Where the log would start if nothing had been deleted.
+    pub fn first_base(&self) -> Offset {
+        let first = self.batches.first();
+        first.map_or(self.floor, |batch| batch.header.base_offset())
+    }
+
+    pub fn push(&mut self, mut batch: Batch) {
+        batch.header.place(self.end(), self.epoch);
         self.batches.push(batch);
+    }
+
+    /// The batches that end at or before `offset`.
+    pub fn before(&self, offset: Offset) -> &[Batch] {
+        &self.batches[..self.batches.len() - self.from(offset).len()]
+    }
+
+    /// The first batch from `offset` on, if it ends at or before `end`.
+    pub fn first_within(&self, offset: Offset, end: Offset) -> Option<&Batch> {
+        let first = self.from(offset).first();
+        first.filter(|batch| batch.header.last_offset() < end)
     }
 
     /// The batches from the one that holds `offset`.
@@ -52,8 +85,7 @@ impl History {
     pub fn recover_to(&mut self, end: Offset) {
         let promised = self.promised;
         assert!(end >= promised, "lost offsets {end} to {promised}");
-        let dropped = self.from(end).len();
-        self.batches.truncate(self.batches.len() - dropped);
+        self.batches.truncate(self.before(end).len());
         assert_eq!(self.end(), end, "recovery invented or split a batch");
         (self.promised, self.checkpointed) = (end, end);
     }

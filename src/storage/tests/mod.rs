@@ -1,15 +1,20 @@
 //! Storage on the simulated disk.
 //!
 //! A [`world::World`] runs stores beside a model of what they were given. [`steps`] drives one
-//! at random, and [`faults`], [`damage`], [`races`] and [`scale`] stage single cases.
+//! at random, with more steps from [`cleanup`], [`replication`] and [`transactions`]. The
+//! other modules stage single cases.
 
 mod cleanup;
 mod clients;
+mod committed_reads;
 mod damage;
 mod faults;
 mod files;
 mod history;
 mod races;
+mod replicas;
+mod replication;
 mod scale;
 mod steps;
+mod transactions;
 mod world;

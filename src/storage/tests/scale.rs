@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::world::{KIB, World};
 use crate::record::{BatchBuilder, Codec};
 use crate::runtime::Crash;
-use crate::storage::Resources;
+use crate::storage::{Bound, Resources};
 
 /// A running world with the broker's own sizes.
 fn full_size(partitions: i32) -> World {
@@ -64,7 +64,10 @@ fn a_look_up_reads_little_of_a_long_segment() {
         let header = partition.history.borrow().batches[place].header;
         let before = world.disk().bytes_read();
         world.simulation.block_on(async {
-            partition.read(header.base_offset(), 1, true).await.unwrap();
+            partition
+                .read(header.base_offset(), 1, true, Bound::HighWatermark)
+                .await
+                .unwrap();
             partition.find_time(header.max_timestamp()).await.unwrap();
         });
         let read = world.disk().bytes_read() - before;

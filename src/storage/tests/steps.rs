@@ -9,12 +9,16 @@ use std::time::Duration;
 
 use super::cleanup::{compact, delete_records, enforce_retention, produce_tombstones, scan};
 use super::clients::Partition;
+use super::replication::{
+    move_ceiling, move_cleaning_bound, remove, replicate, restart, truncate, truncate_many,
+};
+use super::transactions::{consume_committed, end_transaction, transact, transact_often};
 use super::world::{KIB, World};
 use crate::model::{Offset, ProducerId, Timestamp};
 use crate::runtime::{Crash, Disk, Durability};
-use crate::storage::{AppendError, ReadError};
+use crate::storage::{AppendError, Bound, ReadError};
 
-const DEFAULT_RUNS: u64 = 20;
+const DEFAULT_RUNS: u64 = 24;
 const STEPS_PER_RUN: usize = 150;
 
 #[derive(Clone, Copy)]
@@ -36,6 +40,10 @@ const STEPS: &[Step] = steps! {
     flood: 8,
     trickle: 3,
     retry: 10,
+    transact: 20,
+    end_transaction: 25,
+    transact_often: 1,
+    consume_committed: 12,
     create_topic: 4,
     delete_topic: 2,
     checkpoint: 3,
@@ -64,6 +72,17 @@ const TIDYING: &[Step] = steps! {
     delete_records: 3,
 };
 
+/// Half of the runs of either kind also have these.
+const REPLICATION: &[Step] = steps! {
+    replicate: 20,
+    move_ceiling: 40,
+    move_cleaning_bound: 10,
+    truncate: 14,
+    truncate_many: 2,
+    restart: 2,
+    remove: 3,
+};
+
 #[test]
 fn every_promise_is_kept_through_random_work_and_crashes() {
     let variable = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
@@ -86,11 +105,14 @@ fn run(seed: u64) -> u64 {
     if world.random.u8(..6) == 0 {
         world.resources.durability = Durability::Written;
     }
+    world.replicated = seed % 4 >= 2;
     start(&mut world);
     // A run that leaves some steps out goes deeper into the rest.
     world.tidies = seed % 2 == 1;
     let own = if world.tidies { TIDYING } else { EXACT_READS };
-    let kept = STEPS.iter().chain(own).filter(|_| world.random.u8(..5) > 0);
+    let replication = if world.replicated { REPLICATION } else { &[] };
+    let all = STEPS.iter().chain(own).chain(replication);
+    let kept = all.filter(|_| world.random.u8(..5) > 0);
     let weighted = kept.flat_map(|step| std::iter::repeat_n(*step, step.weight));
     let steps: Vec<_> = weighted.collect();
     for _ in 0..STEPS_PER_RUN {
@@ -99,6 +121,10 @@ fn run(seed: u64) -> u64 {
         (step.take)(&mut world, partition);
         run_briefly(&mut world);
         world.check_health();
+        world.reopen_removed();
+        let watched = any_partition(&mut world);
+        watched.check_bounds();
+        watched.check_producers();
     }
     world.check_logs();
     if world.tidies {
@@ -166,9 +192,11 @@ pub fn spawn_writer(
 }
 
 pub fn spawn_reader(world: &World, client: impl Future<Output = Result<(), ReadError>> + 'static) {
+    let loses_offsets = world.replicated || world.tidies;
     world.spawn_client(async move {
         match client.await {
             Ok(()) | Err(ReadError::Closed) => {}
+            Err(ReadError::OutOfRange | ReadError::Truncated) if loses_offsets => {}
             Err(error) => panic!("a read failed: {error}"),
         }
     });
@@ -217,7 +245,7 @@ fn retry(world: &mut World, partition: Partition) {
 }
 
 /// A committed offset or the high watermark, often near the end, where the cache is.
-fn any_offset(world: &mut World, partition: &Partition) -> Offset {
+pub fn any_offset(world: &mut World, partition: &Partition) -> Offset {
     let (start, end) = (partition.log.start_offset(), partition.log.high_watermark());
     let first = world.pick(&[start, start.max(end.after(-8))]);
     Offset(world.random.i64(first.0..=end.0))
@@ -228,9 +256,12 @@ fn consume(world: &mut World, partition: Partition) {
     let max_bytes = world.pick(&[0, 500, 10 * KIB, 100 * KIB, 1024 * KIB]);
     let (reads, at_least_one) = (world.random.usize(1..8), world.random.u8(..4) > 0);
     let (disk, gap) = (world.disk().clone(), world.pick(&[0, 1, 300]));
+    let bound = world.pick(&[Bound::End, Bound::HighWatermark, Bound::Stable]);
     spawn_reader(world, async move {
         for _ in 0..reads {
-            offset = partition.read(offset, max_bytes, at_least_one).await?;
+            offset = partition
+                .read(offset, max_bytes, at_least_one, bound)
+                .await?;
             disk.pause(Duration::from_millis(gap)).await;
         }
         Ok(())
@@ -240,10 +271,15 @@ fn consume(world: &mut World, partition: Partition) {
 fn follow(world: &mut World, partition: Partition) {
     let offset = any_offset(world, &partition);
     let max_bytes = world.pick(&[10 * KIB, 1024 * KIB]);
-    spawn_reader(
-        world,
-        async move { partition.follow(offset, max_bytes).await },
-    );
+    // Under a ceiling, the high watermark may never reach the end.
+    let bound = if world.replicated || world.random.bool() {
+        Bound::End
+    } else {
+        Bound::HighWatermark
+    };
+    spawn_reader(world, async move {
+        partition.follow(offset, max_bytes, bound).await
+    });
 }
 
 fn find_time(world: &mut World, partition: Partition) {
@@ -268,10 +304,12 @@ fn delete_topic(world: &mut World, partition: Partition) {
 
 fn checkpoint(world: &mut World, partition: Partition) {
     world.spawn_client(async move {
-        let end = partition.log.end_offset();
+        let (end, cuts) = (partition.log.end_offset(), partition.history.borrow().cuts);
         partition.store.checkpoint().await;
         let history = &mut *partition.history.borrow_mut();
-        history.checkpointed = history.checkpointed.max(end);
+        if history.cut.is_none() && history.cuts == cuts {
+            history.checkpointed = history.checkpointed.max(end);
+        }
     });
 }
 
@@ -329,4 +367,7 @@ fn stop(world: &mut World, _: Partition) {
     world.stop();
     world.check_files();
     start(world);
+    for Partition { log, history, .. } in &world.partitions {
+        assert!(log.high_watermark() >= history.borrow().high_watermark);
+    }
 }

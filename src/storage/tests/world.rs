@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::clients::Partition;
-use crate::model::{LeaderEpoch, PartitionId, ShardId, Timestamp, TopicId};
+use super::history::History;
+use crate::model::{Offset, PartitionId, ShardId, Timestamp, TopicId};
 use crate::runtime::{Crash, Disk, Durability, SimulatedDisk, Simulation};
 use crate::storage::{
     LogState, Recovered, RecoveryError, Resources, SegmentLimits, Store, recover,
@@ -55,11 +56,12 @@ pub struct World {
     pub story: Vec<&'static str>,
     /// Whether logs are deleted from and compacted, and so are not all of their histories.
     pub tidies: bool,
+    /// Whether logs are opened as one of several replicas, whose ceiling starts at zero.
+    pub replicated: bool,
     /// Held by the cleaner, which makes one round at a time.
     pub cleaner: Rc<Mutex<()>>,
     /// The metadata, which is durable by other means.
     deleted: BTreeSet<TopicId>,
-    epoch: LeaderEpoch,
     free_names: Rc<RefCell<Vec<Arc<str>>>>,
     clients: Rc<Cell<usize>>,
 }
@@ -93,9 +95,9 @@ impl World {
             failure: Rc::default(),
             story: Vec::new(),
             tidies: false,
+            replicated: false,
             cleaner: Rc::default(),
             deleted: BTreeSet::new(),
-            epoch: LeaderEpoch(0),
             free_names: Rc::default(),
             clients: Rc::default(),
         }
@@ -107,6 +109,13 @@ impl World {
         world.start().unwrap();
         world.create_topic(count);
         world
+    }
+
+    /// All but the replicas that were removed and have not come back yet.
+    pub fn open_partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.partitions
+            .iter()
+            .filter(|partition| !partition.log.is_closed())
     }
 
     pub fn disk(&self) -> &SimulatedDisk {
@@ -148,12 +157,15 @@ impl World {
                 failure.replace(Some(error));
             });
         }
-        self.epoch.0 += 1;
         for old in std::mem::take(&mut self.partitions) {
             let id = old.log.id;
-            let new = self.open(id, old.log.topic.clone(), logs.remove(&id));
-            old.history.borrow_mut().recover_to(new.log.end_offset());
-            new.history.swap(&old.history);
+            let state = logs.remove(&id);
+            let is_on_disk = state.is_some();
+            let new = self.open(id, old.log.topic.clone(), state);
+            if old.survives_restart(is_on_disk) {
+                new.history.swap(&old.history);
+                new.check_recovered();
+            }
             self.partitions.push(new);
         }
         assert!(logs.is_empty(), "a deleted log came back");
@@ -163,13 +175,17 @@ impl World {
         Ok(())
     }
 
-    fn open(&mut self, id: PartitionId, topic: Arc<str>, state: Option<LogState>) -> Partition {
+    pub fn open(&mut self, id: PartitionId, topic: Arc<str>, state: Option<LogState>) -> Partition {
         let store = self.random.choice(&self.stores).unwrap().clone();
+        let ceiling = self.replicated.then_some(Offset(0));
+        let history = History {
+            uncleanable: ceiling,
+            ..History::default()
+        };
         Partition {
-            log: store.open(id, topic, self.limits, state, None),
+            log: store.open(id, topic, self.limits, state, ceiling),
             store,
-            epoch: self.epoch,
-            history: Rc::default(),
+            history: Rc::new(history.into()),
         }
     }
 
@@ -241,9 +257,9 @@ impl World {
     pub fn stop(&mut self) {
         self.begin_stop();
         self.finish_clients();
-        for partition in &self.partitions {
+        for partition in self.open_partitions() {
             let history = &mut *partition.history.borrow_mut();
-            assert_eq!(partition.log.high_watermark(), history.end());
+            assert_eq!(partition.log.synced_offset(), history.end());
             history.checkpointed = history.end();
         }
         self.crash(Crash::PowerLoss);
@@ -255,8 +271,11 @@ impl World {
             self.resources.durability == Durability::Synced || crash == Crash::Kill;
         for partition in &self.partitions {
             let history = &mut *partition.history.borrow_mut();
-            if !self.stores.is_empty() {
-                history.promised = partition.log.high_watermark();
+            // A cut shows in memory before it is durable.
+            let is_half_cut = history.cut.is_some_and(|cut| cut.shows_in(&partition.log));
+            if !self.stores.is_empty() && !is_half_cut {
+                history.promised = partition.log.synced_offset();
+                history.high_watermark = partition.log.high_watermark();
             }
             if !keeps_promises {
                 history.promised = history.checkpointed;
@@ -276,7 +295,8 @@ impl World {
     /// Reads every partition from end to end.
     pub fn check_logs(&self) {
         self.finish_clients();
-        for partition in self.partitions.clone() {
+        for partition in self.open_partitions().cloned() {
+            partition.check_producers();
             if self.tidies {
                 self.spawn_client(async move { partition.check_tidied().await });
             } else {

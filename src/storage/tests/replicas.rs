@@ -1,0 +1,394 @@
+//! A few replicas of one partition, each on a machine of its own, through elections and crashes.
+
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+
+use super::clients::Partition;
+use super::replication::Cut;
+use super::transactions::TRANSACTORS;
+use super::world::{KIB, World};
+use crate::model::{LeaderEpoch, Offset, ProducerId};
+use crate::record::{Batch, BatchBuilder, Codec};
+use crate::runtime::Crash;
+use crate::storage::{
+    AppendError, Bound, Changes, CompactionPolicy, Log, ReadError, Records, RetentionLimits,
+    Subscription, Wait, WaitState,
+};
+
+const EAGER: CompactionPolicy = CompactionPolicy {
+    dirty_ratio: 0.0,
+    min_lag_ms: 0,
+    max_lag_ms: 1,
+    tombstone_ms: 1_000,
+    expires: false,
+};
+
+/// Records are written as `key=value`, or `key` for a tombstone.
+pub struct Replica(pub World);
+
+impl Replica {
+    pub fn new(seed: u64) -> Self {
+        let mut world = World::new(seed);
+        (world.replicated, world.tidies) = (true, true);
+        world.start().unwrap();
+        world.create_topic(1);
+        Self(world)
+    }
+
+    pub fn partition(&self) -> &Partition {
+        &self.0.partitions[0]
+    }
+
+    pub fn log(&self) -> &Rc<Log> {
+        &self.partition().log
+    }
+
+    pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.0.simulation.block_on(work)
+    }
+
+    pub fn sync(&self) {
+        self.run(self.partition().store.committed(self.log()));
+    }
+
+    pub fn lead(&self, epoch: i32) {
+        self.partition().history.borrow_mut().epoch = LeaderEpoch(epoch);
+    }
+
+    /// Writes a record as `producer`, in a transaction if it is one that has them.
+    pub fn write(&self, producer: Option<ProducerId>, record: &str) {
+        let (mut builder, now) = (BatchBuilder::new(Codec::None), self.0.wall_clock());
+        let mut parts = record.split('=').map(str::as_bytes);
+        builder.push(now, parts.next(), parts.next());
+        let (partition, batch) = (self.partition(), builder.finish());
+        match producer.filter(|producer| TRANSACTORS.contains(producer)) {
+            Some(producer) => drop(partition.append_in(producer, batch, now).unwrap()),
+            None => self.run(partition.produce(batch, producer, now)).unwrap(),
+        }
+        self.sync();
+    }
+
+    pub fn end(&self, producer: ProducerId, commit: bool) {
+        let now = self.0.wall_clock();
+        self.partition()
+            .end_transaction(producer, commit, now)
+            .unwrap();
+        self.sync();
+    }
+
+    /// The in-sync replicas have all that this one has.
+    pub fn commit(&self) {
+        let end = self.log().end_offset();
+        self.partition().store.set_ceiling(self.log(), Some(end));
+    }
+
+    /// Runs the cleaner until whatever may go has gone.
+    pub fn compact(&self) {
+        for _ in 0..4 {
+            self.0.wait(Duration::from_secs(3));
+            while self.run(self.0.cleaning_round(self.partition(), EAGER, 1024 * KIB)) {}
+        }
+    }
+
+    /// Seals the log, and gives the cleaner's pass over it only so many steps.
+    pub fn compact_for(&self, steps: usize) {
+        for steps in [usize::MAX, steps] {
+            self.0.wait(Duration::from_secs(3));
+            let round = self.0.cleaning_round(self.partition(), EAGER, 1024 * KIB);
+            self.0.simulation.block_on_for(steps, round);
+        }
+    }
+
+    pub fn cut(&self, cut: Cut) {
+        self.run(self.partition().cut(cut));
+    }
+
+    fn read(&self, offset: Offset) -> Records {
+        self.run(self.log().read(offset, 1024 * KIB, true, Bound::End))
+            .unwrap()
+    }
+
+    /// Catches up as a follower does: it cuts off what `leader` lacks, and fetches the rest.
+    pub fn follow(&self, leader: &Self) {
+        while let Some(epoch) = self.log().latest_epoch() {
+            let (found, end) = leader.log().end_of_epoch(epoch);
+            if found == epoch && end >= self.log().end_offset() {
+                break;
+            }
+            self.cut(Cut::Truncate(end.min(self.log().end_of_epoch(found).1)));
+        }
+        if self.log().end_offset() < leader.log().start_offset() {
+            self.cut(Cut::Restart(leader.log().start_offset()));
+        }
+        while self.log().end_offset() < leader.log().end_offset() {
+            for batch in Batch::split(leader.read(self.log().end_offset()).to_bytes()) {
+                self.partition()
+                    .replicate(batch.unwrap(), self.0.wall_clock())
+                    .unwrap();
+            }
+        }
+        self.sync();
+        let ceiling = Some(leader.log().high_watermark());
+        self.partition().store.set_ceiling(self.log(), ceiling);
+    }
+
+    pub fn batches(&self) -> Vec<Batch> {
+        let mut batches = Vec::new();
+        let offsets = self.log().start_offset()..self.log().end_offset();
+        let read = self
+            .log()
+            .for_each_batch(offsets, |batch| batches.push(batch.clone()));
+        self.run(read).unwrap();
+        batches
+    }
+
+    /// What a `read_committed` consumer gets.
+    pub fn committed(&self) -> Vec<String> {
+        let read = self
+            .partition()
+            .read_all_committed(self.log().start_offset(), KIB);
+        let mut records = Vec::new();
+        for batch in self.run(read).unwrap() {
+            let walked = batch.for_each_record(|record| {
+                let parts = Vec::from_iter(record.key.into_iter().chain(record.value));
+                records.push(String::from_utf8(parts.join(&b'=')).unwrap());
+                ControlFlow::Continue(())
+            });
+            walked.unwrap();
+        }
+        records
+    }
+}
+
+pub fn pair() -> (Replica, Replica) {
+    (Replica::new(1), Replica::new(2))
+}
+
+#[test]
+fn a_follower_that_restarts_with_a_stale_high_watermark_keeps_every_synced_record() {
+    let (leader, mut follower) = pair();
+    leader.write(None, "a=1");
+    follower.follow(&leader);
+    leader.commit();
+    follower.0.restart(Crash::PowerLoss);
+    assert_eq!(follower.log().high_watermark(), Offset(0));
+
+    follower.lead(5);
+    follower.commit();
+    assert_eq!(follower.committed(), ["a=1"]);
+}
+
+#[test]
+fn replicas_end_identical_when_both_crash_and_the_shorter_log_leads() {
+    let (mut longer, mut shorter) = pair();
+    longer.write(Some(ProducerId(0)), "a=1");
+    shorter.follow(&longer);
+    longer.write(Some(ProducerId(0)), "a=lost");
+    longer.0.restart(Crash::PowerLoss);
+    shorter.0.restart(Crash::PowerLoss);
+
+    shorter.lead(5);
+    shorter.write(Some(ProducerId(0)), "a=2");
+    longer.follow(&shorter);
+    longer.0.restart(Crash::PowerLoss);
+    assert_eq!(longer.batches(), shorter.batches());
+    assert_eq!(longer.log().epoch_at(Offset(1)), Some(LeaderEpoch(5)));
+    longer.partition().check_producers();
+}
+
+#[test]
+fn a_batch_below_the_logs_end_or_of_an_older_epoch_is_refused() {
+    let (leader, follower) = pair();
+    leader.lead(3);
+    leader.write(None, "a=1");
+    follower.follow(&leader);
+    let mut batch = leader.batches().remove(0);
+    for (offset, epoch) in [(0, 3), (1, 2), (i64::MAX, 3)] {
+        batch.header.place(Offset(offset), LeaderEpoch(epoch));
+        let outcome = follower
+            .partition()
+            .replicate(batch.clone(), follower.0.wall_clock());
+        assert!(matches!(outcome, Err(AppendError::Misplaced)));
+    }
+}
+
+#[test]
+fn truncation_changes_no_byte_that_a_reader_holds_or_is_waiting_for() {
+    let replica = Replica::new(0);
+    replica.write(None, "a=1");
+    replica.write(None, "b=old");
+    let held = replica.read(Offset(0));
+    let before = held.to_bytes().to_vec();
+    replica.cut(Cut::Truncate(Offset(1)));
+    replica.write(None, "b=new");
+    assert_eq!(held.to_bytes(), before);
+
+    // This read needs the disk, and so waits for the cut that has just begun.
+    replica.0.simulation.run_until_idle();
+    let cut = replica.partition().cut(Cut::Truncate(Offset(1)));
+    replica
+        .0
+        .run_until(|| replica.log().files.try_read().is_err());
+    let read = replica.run(replica.log().read(Offset(1), KIB, true, Bound::End));
+    assert!(matches!(read, Err(ReadError::Truncated)));
+    replica.run(cut);
+}
+
+#[test]
+fn no_crash_during_or_after_a_cut_revives_what_it_dropped() {
+    let cuts = [
+        Cut::Truncate(Offset(1)),
+        Cut::Restart(Offset(1)),
+        Cut::Remove,
+    ];
+    for (cut, steps) in cuts
+        .into_iter()
+        .flat_map(|cut| (0..300).step_by(7).map(move |steps| (cut, steps)))
+    {
+        let mut replica = Replica::new(steps as u64);
+        replica.write(None, "a=1");
+        // Large enough to be written straight to the segments, which the journal then names.
+        (0..3).for_each(|_| replica.0.append(0, 50 * KIB).unwrap());
+        let partition = replica.partition().clone();
+        let (made, batch, now) = (
+            partition.cut(cut),
+            replica.0.batch(20 * KIB),
+            replica.0.wall_clock(),
+        );
+        replica.0.simulation.block_on_for(steps, async {
+            made.await;
+            let produced = partition.produce(batch, None, now).await;
+            assert_eq!(produced.is_ok(), cut != Cut::Remove);
+        });
+        replica.0.restart(Crash::PowerLoss);
+        replica.0.check_logs();
+    }
+}
+
+#[test]
+fn a_removed_replica_comes_back_empty_on_any_shard_and_keeps_its_new_records() {
+    for seed in 0..8 {
+        let mut replica = Replica::new(seed);
+        replica.write(None, "a=old");
+        replica.0.shards = 2;
+        replica.0.restart(Crash::Kill);
+        replica.write(None, "b=old");
+        replica.cut(Cut::Remove);
+        replica.0.reopen_removed();
+        replica.write(None, "a=new");
+        if seed % 2 == 0 {
+            replica.0.stop();
+        }
+        replica.0.restart(Crash::PowerLoss);
+        replica.commit();
+        assert_eq!(replica.committed(), ["a=new"]);
+    }
+}
+
+#[test]
+fn truncating_a_short_tail_reads_little_of_a_long_log() {
+    let mut replica = Replica::new(0);
+    replica.0.limits.bytes = 1 << 30;
+    replica.0.restart(Crash::Kill);
+    for _ in 0..200 {
+        replica.write(Some(ProducerId(0)), &format!("a={}", "1".repeat(10 * KIB)));
+        replica.commit();
+    }
+    (0..3).for_each(|_| replica.write(Some(ProducerId(0)), "a=2"));
+    // The savepoint outlasts the process.
+    replica.0.stop();
+    replica.0.start().unwrap();
+    let before = replica.0.disk().bytes_read();
+    replica.cut(Cut::Truncate(Offset(201)));
+    let read = replica.0.disk().bytes_read() - before;
+    assert!(read < replica.log().size() as usize / 10, "{read} bytes");
+    for later in 0..5 {
+        let retry = replica
+            .partition()
+            .retry(ProducerId(0), later, replica.0.wall_clock());
+        replica.run(retry).unwrap();
+    }
+}
+
+#[test]
+fn a_log_that_compacted_past_an_unclean_leaders_end_gets_the_replaced_values_back() {
+    let (old, unclean) = pair();
+    old.write(None, "a=1");
+    old.write(None, "b=1");
+    unclean.follow(&old);
+    old.write(None, "a=lost");
+    old.commit();
+    old.compact();
+    assert_eq!(old.committed(), ["b=1", "a=lost"]);
+
+    unclean.lead(5);
+    unclean.commit();
+    old.follow(&unclean);
+    assert_eq!(old.committed(), ["a=1", "b=1"]);
+}
+
+#[test]
+fn retention_and_compaction_stop_at_the_high_watermark() {
+    let replica = Replica::new(0);
+    replica.write(None, "a=1");
+    replica.commit();
+    replica.write(None, "a=2");
+    replica.compact();
+    assert_eq!(replica.batches().len(), 2);
+
+    let Partition { store, log, .. } = replica.partition();
+    let limits = RetentionLimits {
+        bytes: Some(0),
+        age_ms: Some(0),
+    };
+    assert!(store.expire(log, limits, replica.0.wall_clock()).is_none());
+    store.raise_start(log, Offset(2));
+    assert_eq!(log.start_offset(), Offset(1));
+}
+
+#[test]
+fn a_reader_is_woken_only_when_its_own_bound_moves() {
+    let replica = Replica::new(0);
+    let readers = [Bound::End, Bound::HighWatermark, Bound::Stable].map(|bound| {
+        let changes = Rc::new(Changes::default());
+        let subscription = Subscription::new(0, changes.clone(), Offset(0), bound);
+        replica.log().subscribe(subscription.into());
+        changes
+    });
+    let woken = || readers.each_ref().map(|changes| changes.signal.lower());
+    replica.write(Some(ProducerId(2)), "a=1");
+    assert_eq!(woken(), [true, false, false]);
+    replica.commit();
+    assert_eq!(woken(), [true, true, false]);
+    replica.end(ProducerId(2), true);
+    assert_eq!(woken(), [true, false, false]);
+    replica.commit();
+    assert_eq!(woken(), [true, true, true]);
+}
+
+#[test]
+fn a_wait_ends_once_each_of_its_logs_is_replicated_or_given_up() {
+    let replicas = [0, 1, 2].map(Replica::new);
+    let wait = Wait::default();
+    let tickets = replicas.each_ref().map(|replica| {
+        replica.write(None, "a=1");
+        wait.add(replica.log())
+    });
+    replicas[0].write(None, "a=2");
+    let first = replicas[0].partition();
+    first.store.set_ceiling(&first.log, Some(Offset(1)));
+    replicas[1].log().abandon_waits();
+    assert!(wait.ended().now_or_never().is_none());
+
+    replicas[2].cut(Cut::Truncate(Offset(0)));
+    assert!(wait.ended().now_or_never().is_some());
+    let states = [
+        WaitState::Reached,
+        WaitState::Abandoned,
+        WaitState::Abandoned,
+    ];
+    assert_eq!(tickets.map(|ticket| wait.state(ticket)), states);
+}
