@@ -163,8 +163,8 @@ impl State {
     /// The base of the first segment, from that of `offset`, that lists an aborted transaction.
     fn segment_with_aborts(&self, offset: Offset) -> Option<Offset> {
         let mut later = self.segments.range(self.segment_index(offset)..);
-        let found = later.find(|segment| segment.aborts.stored.size > 0)?;
-        Some(found.base()).filter(|_| offset < self.end_offset)
+        let found = later.find(|segment| segment.aborts.stored.size > 0);
+        found.map(|segment| segment.base())
     }
 }
 

@@ -86,7 +86,14 @@ impl Store {
     /// Lets the high watermark follow the synced offset up to `ceiling`, or without limit.
     pub fn set_ceiling(&self, log: &Rc<Log>, ceiling: Option<Offset>) {
         let state = &mut *log.state.borrow_mut();
-        if state.set_ceiling(ceiling) {
+        state.set_ceiling(ceiling);
+        self.raise_high_watermark(log, state);
+    }
+
+    #[inline]
+    pub(super) fn raise_high_watermark(&self, log: &Rc<Log>, state: &mut State) {
+        // That of a sole replica follows from its log, and so needs no checkpoint.
+        if state.raise_high_watermark() && state.ceiling.is_some() {
             self.note_tidying(log, state);
         }
     }
@@ -105,16 +112,14 @@ impl State {
         }
     }
 
-    /// Whether that raised the high watermark.
-    pub fn set_ceiling(&mut self, ceiling: Option<Offset>) -> bool {
+    fn set_ceiling(&mut self, ceiling: Option<Offset>) {
         self.ceiling = ceiling;
         self.producers
             .set_replicated(ceiling.is_some(), self.end_offset);
-        self.raise_high_watermark()
     }
 
     /// Whether it rose. It stands still while records wait to be cut off.
-    pub fn raise_high_watermark(&mut self) -> bool {
+    fn raise_high_watermark(&mut self) -> bool {
         let synced = self.synced_offset;
         let reached = self.ceiling.map_or(synced, |ceiling| ceiling.min(synced));
         if reached <= self.high_watermark || !self.is_writable() {

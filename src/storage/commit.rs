@@ -292,10 +292,7 @@ impl Store {
             if !state.closed {
                 state.segment_mut(part.segment).committed = part.range.end;
                 state.synced_offset = part.end_offset;
-                // A sole replica's high watermark needs no checkpoint.
-                if state.raise_high_watermark() && state.ceiling.is_some() {
-                    self.note_change(&part.log, state);
-                }
+                self.raise_high_watermark(&part.log, state);
                 self.review(&part.log, state, part.segment);
             }
         }

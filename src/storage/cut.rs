@@ -21,7 +21,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures::channel::{mpsc, oneshot};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLockWriteGuard};
 
 use super::checkpoint::sync_paths;
 use super::flush::Reach;
@@ -112,21 +112,29 @@ impl Store {
             cut,
             reply,
         };
-        if !self.stopping.get() && self.cuts.sender.unbounded_send(request).is_ok() {
+        let is_refused = self.stopping.get();
+        if !is_refused && self.cuts.sender.unbounded_send(request).is_ok() {
             let state = &mut *log.state.borrow_mut();
             state.cuts_pending += 1;
             state.waiters.abandon();
             self.cuts.unfinished.update(|count| count + 1);
         }
-        async { outcome.await.unwrap_or(Err(ReadError::Closed)) }
+        async move {
+            match outcome.await {
+                Ok(outcome) => outcome,
+                Err(_) if is_refused => Err(ReadError::Closed),
+                // The disk has failed, and only recovery can tell whether the cut was made.
+                Err(_) => std::future::pending().await,
+            }
+        }
     }
 
     pub(super) async fn make_cuts(self: &Rc<Self>) -> io::Result<()> {
         let make = async |Request { log, cut, reply }| {
             let outcome = self.make_cut(&log, cut).await?;
-            log.state.borrow_mut().cuts_pending -= 1;
-            let ceiling = log.state.borrow().ceiling;
-            self.set_ceiling(&log, ceiling);
+            let state = &mut *log.state.borrow_mut();
+            state.cuts_pending -= 1;
+            self.raise_high_watermark(&log, state);
             self.cuts.unfinished.update(|count| count - 1);
             self.cuts.finished.notify_waiters();
             drop(reply.send(outcome));
@@ -145,10 +153,7 @@ impl Store {
             return Ok(Err(ReadError::Closed));
         }
         let remainder = match cut {
-            Cut::Remove => {
-                drop(files);
-                return self.remove_replica(log, last_commit).await.map(Ok);
-            }
+            Cut::Remove => return self.remove_replica(log, files, last_commit).await.map(Ok),
             Cut::Truncate(to) if to >= log.end_offset() => return Ok(Ok(())),
             Cut::Truncate(to) => {
                 log.flush(Reach::Settled).await?;
@@ -201,7 +206,12 @@ impl Store {
         Ok(Ok(()))
     }
 
-    async fn remove_replica(&self, log: &Rc<Log>, last_commit: u64) -> io::Result<()> {
+    async fn remove_replica(
+        &self,
+        log: &Rc<Log>,
+        files: RwLockWriteGuard<'_, ()>,
+        last_commit: u64,
+    ) -> io::Result<()> {
         let has_trace = {
             let folder = log.folder.lock().await;
             let has_trace = folder.exists || log.state.borrow().named;
@@ -211,6 +221,7 @@ impl Store {
             log.state.borrow_mut().close();
             has_trace
         };
+        drop(files);
         self.discard(log).await?;
         // Or a crash could put the old folder back in the place of the next replica's.
         if has_trace {

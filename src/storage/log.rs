@@ -331,7 +331,7 @@ impl State {
         let sealed = self.segments.range(..self.segments.len() - 1);
         sealed
             .rev()
-            .position(|segment| segment.tail.is_empty())
+            .position(|segment| segment.tail.is_empty() && segment.size() > 0)
             .map_or(0, |count| self.segments.len() - 1 - count)
     }
 

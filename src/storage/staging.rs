@@ -67,7 +67,8 @@ impl Staging {
         let too_old = by_age_too && summary.newest().millis_since(merged.oldest()) > limits.age_ms;
         // Indexes hold offsets as 31 bits above the base.
         let too_wide = end.0 - 1 - merged.base.0 > i64::from(i32::MAX);
-        if too_wide || (merged.size > 0 && (too_large || too_old)) {
+        let is_first = self.replaced.is_empty();
+        if !is_first && (too_wide || (merged.size > 0 && (too_large || too_old))) {
             state.roll(summary.base);
         }
         self.replaced.push(summary.base);

@@ -92,7 +92,7 @@ impl Store {
         };
         log.set_limits(limits);
         log.set_cleaning_bound(ceiling);
-        log.state.borrow_mut().set_ceiling(ceiling);
+        self.set_ceiling(&log, ceiling);
         log
     }
 

@@ -331,6 +331,20 @@ fn a_log_that_compacted_past_an_unclean_leaders_end_gets_the_replaced_values_bac
 }
 
 #[test]
+fn a_gap_too_wide_for_an_index_survives_compaction_and_a_crash() {
+    let mut replica = Replica::new(0);
+    for base in [1 << 32, 1 << 40] {
+        let (mut batch, now) = (replica.0.batch(100), replica.0.wall_clock());
+        batch.header.place(Offset(base), LeaderEpoch(0));
+        replica.partition().replicate(batch, now).unwrap();
+    }
+    replica.commit();
+    replica.compact();
+    replica.0.restart(Crash::PowerLoss);
+    replica.0.check_logs();
+}
+
+#[test]
 fn retention_and_compaction_stop_at_the_high_watermark() {
     let replica = Replica::new(0);
     replica.write(None, "a=1");
