@@ -212,22 +212,14 @@ impl Store {
         files: RwLockWriteGuard<'_, ()>,
         last_commit: u64,
     ) -> io::Result<()> {
-        let has_trace = {
-            let folder = log.folder.lock().await;
-            let has_trace = folder.exists || log.state.borrow().named;
-            if has_trace {
-                self.record_cut(log, None, last_commit).await?;
-            }
-            log.state.borrow_mut().close();
-            has_trace
-        };
-        drop(files);
-        self.discard(log).await?;
-        // Or a crash could put the old folder back in the place of the next replica's.
-        if has_trace {
-            self.volume.disk.sync(&self.volume.root).await?;
+        let folder = log.folder.lock().await;
+        // A replica that has never held a record has left nothing for recovery to find.
+        if folder.exists || log.state.borrow().named {
+            self.record_cut(log, None, last_commit).await?;
         }
-        Ok(())
+        log.state.borrow_mut().close();
+        drop((folder, files));
+        self.discard(log).await
     }
 
     async fn record_cut(

@@ -180,7 +180,7 @@ fn a_crash_at_any_step_of_compacting_transactions_leaves_the_same_table() {
             replica.end(OTHER, commit);
         }
         replica.commit();
-        replica.compact_for(steps);
+        replica.begin_compaction(steps);
         replica.0.restart(Crash::PowerLoss);
         replica.commit();
         assert_eq!(replica.committed(), ["a=1", "b=1"]);

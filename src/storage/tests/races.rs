@@ -1,9 +1,13 @@
-//! Power losses in windows too narrow for the property test's few default seeds.
+//! Power losses and cuts in windows too narrow for the property test's few default seeds.
 
 use std::time::Duration;
 
+use super::replicas::Replica;
+use super::replication::Cut;
 use super::world::{KIB, World};
+use crate::model::Offset;
 use crate::runtime::Crash;
+use crate::storage::{Bound, RetentionLimits};
 
 fn begin_checkpoint(world: &World) {
     let store = world.stores[0].clone();
@@ -41,5 +45,74 @@ fn journal_files_are_not_reused_while_their_checkpoint_is_under_way() {
         (0..25).for_each(|_| world.append(0, 100).unwrap());
         world.restart(Crash::PowerLoss);
         world.check_logs();
+    }
+}
+
+#[test]
+fn a_cut_syncs_the_segments_that_a_checkpoint_under_way_has_only_written() {
+    const PARTITIONS: usize = 40;
+    for head_start in (0..120).step_by(8) {
+        let mut world = World::new(head_start);
+        world.limits.bytes = 2 * KIB as u64;
+        world.start().unwrap();
+        world.create_topic(PARTITIONS as i32);
+        // The folder of partition 9 is synced last.
+        let places = [9; 4].into_iter().chain(0..PARTITIONS);
+        places.for_each(|place| world.append(place, KIB).unwrap());
+        world.wait(Duration::from_millis(600));
+        begin_checkpoint(&world);
+        world.wait(Duration::from_millis(head_start));
+        let partition = &world.partitions[9];
+        let cut = partition.cut(Cut::Truncate(partition.log.end_offset().after(-1)));
+        world.simulation.block_on(cut);
+        world.restart(Crash::PowerLoss);
+        world.check_logs();
+    }
+}
+
+#[test]
+fn what_was_read_ahead_before_a_cut_is_not_served_after_it() {
+    let replica = Replica::new(0);
+    replica.write(None, "a=1");
+    replica.write(None, "b=old");
+    replica.0.simulation.run_until_idle();
+    let read = |offset| replica.run(replica.partition().read(offset, 1, true, Bound::End));
+    let next = read(Offset(0)).unwrap();
+    replica.cut(Cut::Truncate(next));
+    replica.write(None, "b=new");
+    replica.0.wait(Duration::from_secs(2));
+    assert_eq!(read(next).unwrap(), Offset(2));
+}
+
+#[test]
+fn segments_that_expired_before_a_restart_at_a_lower_offset_take_no_new_ones_with_them() {
+    let mut replica = Replica::new(0);
+    let fill = |replica: &mut Replica| (0..8).for_each(|_| replica.0.append(0, 50 * KIB).unwrap());
+    fill(&mut replica);
+    replica.commit();
+    let (store, now) = (replica.partition().store.clone(), replica.0.wall_clock());
+    let limits = RetentionLimits {
+        bytes: Some(0),
+        age_ms: None,
+    };
+    let expired = store.expire(replica.log(), limits, now).unwrap();
+    replica.cut(Cut::Restart(Offset(0)));
+    fill(&mut replica);
+    replica.run(store.free(vec![expired])).unwrap();
+    replica.0.check_logs();
+}
+
+#[test]
+fn a_compaction_that_a_truncation_overtakes_brings_nothing_back() {
+    for steps in (0..200).step_by(5) {
+        let replica = Replica::new(steps as u64);
+        for record in ["a=1", "b=1", "a=old"] {
+            replica.write(None, record);
+        }
+        replica.commit();
+        replica.begin_compaction(steps);
+        replica.cut(Cut::Truncate(Offset(2)));
+        replica.write(None, "c=new");
+        replica.0.check_logs();
     }
 }

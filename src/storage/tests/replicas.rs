@@ -93,13 +93,15 @@ impl Replica {
         }
     }
 
-    /// Seals the log, and gives the cleaner's pass over it only so many steps.
-    pub fn compact_for(&self, steps: usize) {
-        for steps in [usize::MAX, steps] {
+    /// Seals the log, and runs the first `steps` of the cleaner's pass over it.
+    pub fn begin_compaction(&self, steps: usize) {
+        let round = || {
             self.0.wait(Duration::from_secs(3));
-            let round = self.0.cleaning_round(self.partition(), EAGER, 1024 * KIB);
-            self.0.simulation.block_on_for(steps, round);
-        }
+            self.0.cleaning_round(self.partition(), EAGER, 1024 * KIB)
+        };
+        assert!(!self.run(round()), "the first round only seals");
+        self.0.spawn_client(round().map(drop));
+        (0..steps).for_each(|_| _ = self.0.simulation.step());
     }
 
     pub fn cut(&self, cut: Cut) {
