@@ -90,10 +90,10 @@ impl Store {
         self.raise_high_watermark(log, state);
     }
 
+    /// Raises it as far as it may go, and has the next checkpoint record that.
     #[inline]
     pub(super) fn raise_high_watermark(&self, log: &Rc<Log>, state: &mut State) {
-        // That of a sole replica follows from its log, and so needs no checkpoint.
-        if state.raise_high_watermark() && state.ceiling.is_some() {
+        if state.raise_high_watermark() {
             self.note_tidying(log, state);
         }
     }
