@@ -189,7 +189,8 @@ fn a_crash_at_any_step_of_compacting_transactions_leaves_the_same_table() {
 
 #[test]
 fn a_missing_or_damaged_list_of_aborted_transactions_is_rebuilt() {
-    let injuries: [Option<fn(&mut Vec<u8>)>; 4] = [
+    type Injury = fn(&mut Vec<u8>);
+    let injuries: [Option<Injury>; 4] = [
         None,
         Some(|index| index.fill(0)),
         Some(|index| index.truncate(40)),

@@ -295,8 +295,9 @@ impl World {
     /// Reads every partition from end to end.
     pub fn check_logs(&self) {
         self.finish_clients();
-        for partition in self.open_partitions().cloned() {
+        for partition in self.open_partitions() {
             partition.check_producers();
+            let partition = partition.clone();
             if self.tidies {
                 self.spawn_client(async move { partition.check_tidied().await });
             } else {
