@@ -15,6 +15,7 @@ pub mod record;
 pub mod replication;
 pub mod security;
 pub mod state_machine;
+pub mod transaction;
 
 // The machine.
 pub mod metrics;

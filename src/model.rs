@@ -73,6 +73,32 @@ impl Offset {
     }
 }
 
+/// One life of a producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerIdentity {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+}
+
+impl ProducerIdentity {
+    /// From the protocol's two fields.
+    pub fn new(id: i64, epoch: i16) -> Self {
+        Self {
+            id: ProducerId(id),
+            epoch: ProducerEpoch(epoch),
+        }
+    }
+
+    pub fn first(id: ProducerId) -> Self {
+        Self::new(id.0, 0)
+    }
+
+    /// With the next epoch, unless this is the last.
+    pub fn bumped(self) -> Self {
+        Self::new(self.id.0, self.epoch.0.saturating_add(1))
+    }
+}
+
 impl Timestamp {
     /// What Kafka stores and sends for a record without a time.
     pub const NONE: Self = Self(-1);

@@ -1,10 +1,12 @@
-//! ApiVersions: the requests and versions that this broker serves.
+//! ApiVersions: the requests and versions that this broker serves, and its features.
 
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::Decodable;
 
@@ -12,9 +14,15 @@ use super::APIS;
 use super::dispatch::{Answer, Api, Call, Closing};
 use crate::metrics::Stage;
 use crate::model::ErrorCode;
+use crate::producer::TransactionVersion;
 use crate::shard::View;
 
 const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+/// From this version on, a client can read a feature whose lowest level is 0.
+const LEVEL_ZERO_FROM: i16 = 4;
+
+const TRANSACTION_VERSION: &str = "transaction.version";
 
 pub const API: Api = Api {
     key: ApiKey::ApiVersions as i16,
@@ -57,10 +65,29 @@ fn respond<E>(
         return Ok((0, response.with_api_keys(vec![describe(&API)])));
     }
     let response = match check(&decode()?, version, view) {
-        Ok(()) => response.with_api_keys(APIS.iter().map(describe).collect()),
+        Ok(()) => offer(version),
         Err(code) => response.with_error_code(code.code()),
     };
     Ok((version, response))
+}
+
+/// The features never change, so their epoch is always the first.
+fn offer(version: i16) -> ApiVersionsResponse {
+    let level = TransactionVersion::V2.level();
+    let supported = SupportedFeatureKey::default()
+        .with_name(TRANSACTION_VERSION.into())
+        .with_max_version(level);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(TRANSACTION_VERSION.into())
+        .with_min_version_level(level)
+        .with_max_version_level(level);
+    ApiVersionsResponse::default()
+        .with_api_keys(APIS.iter().map(describe).collect())
+        .with_supported_features(Vec::from_iter(
+            (version >= LEVEL_ZERO_FROM).then_some(supported),
+        ))
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(vec![finalized])
 }
 
 fn describe(api: &Api) -> ApiVersion {

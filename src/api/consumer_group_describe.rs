@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
 };
 
-use super::groups::for_each_group;
+use super::groups::for_each_id;
 use super::{Gate, Handler, Rights};
 use crate::coordinator::Access;
 use crate::group::Groups;
@@ -20,10 +20,10 @@ impl Handler for ConsumerGroupDescribeRequest {
 
     async fn handle(self, gate: Gate<'_>) -> ConsumerGroupDescribeResponse {
         let (context, rights) = gate.by_item();
-        let check = |group: Resource| rights.check(Operation::Describe, group);
+        let check = |id: &str| rights.check(Operation::Describe, Resource::group(id));
         let describe =
             |groups: &mut Groups, id: &GroupId, turn: &mut Turn| groups.describe_consumer(id, turn);
-        let outcomes = for_each_group(
+        let outcomes = for_each_id(
             context,
             self.group_ids,
             |id| id,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
-use super::groups::{error_code, for_each_group};
+use super::groups::{error_code, for_each_id};
 use super::{Gate, Handler};
 use crate::coordinator::Access;
 use crate::group::Groups;
@@ -17,9 +17,9 @@ impl Handler for DeleteGroupsRequest {
 
     async fn handle(self, gate: Gate<'_>) -> DeleteGroupsResponse {
         let (context, rights) = gate.by_item();
-        let check = |group: Resource| rights.check(Operation::Delete, group);
+        let check = |id: &str| rights.check(Operation::Delete, Resource::group(id));
         let delete = |groups: &mut Groups, id: &GroupId, turn: &mut Turn| groups.delete(id, turn);
-        let outcomes = for_each_group(
+        let outcomes = for_each_id(
             context,
             self.groups_names,
             |id| id,

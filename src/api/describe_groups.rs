@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
 
-use super::groups::for_each_group;
+use super::groups::for_each_id;
 use super::{Gate, Handler};
 use crate::coordinator::Access;
 use crate::group::Groups;
@@ -20,11 +20,11 @@ impl Handler for DescribeGroupsRequest {
 
     async fn handle(self, gate: Gate<'_>) -> DescribeGroupsResponse {
         let (context, rights) = gate.by_item();
-        let check = |group: Resource| rights.check(Operation::Describe, group);
+        let check = |id: &str| rights.check(Operation::Describe, Resource::group(id));
         let describe =
             |groups: &mut Groups, id: &GroupId, _: &mut Turn| groups.describe_classic(id);
         let outcomes =
-            for_each_group(context, self.groups, |id| id, check, Access::Read, describe).await;
+            for_each_id(context, self.groups, |id| id, check, Access::Read, describe).await;
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
         let groups = outcomes.into_iter().map(|(id, outcome)| {
             let operations =

@@ -1,5 +1,5 @@
-//! FindCoordinator: names the broker that serves a group, and makes the offsets topic if
-//! this is the cluster's first group.
+//! FindCoordinator: names the broker that serves a group or a transactional id, and makes
+//! their topic if this is the cluster's first.
 
 use std::ops::RangeInclusive;
 
@@ -11,52 +11,25 @@ use super::groups::ITEMS_MAX;
 use super::{Context, Gate, Handler, auto_creation};
 use crate::coordinator;
 use crate::group::Groups;
-use crate::model::{ErrorCode, OFFSETS_TOPIC};
+use crate::model::ErrorCode;
 use crate::security::acl::{Operation, Resource};
+use crate::state_machine::StateMachine;
+use crate::transaction::Transactions;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const BATCHED_FROM: i16 = 4;
-const ONLY_GROUPS: &str =
-    "This broker coordinates consumer groups, but not transactions or share groups.";
 
 impl Handler for FindCoordinatorRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
     async fn handle(self, gate: Gate<'_>) -> FindCoordinatorResponse {
-        let (context, rights) = gate.by_item();
-        let check = |key: &str| rights.check(Operation::Describe, Resource::group(key));
-        let mut keys = self
-            .coordinator_keys
-            .iter()
-            .chain((context.version < BATCHED_FROM).then_some(&self.key));
-        if self.key_type == GROUP && keys.any(|key| check(key).is_ok()) {
-            auto_creation::create_missing(&context.shard, [OFFSETS_TOPIC]).await;
-        }
-        let has_too_many = self.coordinator_keys.len() > ITEMS_MAX;
-        let find = |key: StrBytes| {
-            if has_too_many {
-                let message = "The request has too many keys.";
-                return nobody(ErrorCode::InvalidRequest, message).with_key(key);
-            }
-            let found = match self.key_type {
-                GROUP if let Err(denied) = check(&key) => nobody(denied.into(), denied.message()),
-                GROUP => find_group(&key, context).unwrap_or_else(|| {
-                    let message = "The offsets topic could not be created.";
-                    nobody(ErrorCode::CoordinatorNotAvailable, message)
-                }),
-                // Every client takes this as final, where it would retry the others for ever.
-                TRANSACTION => nobody(ErrorCode::TransactionalIdAuthorizationFailed, ONLY_GROUPS),
-                _ => nobody(ErrorCode::InvalidRequest, ONLY_GROUPS),
-            };
-            found.with_key(key)
-        };
         let response = FindCoordinatorResponse::default();
-        if context.version >= BATCHED_FROM {
-            let keys = self.coordinator_keys.into_iter().take(ITEMS_MAX);
-            return response.with_coordinators(keys.map(find).collect());
+        if gate.version() >= BATCHED_FROM {
+            return response
+                .with_coordinators(find(self.key_type, self.coordinator_keys, gate).await);
         }
-        let found = find(self.key);
+        let found = find(self.key_type, vec![self.key], gate).await.remove(0);
         let message = match found.error_code {
             0 => Some("NONE".into()),
             _ => found.error_message,
@@ -70,18 +43,48 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-fn find_group(id: &str, context: &Context) -> Option<Coordinator> {
+async fn find(key_type: i8, keys: Vec<StrBytes>, gate: Gate<'_>) -> Vec<Coordinator> {
+    let message = match key_type {
+        _ if keys.len() > ITEMS_MAX => "The request has too many keys.",
+        GROUP => return find_all::<Groups>(keys, |id| Resource::group(id), gate).await,
+        TRANSACTION => {
+            return find_all::<Transactions>(keys, |id| Resource::transactional_id(id), gate).await;
+        }
+        _ => "This broker coordinates consumer groups and transactions, but not share groups.",
+    };
+    let refuse = |key| nobody(ErrorCode::InvalidRequest, message).with_key(key);
+    keys.into_iter().take(ITEMS_MAX).map(refuse).collect()
+}
+
+async fn find_all<M: StateMachine>(
+    keys: Vec<StrBytes>,
+    resource: fn(&str) -> Resource,
+    gate: Gate<'_>,
+) -> Vec<Coordinator> {
+    let (context, rights) = gate.by_item();
+    let check = |key: &StrBytes| rights.check(Operation::Describe, resource(key));
+    let verdicts = Vec::from_iter(keys.iter().map(check));
+    if verdicts.iter().any(Result::is_ok) {
+        auto_creation::create_missing(&context.shard, [M::TOPIC]).await;
+    }
+    let found = keys.into_iter().zip(verdicts).map(|(key, verdict)| {
+        let found = match verdict {
+            Err(denied) => nobody(denied.into(), denied.message()),
+            Ok(()) => find_one::<M>(&key, context).unwrap_or_else(|| {
+                let message = "The coordinator's partition has no leader, or could not be created.";
+                nobody(ErrorCode::CoordinatorNotAvailable, message)
+            }),
+        };
+        found.with_key(key)
+    });
+    found.collect()
+}
+
+fn find_one<M: StateMachine>(key: &str, context: &Context) -> Option<Coordinator> {
     let view = context.shard.view();
-    let index = coordinator::place_of::<Groups>(&view, id).ok()?.id.index;
-    let leader = view
-        .image
-        .topic_by_name(OFFSETS_TOPIC)?
-        .partition(index)?
-        .leader?;
-    let endpoint = view
-        .image
-        .broker(leader)?
-        .endpoint(&context.client.listener.name)?;
+    let leader = coordinator::leader_of::<M>(&view.image, key)?;
+    let broker = view.image.broker(leader)?;
+    let endpoint = broker.endpoint(&context.client.listener.name)?;
     let found = Coordinator::default()
         .with_node_id(leader.0.into())
         .with_host(endpoint.host.clone().into())

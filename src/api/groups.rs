@@ -5,14 +5,12 @@
 
 use std::collections::HashSet;
 
-use kafka_protocol::messages::GroupId;
-
 use super::gate::Sieve;
 use super::{Context, Rights};
-use crate::coordinator::{self, Access};
-use crate::group::{Caller, Groups};
+use crate::coordinator::{self, Access, Coordinator};
+use crate::group::Caller;
 use crate::model::ErrorCode;
-use crate::security::acl::{Denied, Resource};
+use crate::security::acl::Denied;
 use crate::state_machine::Turn;
 
 /// The most groups, members or filters in one request.
@@ -34,26 +32,28 @@ pub fn error_code<T>(outcome: &Result<T, ErrorCode>) -> i16 {
     outcome.as_ref().err().map_or(0, ErrorCode::code)
 }
 
-/// Runs a turn for each group that a request names and `check` allows, unless it names too many.
+/// Runs a turn for each group or transactional id that a request names and `check` allows, unless
+/// it names too many.
 ///
-/// A group is answered once however often it is named, or a small request could fill the memory.
-pub async fn for_each_group<Item: Clone + Send + 'static, Reply: Send + 'static>(
+/// An id is answered once however often it is named, or a small request could fill the memory.
+pub async fn for_each_id<M: Coordinator, Item: Clone + Send + 'static, Reply: Send + 'static>(
     context: &Context,
     mut items: Vec<Item>,
-    id: fn(&Item) -> &GroupId,
-    check: impl Fn(Resource) -> Result<(), Denied>,
+    id: fn(&Item) -> &str,
+    check: impl Fn(&str) -> Result<(), Denied>,
     access: Access,
-    decide: impl Fn(&mut Groups, &Item, &mut Turn) -> Reply + Copy + Send + 'static,
+    decide: impl Fn(&mut M, &Item, &mut Turn) -> Reply + Copy + Send + 'static,
 ) -> Vec<(Item, Result<Reply, ErrorCode>)> {
     if items.len() > ITEMS_MAX {
         return refuse_excess(items);
     }
     let mut seen = HashSet::new();
-    items.retain(|item| seen.insert(id(item).clone()));
+    let firsts = Vec::from_iter(items.iter().map(|item| seen.insert(id(item))));
+    let mut firsts = firsts.into_iter();
+    items.retain(|_| firsts.next() == Some(true));
     let mut allowed = items.clone();
-    let sieve = Sieve::retain(&mut allowed, |item| check(Resource::group(id(item))));
-    let outcomes =
-        coordinator::run_each(&context.shard, &allowed, |item| id(item), access, decide).await;
+    let sieve = Sieve::retain(&mut allowed, |item| check(id(item)));
+    let outcomes = coordinator::run_each(&context.shard, &allowed, id, access, decide).await;
     items.into_iter().zip(sieve.merge(outcomes)).collect()
 }
 

@@ -1,42 +1,63 @@
-//! InitProducerId, for idempotent producers. Each call gets an id that no other ever got.
+//! InitProducerId: gives an idempotent producer an id that no other ever got, and a
+//! transactional one the next epoch of its id, which fences its predecessor.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
-use futures::lock::Mutex;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
+use super::transactions::fenced_as;
 use super::{Gate, Handler, Rights};
-use crate::controller::AllocateProducerIds;
-use crate::model::ErrorCode;
+use crate::coordinator::{self, Asker};
+use crate::model::{ErrorCode, ProducerIdentity};
 use crate::security::acl::{Operation, Resource};
-use crate::shard::Shard;
 
-/// What is left of the shard's block. Callers queue on the lock while the next is committed.
-#[derive(Default)]
-struct UnusedIds(Mutex<Range<i64>>);
+const FENCED_FROM: i16 = 4;
 
 impl Handler for InitProducerIdRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
     async fn handle(self, gate: Gate<'_>) -> InitProducerIdResponse {
-        let (context, rights) = gate.by_item();
-        let half_an_identity = (self.producer_id.0 == -1) != (self.producer_epoch == -1);
-        let issued = match self.transactional_id {
-            None if !may_be_idempotent(&rights) => Err(ErrorCode::ClusterAuthorizationFailed),
-            _ if half_an_identity => Err(ErrorCode::InvalidRequest),
-            Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
-            // There are no transactions, and on this code every client gives up at once.
-            Some(_) => Err(ErrorCode::TransactionalIdAuthorizationFailed),
-            None => next_id(&context.shard).await,
-        };
+        let known = fenced_as(gate.version() >= FENCED_FROM);
         let response = InitProducerIdResponse::default();
-        match issued {
-            Ok(id) => response.with_producer_id(id.into()).with_producer_epoch(0),
+        match issue(self, gate).await {
+            Ok(producer) => response
+                .with_producer_id(producer.id.0.into())
+                .with_producer_epoch(producer.epoch.0),
             Err(code) => response
-                .with_error_code(code.code())
+                .with_error_code(known(code).code())
                 .with_producer_epoch(-1),
         }
     }
+}
+
+async fn issue(
+    request: InitProducerIdRequest,
+    gate: Gate<'_>,
+) -> Result<ProducerIdentity, ErrorCode> {
+    let (context, rights) = gate.by_item();
+    match &request.transactional_id {
+        Some(id) => rights.check(Operation::Write, Resource::transactional_id(id))?,
+        None if may_be_idempotent(&rights) => {}
+        None => return Err(ErrorCode::ClusterAuthorizationFailed),
+    }
+    let was = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ErrorCode::InvalidRequest),
+        (id, epoch) => Some(ProducerIdentity::new(id, epoch)),
+    };
+    let (shard, timeout_ms) = (&context.shard, request.transaction_timeout_ms);
+    let Some(id) = request.transactional_id else {
+        return coordinator::new_producer_id(shard)
+            .await
+            .map(ProducerIdentity::first);
+    };
+    coordinator::ask_transactions(
+        shard,
+        &id.clone(),
+        Asker::Client,
+        move |transactions, turn| transactions.initialize(&id, timeout_ms, was, turn),
+    )
+    .await
 }
 
 fn may_be_idempotent(rights: &Rights) -> bool {
@@ -44,17 +65,4 @@ fn may_be_idempotent(rights: &Rights) -> bool {
         || rights
             .check(Operation::IdempotentWrite, Resource::CLUSTER)
             .is_ok()
-}
-
-async fn next_id(shard: &Shard) -> Result<i64, ErrorCode> {
-    let state = shard.state::<UnusedIds>();
-    let mut unused = state.0.lock().await;
-    loop {
-        if let Some(id) = unused.next() {
-            return Ok(id);
-        }
-        // Only a busy or stopping controller refuses, and on this code clients try again.
-        let block = shard.ask_controller(AllocateProducerIds).await;
-        *unused = block.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
-    }
 }

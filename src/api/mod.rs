@@ -4,6 +4,8 @@
 #![deny(unused_variables)]
 
 mod acls;
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admission;
 mod alter_client_quotas;
 mod alter_configs;
@@ -28,10 +30,13 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod describe_user_scram_credentials;
 mod dispatch;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod gate;
@@ -46,6 +51,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -60,6 +66,10 @@ mod sasl;
 mod sync_group;
 mod throttle;
 mod topic_lists;
+mod transactions;
+mod txn_offset_commit;
+mod unregister_broker;
+mod write_txn_markers;
 
 use kafka_protocol::messages::*;
 
@@ -95,6 +105,14 @@ static APIS: &[Api] = &[
     handled::<ListPartitionReassignmentsRequest>(),
     handled::<ElectLeadersRequest>(),
     handled::<InitProducerIdRequest>(),
+    handled::<AddPartitionsToTxnRequest>(),
+    handled::<AddOffsetsToTxnRequest>(),
+    handled::<TxnOffsetCommitRequest>(),
+    handled::<EndTxnRequest>(),
+    handled::<WriteTxnMarkersRequest>(),
+    handled::<DescribeProducersRequest>(),
+    handled::<DescribeTransactionsRequest>(),
+    handled::<ListTransactionsRequest>(),
     handled::<DescribeConfigsRequest>(),
     handled::<AlterConfigsRequest>(),
     handled::<IncrementalAlterConfigsRequest>(),

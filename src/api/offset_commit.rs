@@ -1,4 +1,4 @@
-//! OffsetCommit: stores a group's offsets, and answers once they are on the disk.
+//! OffsetCommit: stores a group's offsets, and answers once they are committed.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::groups::error_code;
 use super::{Gate, Handler};
-use crate::coordinator::{self, Access};
+use crate::coordinator::{self, Access, Claim};
 use crate::group::Groups;
 use crate::model::ErrorCode;
 use crate::security::acl::{Operation, Resource};
@@ -20,47 +20,57 @@ use crate::state_machine::Turn;
 impl Handler for OffsetCommitRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=10;
 
-    async fn handle(mut self, gate: Gate<'_>) -> OffsetCommitResponse {
-        let (context, rights) = gate.by_item();
-        let mut topics = Vec::with_capacity(self.topics.len());
-        let member = rights.check(Operation::Read, Resource::group(&self.group_id));
-        context.shard.with_view(|view| {
-            self.topics.retain(|topic| {
-                let allowed = member.map_err(ErrorCode::from).and_then(|()| {
-                    rights.check_name_or_id(
-                        Operation::Read,
-                        (&topic.name, topic.topic_id),
-                        &view.image,
-                    )
-                });
-                topics.extend(allowed.is_err().then(|| answer(topic, || allowed)));
-                allowed.is_ok()
-            })
-        });
-        if self.topics.is_empty() {
-            return OffsetCommitResponse::default().with_topics(topics);
-        }
-
-        let request = Arc::new(self);
-        let (shared, version) = (request.clone(), context.version);
-        let commit =
-            move |groups: &mut Groups, turn: &mut Turn| groups.commit(&shared, version, turn);
-        let outcomes =
-            coordinator::run(&context.shard, &request.group_id, Access::Write, commit).await;
-
-        let mut outcomes = outcomes.map(IntoIterator::into_iter);
-        let mut next_outcome = || match &mut outcomes {
-            Ok(outcomes) => outcomes.next().expect("there is one for each partition"),
-            Err(error) => Err(*error),
-        };
-        topics.extend(
-            request
-                .topics
-                .iter()
-                .map(|topic| answer(topic, &mut next_outcome)),
-        );
+    async fn handle(self, gate: Gate<'_>) -> OffsetCommitResponse {
+        let topics = commit(self, gate.version(), None, gate).await;
         OffsetCommitResponse::default().with_topics(topics)
     }
+}
+
+/// With a `claim`, the offsets are part of that transaction.
+pub(super) async fn commit(
+    mut request: OffsetCommitRequest,
+    version: i16,
+    claim: Option<Claim>,
+    gate: Gate<'_>,
+) -> Vec<OffsetCommitResponseTopic> {
+    let (context, rights) = gate.by_item();
+    let shard = &context.shard;
+    let mut topics = Vec::with_capacity(request.topics.len());
+    let may_write =
+        |claim: &Claim| rights.check(Operation::Write, Resource::transactional_id(&claim.id));
+    let member = (claim.as_ref().map_or(Ok(()), may_write))
+        .and_then(|()| rights.check(Operation::Read, Resource::group(&request.group_id)));
+    shard.with_view(|view| {
+        request.topics.retain(|topic| {
+            let key = (topic.name.as_str(), topic.topic_id);
+            let allowed = (member.map_err(ErrorCode::from))
+                .and_then(|()| rights.check_name_or_id(Operation::Read, key, &view.image));
+            topics.extend(allowed.is_err().then(|| answer(topic, || allowed)));
+            allowed.is_ok()
+        })
+    });
+    if request.topics.is_empty() {
+        return topics;
+    }
+
+    let request = Arc::new(request);
+    let (shared, producer) = (request.clone(), claim.as_ref().map(|it| it.producer));
+    let commit =
+        move |groups: &mut Groups, turn: &mut Turn| groups.commit(&shared, version, producer, turn);
+    let group = &request.group_id;
+    let outcomes = match claim {
+        None => coordinator::run(shard, group, Access::Write, commit).await,
+        // Boxed, or every plain commit would carry the room for it.
+        Some(claim) => Box::pin(coordinator::run_in_transaction(shard, group, claim, commit)).await,
+    };
+
+    let mut outcomes = outcomes.map(IntoIterator::into_iter);
+    let mut next_outcome = || match &mut outcomes {
+        Ok(outcomes) => outcomes.next().expect("there is one for each partition"),
+        Err(error) => Err(*error),
+    };
+    topics.extend((request.topics.iter()).map(|topic| answer(topic, &mut next_outcome)));
+    topics
 }
 
 fn answer(

@@ -16,7 +16,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::groups::{error_code, for_each_group, refuse_excess};
+use super::groups::{error_code, for_each_id, refuse_excess};
 use super::{Gate, Handler, Rights};
 use crate::coordinator::Access;
 use crate::group::{Groups, refuse_fetch};
@@ -35,21 +35,21 @@ impl Handler for OffsetFetchRequest {
 
     async fn handle(self, gate: Gate<'_>) -> OffsetFetchResponse {
         let (context, rights) = gate.by_item();
-        let check = |group: Resource| rights.check(Operation::Describe, group);
-        let version = context.version;
+        let check = |id: &str| rights.check(Operation::Describe, Resource::group(id));
+        let (version, require_stable) = (context.version, self.require_stable);
         let asked = match version {
             BATCHED_FROM.. => self.groups,
             _ => vec![as_batched(self)],
         };
         let fetch = move |groups: &mut Groups, asked: &_, turn: &mut Turn| {
-            groups.fetch(asked, version, turn.image)
+            groups.fetch(asked, version, require_stable, turn.image)
         };
         let topics = asked.iter().flat_map(|group| group.topics.iter().flatten());
         let entries = topics.map(|topic| 1 + topic.partition_indexes.len());
         let outcomes = if entries.sum::<usize>() > ENTRIES_MAX {
             refuse_excess(asked.into_iter().map(first_partition_only).collect())
         } else {
-            for_each_group(
+            for_each_id(
                 context,
                 asked,
                 |it| &it.group_id,

@@ -12,12 +12,15 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
     TopicProduceResponse,
 };
-use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
+use kafka_protocol::messages::{
+    ApiKey, ProduceRequest, ProduceResponse, TopicName, TransactionalId,
+};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::dispatch::{Answer, Api, Call, Closing};
 use super::leader_hints::LeaderHints;
+use super::transactions::verify_batches;
 use super::{Context, Rights};
 use crate::metadata::Topic;
 use crate::metrics::{Moment, Stage, Timeline};
@@ -66,8 +69,13 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     let throttle_time_ms = call.context.charge_produce(call.size());
     let (request, rights): (ProduceRequest, _) = call.decode()?;
     let terms = terms(&request);
+    let transactional_id = request.transactional_id.clone();
     let (mut response, mut shares) = validate(request, &rights, &call, terms.now).await;
     call.timeline.end(Stage::Validate);
+    if let Some(id) = transactional_id {
+        // Boxed, or every other produce would carry the room for it.
+        Box::pin(verify(id, &mut shares, &mut response, &call.context)).await;
+    }
 
     let shard = &call.context.shard;
     let own = shares
@@ -128,6 +136,53 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     }
 }
 
+/// Takes out the batches that claim to be part of a transaction and are not.
+async fn verify(
+    id: TransactionalId,
+    shares: &mut [Share],
+    response: &mut ProduceResponse,
+    context: &Context,
+) {
+    let stamp = |batch: &Batch| {
+        batch
+            .header
+            .producer()
+            .filter(|_| batch.header.is_transactional())
+    };
+    let claims = shares.iter().flat_map(|Share { owner, batches, .. }| {
+        let batches = batches.iter();
+        batches.filter_map(|(id, batch)| {
+            Some((
+                Place {
+                    shard: *owner,
+                    id: *id,
+                },
+                stamp(batch)?,
+            ))
+        })
+    });
+    let mut verdicts = (verify_batches(context, id.0, &Vec::from_iter(claims)).await).into_iter();
+    for share in shares {
+        let sent = std::mem::take(&mut share.batches).into_iter();
+        for (batch, slot) in sent.zip(std::mem::take(&mut share.slots)) {
+            if let Some(Err(refusal)) = stamp(&batch.1).and_then(|_| verdicts.next()) {
+                let (result, start_offset) = (Err(refusal), None);
+                report(
+                    response,
+                    &slot,
+                    AppendOutcome {
+                        result,
+                        start_offset,
+                    },
+                );
+            } else {
+                share.batches.push(batch);
+                share.slots.push(slot);
+            }
+        }
+    }
+}
+
 fn terms(request: &ProduceRequest) -> Terms {
     Terms {
         acks: match request.acks {
@@ -144,6 +199,7 @@ fn terms(request: &ProduceRequest) -> Terms {
 struct Validation {
     version: i16,
     acks: i16,
+    names_transaction: bool,
     now: Timestamp,
     shares: SmallVec<[Share; 2]>,
     /// A topic's own codec can make batches far larger than they were sent.
@@ -165,6 +221,7 @@ async fn validate(
     let mut validation = Validation {
         version: call.context.version,
         acks: request.acks,
+        names_transaction: request.transactional_id.is_some(),
         now,
         shares: SmallVec::new(),
         bytes_left: view.config.socket_request_max_bytes,
@@ -229,6 +286,9 @@ impl Validation {
         self.was_heavy = true;
         let batch = record::validate(records, &route.rules, self.version, self.now)
             .map_err(|error| self.explain(&error, answer))?;
+        if batch.header.is_transactional() && !self.names_transaction {
+            return Err(ErrorCode::TransactionalIdAuthorizationFailed);
+        }
         let size = batch.header.size();
         self.was_heavy =
             size != sent || size >= LIGHT_BATCH_MAX || batch.header.codec() != Codec::None;

@@ -268,6 +268,28 @@ settings! {
         "offsets.retention.check.interval.ms": Long = 600_000, at_least(1)
             => offsets_retention_check_interval_ms: u64;
 
+        /// Time for which a coordinator, of groups or transactions, lets a request wait.
+        "offsets.commit.timeout.ms": Int = 5000, at_least(1) => offsets_commit_timeout_ms: u64;
+
+        /// Longest transaction timeout that a producer may ask for.
+        "transaction.max.timeout.ms": Int = 900_000, at_least(1) => transaction_max_timeout_ms: i32;
+
+        /// Time without a transaction after which a transactional id is forgotten.
+        "transactional.id.expiration.ms": Int = 604_800_000, at_least(1)
+            => transactional_id_expiration_ms: i64;
+
+        /// Time between looks for transactional ids to forget.
+        "transaction.remove.expired.transaction.cleanup.interval.ms": Int = 3_600_000, at_least(1)
+            => transactional_id_expiration_check_interval_ms: u64;
+
+        /// Whether a partition asks the coordinator before an older client's transaction begins.
+        "transaction.partition.verification.enable": Boolean = true, live
+            => transaction_partition_verification_enable: bool;
+
+        /// Time for which another broker's question waits for a producer's last transaction to end.
+        "add.partitions.to.txn.retry.backoff.max.ms": Int = 100, at_least(0)
+            => add_partitions_to_txn_retry_backoff_max_ms: u64;
+
         /// Partitions with which `__consumer_offsets` is created.
         "offsets.topic.num.partitions": Int = 50, at_least(1) => offsets_topic_num_partitions: i32;
 

@@ -157,16 +157,12 @@ pub const INERT: &[Setting] = inert_rows! {
         "group.streams.task.offset.interval.ms": Int = 60_000, hidden;
         "group.streams.topology.description.plugin.class": Class;
     }
-    Noticed "Transactions are not supported." {
-        "add.partitions.to.txn.retry.backoff.max.ms": Int = 100;
+    Noticed "Two-phase commit (KIP-939) is not supported." {
+        "transaction.two.phase.commit.enable": Boolean = false;
+    }
+    Silent "Nothing about a transaction is polled: it is acted on when it happens." {
         "add.partitions.to.txn.retry.backoff.ms": Int = 20;
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": Int = 10_000;
-        "transaction.max.timeout.ms": Int = 900_000;
-        "transaction.partition.verification.enable": Boolean = true, live;
-        "transaction.remove.expired.transaction.cleanup.interval.ms": Int = 3_600_000;
-        "transaction.state.log.load.buffer.size": Int = 5_242_880;
-        "transaction.two.phase.commit.enable": Boolean = false;
-        "transactional.id.expiration.ms": Int = 604_800_000;
     }
     Noticed "Both group protocols are always on, and only an empty group may change from one to the other." {
         "group.consumer.migration.policy": String = "disabled";
@@ -246,6 +242,7 @@ pub const INERT: &[Setting] = inert_rows! {
         "offsets.load.buffer.size": Int = 5_242_880;
         "queued.max.request.bytes": Long = -1;
         "queued.max.requests": Int = 500;
+        "transaction.state.log.load.buffer.size": Int = 5_242_880;
     }
     Silent "Calls between nodes keep their own pace, and a start waits for as long as it takes." {
         "controller.quorum.append.linger.ms": Int = 25;
@@ -257,7 +254,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "controller.quorum.retry.backoff.ms": Int = 20;
         "controller.socket.timeout.ms": Int = 30_000;
         "initial.broker.registration.timeout.ms": Int = 60_000;
-        "offsets.commit.timeout.ms": Int = 5000;
         "request.timeout.ms": Int = 30_000;
         "socket.connection.setup.timeout.max.ms": Long = 30_000;
         "socket.connection.setup.timeout.ms": Long = 10_000;

@@ -1,5 +1,5 @@
-//! The machines of one shard, and the life of each: loading, serving, and loading again
-//! after a failure.
+//! The machines of one shard, and the life of each: loading when this broker comes to lead its
+//! partition, serving, loading again after a failure, and going when the leadership does.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,11 +8,11 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use rustc_hash::FxHashMap;
 
-use super::loaded::{Failure, Loaded};
+use super::Coordinator;
+use super::loaded::{Failure, Loaded, Term};
 use crate::model::ErrorCode;
 use crate::runtime;
 use crate::shard::{Place, Shard};
-use crate::state_machine::StateMachine;
 
 /// The wait before loading again. It doubles while loading fails.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ impl<M> Default for Host<M> {
     }
 }
 
-impl<M: StateMachine> Host<M> {
+impl<M: Coordinator> Host<M> {
     /// Waits for a machine to be loaded.
     pub async fn loaded(
         &self,
@@ -45,28 +45,38 @@ impl<M: StateMachine> Host<M> {
         loop {
             let loading = match self.0.borrow_mut().get_mut(&place.id.index) {
                 Some(Slot::Serving(loaded)) => return Ok(loaded.clone()),
-                Some(Slot::Failed) | None => return Err(ErrorCode::CoordinatorNotAvailable),
+                Some(Slot::Failed) => return Err(ErrorCode::CoordinatorNotAvailable),
+                None => return Err(ErrorCode::NotCoordinator),
                 Some(Slot::Loading(waiters)) => {
                     let (waiter, loading) = oneshot::channel();
+                    if waiters.len() == waiters.capacity() {
+                        waiters.retain(|waiter| !waiter.is_canceled());
+                    }
                     waiters.push(waiter);
                     loading
                 }
             };
-            loading.await.ok();
+            let waited = runtime::until(super::deadline(shard), loading).await;
+            waited.ok_or(ErrorCode::CoordinatorLoadInProgress)?.ok();
         }
     }
 
-    /// Starts loading a machine, or lets one that is loaded see the newest metadata.
-    pub fn refresh(&self, shard: &Rc<Shard>, place: Place) {
-        self.start(shard, place);
-        if let Some(Slot::Serving(loaded)) = self.0.borrow().get(&place.id.index) {
+    /// Lets each loaded machine see the newest metadata, or that its term is over.
+    pub fn refresh(&self) {
+        let serving = |slot: &Slot<M>| match slot {
+            Slot::Serving(loaded) => Some(loaded.clone()),
+            Slot::Loading(_) | Slot::Failed => None,
+        };
+        let machines = Vec::from_iter(self.0.borrow().values().filter_map(serving));
+        for loaded in machines {
             // A failure is seen to by the machine's task.
             loaded.turn(|_, _| ()).ok();
         }
     }
 
-    fn start(&self, shard: &Rc<Shard>, place: Place) {
-        if !self.0.borrow().contains_key(&place.id.index) {
+    /// Does nothing if the machine is there already, or this broker does not lead its partition.
+    pub fn start(&self, shard: &Rc<Shard>, place: Place) {
+        if !self.0.borrow().contains_key(&place.id.index) && shard.partition(place).is_ok() {
             self.set(place, Slot::Loading(Vec::new()));
             runtime::spawn(Self::serve(shard.clone(), place));
         }
@@ -79,26 +89,30 @@ impl<M: StateMachine> Host<M> {
     async fn serve(shard: Rc<Shard>, place: Place) {
         let host = shard.state::<Self>();
         let mut pause = FIRST_PAUSE;
-        loop {
-            let failure = match Loaded::load(shard.clone(), place).await {
+        while let Ok(term) = shard.partition(place).map(Term::current) {
+            let failure = match Loaded::load(shard.clone(), term.clone()).await {
                 Ok(loaded) => {
-                    let loaded = Rc::new(loaded);
                     host.set(place, Slot::Serving(loaded.clone()));
                     pause = FIRST_PAUSE;
                     loaded.keep_time().await
                 }
                 Err(failure) => failure,
             };
-            host.set(place, Slot::Failed);
-            if matches!(&failure, Failure::Write(it) if it.code == ErrorCode::NotLeaderOrFollower) {
-                // The partition was closed, as when the broker stops.
-                return;
+            if term.lasts() {
+                if matches!(failure, Failure::Deposed) {
+                    // The partition was closed, as when the broker stops.
+                    break;
+                }
+                host.set(place, Slot::Failed);
+                let (topic, index) = (M::TOPIC, place.id.index);
+                tracing::error!(
+                    "the coordinator of {topic}-{index} pauses for {pause:?}: {failure}"
+                );
+                runtime::until(runtime::now() + pause, term.ended(&shard)).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
             }
-            let (topic, index) = (M::TOPIC, place.id.index);
-            tracing::error!("the coordinator of {topic}-{index} pauses for {pause:?}: {failure}");
-            runtime::sleep_until(runtime::now() + pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
             host.set(place, Slot::Loading(Vec::new()));
         }
+        host.0.borrow_mut().remove(&place.id.index);
     }
 }

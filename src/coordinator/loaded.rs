@@ -1,29 +1,29 @@
 //! One machine in memory, joined to its partition and to the clock.
 
 use std::cell::RefCell;
-use std::ops::ControlFlow;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures::future::select;
 use tokio::sync::{Mutex, Notify};
 
-use super::Access;
+use super::replay::replay;
+use super::{Access, Coordinator};
 use crate::metadata::Image;
-use crate::model::{ErrorCode, Offset, Refusal};
+use crate::model::{ErrorCode, LeaderEpoch, Offset, Refusal};
 use crate::partition::Partition;
-use crate::record::{Batch, BatchError};
 use crate::runtime;
-use crate::shard::{Place, Shard};
-use crate::state_machine::{Log, StateMachine, Turn, Unreadable};
+use crate::shard::Shard;
+use crate::state_machine::{Log, Turn, Unreadable};
 
-/// How much of the log is read at a time while loading.
-const READ_SIZE: usize = 1 << 20;
+/// The time between looks at a partition that has too few replicas in sync.
+const RECHECK_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum Failure {
+    #[error("this broker no longer leads its partition")]
+    Deposed,
     #[error("its log cannot be read: {0}")]
     Read(#[from] ErrorCode),
     #[error("its log is damaged: {0}")]
@@ -34,9 +34,16 @@ pub(super) enum Failure {
     Write(Refusal),
 }
 
-pub(super) struct Loaded<M> {
-    shard: Rc<Shard>,
-    partition: Rc<Partition>,
+/// One unbroken leadership of a partition, during which only this broker writes to it.
+#[derive(Clone)]
+pub(super) struct Term {
+    pub partition: Rc<Partition>,
+    pub epoch: LeaderEpoch,
+}
+
+pub struct Loaded<M> {
+    pub(super) shard: Rc<Shard>,
+    pub(super) term: Term,
     state: RefCell<State<M>>,
     /// Keeps requests in order while they wait for the store to have room.
     admission: Mutex<()>,
@@ -55,89 +62,140 @@ struct State<M> {
     alarm: Option<Instant>,
 }
 
-impl<M: StateMachine> Loaded<M> {
-    pub async fn load(shard: Rc<Shard>, place: Place) -> Result<Self, Failure> {
-        let partition = shard.partition(place)?;
-        // What an earlier machine appended must be there to be read.
-        partition.committed().await?;
+impl Failure {
+    fn code(&self) -> ErrorCode {
+        match self {
+            Self::Deposed => ErrorCode::NotCoordinator,
+            _ => ErrorCode::CoordinatorNotAvailable,
+        }
+    }
+}
+
+impl Term {
+    pub fn current(partition: Rc<Partition>) -> Self {
+        let epoch = partition.leader_epoch();
+        Self { partition, epoch }
+    }
+
+    pub fn lasts(&self) -> bool {
+        self.partition.is_leader() && self.partition.leader_epoch() == self.epoch
+    }
+
+    pub async fn ended(&self, shard: &Shard) {
+        while self.lasts() {
+            shard.view_changed().await;
+        }
+    }
+
+    /// Waits, however long it takes, until all that is in the log now is committed.
+    pub async fn committed(&self) -> Result<(), Failure> {
+        while self.lasts() {
+            match self.partition.committed().await {
+                Ok(()) if self.lasts() => return Ok(()),
+                Err(ErrorCode::NotEnoughReplicasAfterAppend) => {
+                    runtime::sleep_until(runtime::now() + RECHECK_PAUSE).await;
+                }
+                _ => break,
+            }
+        }
+        Err(Failure::Deposed)
+    }
+}
+
+impl<M: Coordinator> Loaded<M> {
+    pub(super) async fn load(shard: Rc<Shard>, term: Term) -> Result<Rc<Self>, Failure> {
+        // Above the high watermark may lie records that the last leader acknowledged.
+        term.committed().await?;
         let state = State {
-            machine: replay(&partition).await?,
+            machine: replay(&term.partition).await?,
             image: shard.view().image.clone(),
             random: fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1),
             log: Log::default(),
             failure: None,
             alarm: None,
         };
-        let loaded = Self {
+        let loaded = Rc::new(Self {
             shard,
-            partition,
+            term,
             state: RefCell::new(state),
             admission: Mutex::default(),
             disturbed: Notify::new(),
-        };
+        });
         loaded.turn(M::resume).ok();
         let failure = loaded.state.borrow().failure.clone();
         failure.map_or(Ok(loaded), Err)
     }
 
-    /// Runs a request's turn. One that may write first waits for room, as a produce does.
-    pub async fn serve<Reply>(
-        &self,
+    /// Runs a request's turn.
+    pub(super) async fn serve<Reply>(
+        self: &Rc<Self>,
         access: Access,
         decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
     ) -> Result<Reply, ErrorCode> {
         if access == Access::Write {
-            let _place = self.admission.lock().await;
-            self.partition.store().wait_for_room().await;
+            self.admit_writer().await?;
         }
         self.turn(decide)
     }
 
+    /// As for a produce: waits for room, and refuses what could not be committed, because every
+    /// later reply would wait for it.
+    pub(super) async fn admit_writer(&self) -> Result<(), ErrorCode> {
+        let _place = self.admission.lock().await;
+        let partition = &self.term.partition;
+        partition.store().wait_for_room().await;
+        self.check()?;
+        (partition.check_in_sync()).or(Err(ErrorCode::CoordinatorNotAvailable))
+    }
+
     /// Synchronous, so that memory and the log see records in the same order.
-    pub fn turn<Reply>(
-        &self,
+    pub(super) fn turn<Reply>(
+        self: &Rc<Self>,
         decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
     ) -> Result<Reply, ErrorCode> {
         self.check()?;
-        let view = self.shard.view();
-        let state = &mut *self.state.borrow_mut();
-        let mut turn = Turn {
-            now: runtime::now(),
-            wall_clock: runtime::wall_clock(),
-            image: &view.image,
-            config: &view.config,
-            random: &mut state.random,
-            log: &mut state.log,
+        let (reply, errands) = {
+            let state = &mut *self.state.borrow_mut();
+            let reply = state.decide(&self.shard, decide);
+            self.append(state)?;
+            (reply, state.machine.take_errands())
         };
-        if !Arc::ptr_eq(&state.image, &view.image) {
-            state.machine.follow(&state.image, &mut turn);
-            state.image = view.image.clone();
+        for errand in errands {
+            runtime::spawn(M::run_errand(self.clone(), errand));
         }
-        let reply = decide(&mut state.machine, &mut turn);
+        Ok(reply)
+    }
 
-        let enqueue = |batch| self.partition.enqueue(batch).map(drop);
-        if let Err(refusal) = state.log.take_batches().try_for_each(enqueue) {
-            state.failure = Some(Failure::Write(refusal));
-            // This also drops the requests that wait in the machine.
-            state.machine = M::default();
-            self.disturbed.notify_one();
-            return Err(ErrorCode::CoordinatorNotAvailable);
+    fn append(&self, state: &mut State<M>) -> Result<(), ErrorCode> {
+        let enqueue = |batch| self.term.partition.enqueue(batch).map(drop);
+        let enqueued = state.log.take_batches().try_for_each(enqueue);
+        if let Err(refusal) = enqueued {
+            let failure = match refusal.code {
+                ErrorCode::NotLeaderOrFollower => Failure::Deposed,
+                _ => Failure::Write(refusal),
+            };
+            return Err(self.fail(state, failure));
         }
         let is_sooner = |due| state.alarm.is_none_or(|alarm| due < alarm);
         if state.machine.deadline().is_some_and(is_sooner) {
             self.disturbed.notify_one();
         }
-        Ok(reply)
+        Ok(())
     }
 
-    /// Waits until all turns so far are durable, unless one of them could not be appended.
-    pub async fn committed(&self) -> Result<(), ErrorCode> {
+    /// Waits until all turns so far are committed, or it is time to have the client try again.
+    pub(super) async fn committed(&self) -> Result<(), ErrorCode> {
         self.check()?;
-        (self.partition.committed().await).map_err(|_| ErrorCode::NotCoordinator)
+        let committed = self.term.partition.committed();
+        match runtime::until(super::deadline(&self.shard), committed).await {
+            _ if !self.term.lasts() => Err(ErrorCode::NotCoordinator),
+            Some(Ok(())) => Ok(()),
+            Some(Err(_)) | None => Err(ErrorCode::CoordinatorNotAvailable),
+        }
     }
 
     /// Wakes the machine at each of its deadlines, until it fails.
-    pub async fn keep_time(&self) -> Failure {
+    pub(super) async fn keep_time(self: &Rc<Self>) -> Failure {
         loop {
             let alarm = {
                 let mut state = self.state.borrow_mut();
@@ -149,47 +207,50 @@ impl<M: StateMachine> Loaded<M> {
             };
             let disturbed = pin!(self.disturbed.notified());
             match alarm {
-                Some(due) => drop(select(runtime::sleep_until(due), disturbed).await),
+                Some(due) => drop(runtime::until(due, disturbed).await),
                 None => disturbed.await,
             }
             self.turn(M::wake).ok();
         }
     }
 
-    fn check(&self) -> Result<(), ErrorCode> {
-        match self.state.borrow().failure {
-            Some(_) => Err(ErrorCode::CoordinatorNotAvailable),
-            None => Ok(()),
+    /// Whether the machine still stands for its partition.
+    pub(super) fn check(&self) -> Result<(), ErrorCode> {
+        let state = &mut *self.state.borrow_mut();
+        match &state.failure {
+            Some(failure) => Err(failure.code()),
+            None if self.term.lasts() => Ok(()),
+            None => Err(self.fail(state, Failure::Deposed)),
         }
+    }
+
+    fn fail(&self, state: &mut State<M>, failure: Failure) -> ErrorCode {
+        // This also drops the requests that wait in the machine.
+        state.machine = M::default();
+        self.disturbed.notify_one();
+        state.failure.insert(failure).code()
     }
 }
 
-async fn replay<M: StateMachine>(partition: &Partition) -> Result<M, Failure> {
-    let damaged = |error: BatchError| Failure::Damaged(error.into());
-    let mut machine = M::default();
-    let mut next = partition.start_offset();
-    while next < partition.high_watermark() {
-        let bytes = partition.read(next, READ_SIZE).await?;
-        if bytes.is_empty() {
-            break;
+impl<M: Coordinator> State<M> {
+    fn decide<Reply>(
+        &mut self,
+        shard: &Shard,
+        decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
+    ) -> Reply {
+        let view = shard.view();
+        let mut turn = Turn {
+            now: runtime::now(),
+            wall_clock: runtime::wall_clock(),
+            image: &view.image,
+            config: &view.config,
+            random: &mut self.random,
+            log: &mut self.log,
+        };
+        if !Arc::ptr_eq(&self.image, &view.image) {
+            self.machine.follow(&self.image, &mut turn);
+            self.image = view.image.clone();
         }
-        for batch in Batch::split(bytes) {
-            let batch = batch.map_err(damaged)?;
-            let mut outcome = Ok(());
-            let visited = batch.for_each_record(|record| {
-                let key = record.key.ok_or(Unreadable::Invalid("key"));
-                let replayed = key.and_then(|key| machine.replay(key, record.value));
-                outcome = replayed.map_err(|error| Failure::Unreadable(record.offset, error));
-                if outcome.is_ok() {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
-            });
-            visited.map_err(damaged).and(outcome)?;
-            next = batch.header.next_offset();
-            runtime::yield_if_needed().await;
-        }
+        decide(&mut self.machine, &mut turn)
     }
-    Ok(machine)
 }

@@ -117,8 +117,9 @@ impl Groups {
             if in_use.covers(topic) {
                 return Err(ErrorCode::GroupSubscribedToTopic);
             }
-            if group.offsets.get(topic, index).is_some() {
-                group.offsets.write(id, topic, index, None, turn);
+            let offsets = &mut group.offsets;
+            if offsets.get(topic, index).is_some() || offsets.pending.contains(topic, index) {
+                offsets.write(id, topic, index, None, turn);
                 turn.log.allow_split();
             }
             Ok(())
@@ -164,6 +165,8 @@ impl Groups {
 impl Group {
     fn expire_offsets(&mut self, image_version: u64, turn: &mut Turn) {
         let emptied = match &self.members {
+            // A deletion would take the transaction's offset with it.
+            _ if !self.offsets.pending.is_empty() => return,
             Members::Classic(classic) if classic.is_rebalancing() => return,
             Members::Classic(classic) => classic.emptied(),
             Members::Consumer(_) => None,

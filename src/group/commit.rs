@@ -17,10 +17,14 @@ use kafka_protocol::messages::offset_fetch_response::{
 use smallvec::SmallVec;
 use uuid::Uuid;
 
+use super::key::Key;
 use super::offsets::{Committed, Offsets};
-use super::{Groups, Members, wire};
+use super::pending::Whereabouts;
+use super::{Groups, Members, Name, wire};
 use crate::metadata::{Image, Topic};
-use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
+use crate::model::{
+    ErrorCode, LeaderEpoch, Offset, PartitionId, ProducerIdentity, Timestamp, TopicId,
+};
 use crate::state_machine::{STRING_LENGTH_MAX, Turn};
 
 /// Each record repeats the group's id, so a small request could make a huge batch.
@@ -38,11 +42,12 @@ type Entry<'a> = (&'a Topic, &'a OffsetCommitRequestPartition);
 type Outcomes = SmallVec<[Result<(), ErrorCode>; 16]>;
 
 impl Groups {
-    /// OffsetCommit.
+    /// OffsetCommit, or with a `transaction` what TxnOffsetCommit amounts to.
     pub fn commit(
         &mut self,
         request: &OffsetCommitRequest,
         version: i16,
+        transaction: Option<ProducerIdentity>,
         turn: &mut Turn,
     ) -> Outcomes {
         let mut outcomes = Outcomes::new();
@@ -66,7 +71,7 @@ impl Groups {
         let metadata_max = STRING_LENGTH_MAX.min(turn.config.offset_metadata_max_bytes);
         let fits = |(_, partition): &Entry| metadata_of(partition).len() <= metadata_max;
         let fitting = entries.iter().copied().filter(fits);
-        let stored = self.store(request, version, fitting, turn);
+        let stored = self.store(request, version, transaction, fitting, turn);
         let found = outcomes.iter_mut().filter(|outcome| outcome.is_ok());
         for (outcome, entry) in found.zip(&entries) {
             let fitted = fits(entry).then_some(());
@@ -79,6 +84,7 @@ impl Groups {
         &mut self,
         request: &OffsetCommitRequest,
         version: i16,
+        transaction: Option<ProducerIdentity>,
         entries: impl Iterator<Item = Entry<'a>> + Clone,
         turn: &mut Turn,
     ) -> Result<(), ErrorCode> {
@@ -100,14 +106,17 @@ impl Groups {
                 topic: topic.id,
                 index: partition.partition_index,
             });
-            match &mut group.members {
-                Members::Classic(classic) => classic.admit_commit(request, turn)?,
-                Members::Consumer(consumer) => {
+            match (&mut group.members, transaction) {
+                // Before KIP-447 a producer did not say for which member it commits.
+                (_, Some(_)) if is_anonymous(request) => {}
+                (Members::Classic(classic), Some(_)) => classic.admit_transactional(request)?,
+                (Members::Classic(classic), None) => classic.admit_commit(request, turn)?,
+                (Members::Consumer(consumer), _) => {
                     consumer.admit_commit(request, version, partitions)?
                 }
             }
-            for (topic, partition) in entries {
-                let committed = committed(request, (topic, partition), turn.wall_clock);
+            for entry @ (topic, partition) in entries.clone().filter(|_| transaction.is_none()) {
+                let committed = committed(request, entry, turn.wall_clock);
                 let index = partition.partition_index;
                 (group.offsets).write(id, &topic.name, index, Some(committed), turn);
             }
@@ -116,14 +125,45 @@ impl Groups {
         stored.unwrap_or(Err(match version {
             GROUP_NOT_FOUND_FROM.. => ErrorCode::GroupIdNotFound,
             _ => ErrorCode::IllegalGeneration,
-        }))
+        }))?;
+        if let Some(producer) = transaction {
+            self.store_pending(request, producer, entries, turn);
+        }
+        Ok(())
+    }
+
+    fn store_pending<'a>(
+        &mut self,
+        request: &OffsetCommitRequest,
+        producer: ProducerIdentity,
+        entries: impl Iterator<Item = Entry<'a>>,
+        turn: &mut Turn,
+    ) {
+        let group = Name::from(request.group_id.as_str());
+        turn.log.continue_as(Some(producer));
+        for entry @ (topic, partition) in entries {
+            let committed = committed(request, entry, turn.wall_clock);
+            let (topic, partition) = (&topic.name, partition.partition_index);
+            let key = Key::Offset { topic, partition };
+            turn.write(key.of(&group), Some(&committed), Committed::write);
+            let at = Whereabouts {
+                group: group.clone(),
+                topic: topic.clone(),
+                partition,
+            };
+            self.add_pending(producer.id, at, committed);
+        }
+        turn.log.continue_as(None);
     }
 
     /// OffsetFetch for one group. A group that does not exist has no offsets.
+    ///
+    /// With `require_stable`, an offset that an open transaction may replace is refused.
     pub fn fetch(
         &self,
         request: &OffsetFetchRequestGroup,
         version: i16,
+        require_stable: bool,
         image: &Image,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         let group = self.groups.get(request.group_id.as_str());
@@ -132,8 +172,14 @@ impl Groups {
         }
         let none = Offsets::default();
         let offsets = group.map_or(&none, |group| &group.offsets);
+        let answer = |topic: &str, index, committed: Option<&Committed>| match require_stable
+            && offsets.pending.contains(topic, index)
+        {
+            true => refused(index, ErrorCode::UnstableOffsetCommit),
+            false => fetched(index, committed),
+        };
         let Some(topics) = &request.topics else {
-            return Ok(fetch_all(offsets));
+            return Ok(fetch_all(offsets, answer));
         };
         // Repeating an offset's metadata would let a small request make a huge response.
         let mut answered = BTreeSet::new();
@@ -145,11 +191,14 @@ impl Groups {
                 found => found.ok(),
             };
             answer_topic(asked, |index| {
-                let committed = topic.and_then(|topic| offsets.get(&topic.name, index));
+                let Some(topic) = topic else {
+                    return Some(fetched(index, None));
+                };
+                let committed = offsets.get(&topic.name, index);
                 let is_repeat = committed.is_some_and(|committed| {
                     !committed.metadata.is_empty() && !answered.insert((committed.topic, index))
                 });
-                (!is_repeat).then(|| fetched(index, committed))
+                (!is_repeat).then(|| answer(&topic.name, index, committed))
             })
         };
         Ok(topics.iter().map(fetch_topic).collect())
@@ -169,6 +218,12 @@ fn find_topic<'a>(
         _ => (image.topic_by_name(name)).ok_or(ErrorCode::UnknownTopicOrPartition),
     };
     topic.map(Arc::as_ref)
+}
+
+fn is_anonymous(request: &OffsetCommitRequest) -> bool {
+    request.generation_id_or_member_epoch < 0
+        && request.member_id.is_empty()
+        && request.group_instance_id.is_none()
 }
 
 fn metadata_of(partition: &OffsetCommitRequestPartition) -> &str {
@@ -191,12 +246,15 @@ fn committed(
     }
 }
 
-fn fetch_all(offsets: &Offsets) -> Vec<OffsetFetchResponseTopics> {
+fn fetch_all(
+    offsets: &Offsets,
+    answer: impl Fn(&str, i32, Option<&Committed>) -> OffsetFetchResponsePartitions,
+) -> Vec<OffsetFetchResponseTopics> {
     let topics = offsets.topics().map(|(name, partitions)| {
         let id = partitions.values().find_map(|committed| committed.topic);
         let partitions = partitions
             .iter()
-            .map(|(index, committed)| fetched(*index, Some(committed)));
+            .map(|(index, committed)| answer(name, *index, Some(committed)));
         OffsetFetchResponseTopics::default()
             .with_name(wire(name).into())
             .with_topic_id(id.map(|id| id.0).unwrap_or_default())
@@ -210,9 +268,11 @@ pub fn refuse_fetch(
     asked: &OffsetFetchRequestTopics,
     error: ErrorCode,
 ) -> OffsetFetchResponseTopics {
-    answer_topic(asked, |index| {
-        Some(fetched(index, None).with_error_code(error.code()))
-    })
+    answer_topic(asked, |index| Some(refused(index, error)))
+}
+
+fn refused(index: i32, error: ErrorCode) -> OffsetFetchResponsePartitions {
+    fetched(index, None).with_error_code(error.code())
 }
 
 fn answer_topic(

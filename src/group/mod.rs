@@ -18,6 +18,7 @@ mod consumer;
 mod key;
 mod membership;
 mod offsets;
+mod pending;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -35,10 +36,11 @@ use self::classic::ClassicGroup;
 use self::consumer::ConsumerGroup;
 use self::key::{ConsumerKey, Key};
 use self::offsets::{Committed, Offsets};
+use self::pending::{OpenTransactions, Whereabouts};
 use crate::metadata::{Image, TopicChange};
-use crate::model::OFFSETS_TOPIC;
+use crate::model::{OFFSETS_TOPIC, ProducerId};
 use crate::security::acl::Subject;
-use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable};
+use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable, wire};
 
 /// A kept copy of an id or a name.
 type Name = Arc<str>;
@@ -71,6 +73,7 @@ pub struct Groups {
     next_expiry_check: Option<Instant>,
     /// Counts changes of the metadata, which tells a group when to look at it again.
     image_version: u64,
+    open_transactions: OpenTransactions,
 }
 
 struct Group {
@@ -188,6 +191,14 @@ impl Groups {
         }
     }
 
+    /// Keeps an offset of a group that exists until its producer's transaction ends.
+    fn add_pending(&mut self, producer: ProducerId, at: Whereabouts, value: Committed) {
+        let group = self.groups.get_mut(&at.group).expect("the group exists");
+        (group.offsets.pending).add(producer, at.topic.clone(), at.partition, value);
+        let open = self.open_transactions.entry(producer);
+        open.or_default().insert(at);
+    }
+
     fn schedule_expiry_check(&mut self, turn: &Turn) {
         let interval = turn.config.offsets_retention_check_interval_ms;
         self.next_expiry_check = (!self.groups.is_empty()).then(|| turn.after(interval));
@@ -210,6 +221,36 @@ impl StateMachine for Groups {
             self.groups.remove(id);
         }
         Ok(())
+    }
+
+    fn replay_pending(
+        &mut self,
+        producer: ProducerId,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<(), Unreadable> {
+        let Some((id, Key::Offset { topic, partition })) = Key::read(key)? else {
+            return Err(Unreadable::Invalid("key"));
+        };
+        let group = self
+            .groups
+            .entry(id.into())
+            .or_insert_with(|| Group::new(id));
+        let at = Whereabouts {
+            group: group.id.clone(),
+            topic: topic.into(),
+            partition,
+        };
+        self.add_pending(producer, at, Committed::read(value)?);
+        Ok(())
+    }
+
+    fn end_transaction(&mut self, producer: ProducerId, commit: bool) {
+        for at in self.open_transactions.remove(&producer).unwrap_or_default() {
+            if let Some(group) = self.groups.get_mut(&at.group) {
+                group.offsets.end_transaction(producer, &at, commit);
+            }
+        }
     }
 
     fn resume(&mut self, turn: &mut Turn) {
@@ -274,9 +315,4 @@ impl StateMachine for Groups {
             self.schedule_expiry_check(turn);
         }
     }
-}
-
-/// A copy of `text` for a response.
-fn wire(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
 }

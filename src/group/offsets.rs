@@ -4,12 +4,13 @@
 //! inherits it, even if the broker stopped before it could remove it. Only a record of
 //! [`EXPIRING_VERSION`] has no place for the id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Name;
 use super::key::Key;
+use super::pending::{Pending, Whereabouts};
 use crate::metadata::Image;
-use crate::model::{LeaderEpoch, Offset, Timestamp, TopicId};
+use crate::model::{LeaderEpoch, Offset, ProducerId, Timestamp, TopicId};
 use crate::state_machine::{Reader, Turn, Unreadable, Writer};
 
 /// The only version with an expiry time. It has no leader epoch and no topic id.
@@ -34,7 +35,7 @@ impl Committed {
     /// More than a record takes, apart from its three strings.
     pub const RECORD_OVERHEAD: usize = 72;
 
-    fn write(&self, writer: &mut Writer) {
+    pub fn write(&self, writer: &mut Writer) {
         let version = self.expiry.map_or(NEWEST_VERSION, |_| EXPIRING_VERSION);
         writer.version(version, FLEXIBLE_FROM);
         writer.int64(self.offset.0);
@@ -73,35 +74,51 @@ impl Committed {
     }
 }
 
-/// By topic name, then by partition. No topic is without an offset.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Offsets(BTreeMap<Name, BTreeMap<i32, Committed>>);
+pub(super) struct Offsets {
+    /// By topic name, then by partition. No topic is without an offset.
+    in_force: BTreeMap<Name, BTreeMap<i32, Committed>>,
+    pub pending: Pending,
+}
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.in_force.is_empty() && self.pending.is_empty()
     }
 
     pub fn topics(&self) -> impl Iterator<Item = (&Name, &BTreeMap<i32, Committed>)> {
-        self.0.iter()
+        self.in_force.iter()
     }
 
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
-        self.0.get(topic)?.get(&partition)
+        self.in_force.get(topic)?.get(&partition)
     }
 
+    /// Takes in a record that is outside any transaction.
     pub fn apply(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
-        match (self.0.get_mut(topic), value) {
+        self.pending.overtake(topic, partition, value.is_none());
+        self.put(topic, partition, value);
+    }
+
+    pub fn end_transaction(&mut self, producer: ProducerId, at: &Whereabouts, commit: bool) {
+        if let Some(value) = self.pending.end(producer, at, commit) {
+            self.put(&at.topic, at.partition, Some(value));
+        }
+    }
+
+    fn put(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
+        match (self.in_force.get_mut(topic), value) {
             (Some(partitions), Some(committed)) => {
                 partitions.insert(partition, committed);
             }
             (None, Some(committed)) => {
-                self.0.insert(topic.into(), [(partition, committed)].into());
+                self.in_force
+                    .insert(topic.into(), [(partition, committed)].into());
             }
             (Some(partitions), None) => {
                 partitions.remove(&partition);
                 if partitions.is_empty() {
-                    self.0.remove(topic);
+                    self.in_force.remove(topic);
                 }
             }
             (None, None) => {}
@@ -122,17 +139,21 @@ impl Offsets {
         self.apply(topic, partition, value);
     }
 
+    /// Pending offsets too.
     pub fn delete_where(
         &mut self,
         group: &str,
         turn: &mut Turn,
         is_doomed: impl Fn(&str, &Committed) -> bool,
     ) {
-        let mut doomed = Vec::new();
-        for (topic, partitions) in &self.0 {
-            let partitions = partitions.iter().filter(|(_, it)| is_doomed(topic, it));
-            doomed.extend(partitions.map(|(partition, _)| (topic.clone(), *partition)));
-        }
+        let in_force = self.in_force.iter().flat_map(|(topic, partitions)| {
+            let partitions = partitions.iter();
+            partitions.map(move |(partition, it)| (topic, *partition, it))
+        });
+        let doomed: BTreeSet<_> = (in_force.chain(self.pending.iter()))
+            .filter(|(topic, _, committed)| is_doomed(topic, committed))
+            .map(|(topic, partition, _)| (topic.clone(), partition))
+            .collect();
         for (topic, partition) in doomed {
             self.write(group, &topic, partition, None, turn);
             turn.log.allow_split();
@@ -141,7 +162,7 @@ impl Offsets {
 
     /// Takes an offset that was stored without a topic id to be for today's topic.
     pub fn identify_topics(&mut self, image: &Image) {
-        for (name, partitions) in &mut self.0 {
+        for (name, partitions) in &mut self.in_force {
             let id = image.topic_by_name(name).map(|topic| topic.id);
             for committed in partitions.values_mut() {
                 committed.topic = committed.topic.or(id);

@@ -23,7 +23,8 @@ pub use following::{CopyError, Delivery};
 use crate::config::TopicConfig;
 use crate::metadata::{self, Image};
 use crate::model::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Refusal, Timestamp};
-use crate::record::Batch;
+use crate::producer::TransactionVersion;
+use crate::record::{Batch, Marker};
 use crate::replication::{self, EpochEnd, HOLD};
 use crate::runtime;
 use crate::storage::{
@@ -235,6 +236,22 @@ impl Partition {
             false => Err(AppendError::Closed),
         };
         appended.map_err(Refusal::from)
+    }
+
+    /// Like [`Self::enqueue`], but only while the marker could be committed.
+    pub fn enqueue_marker(
+        &self,
+        marker: &Marker,
+        version: TransactionVersion,
+    ) -> Result<(), ErrorCode> {
+        self.check_in_sync()?;
+        let (epoch, now) = (self.leader_epoch(), runtime::wall_clock());
+        let appended = self
+            .store
+            .append_marker(&self.log, marker, version, epoch, now);
+        appended
+            .map(drop)
+            .map_err(|error| Refusal::from(error).code)
     }
 
     /// Resolves once all that the log holds is below the high watermark, what an earlier leader

@@ -169,6 +169,7 @@ fn start_duties(shard: std::rc::Rc<Shard>) {
     runtime::spawn(crate::coordinator::follow::<crate::group::Groups>(
         shard.clone(),
     ));
+    runtime::spawn(crate::coordinator::follow::<crate::transaction::Transactions>(shard.clone()));
     shard.start_cleanup();
     shard.start_leading();
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::StreamExt;
+use futures::future::join_all;
 
 use super::{Place, Shard};
 use crate::model::ErrorCode;
@@ -54,37 +55,52 @@ impl Shard {
         Answer: Send + 'static,
         Task: Future<Output = Result<Answer, ErrorCode>> + 'static,
     {
-        let mut answers = Vec::new();
-        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
-        for (number, question) in questions.into_iter().enumerate() {
-            let filed = question.map(|(place, question)| {
-                by_owner
-                    .entry(place.shard)
-                    .or_default()
-                    .push((number, place, question))
-            });
-            answers.push(filed.err().map(Err));
-        }
-        let ask = |(owner, questions)| {
+        let by_owner = (questions.into_iter()).map(|asked| asked.map(|it| (it.0.shard, it)));
+        let answers = in_shares(by_owner, |owner, questions: Vec<(Place, Question)>| {
             self.call(owner, async move |shard| {
-                let answer = async |(number, place, question)| {
+                let answer = async |(number, (place, question))| {
                     runtime::yield_if_needed().await;
-                    (
-                        number,
-                        async { work(find(&shard, place)?, question).await }.await,
-                    )
+                    let answer = async { work(find(&shard, place)?, question).await };
+                    (number, answer.await)
                 };
-                let answers = futures::stream::iter(questions)
+                let answers = futures::stream::iter(questions.into_iter().enumerate())
                     .map(answer)
                     .buffer_unordered(PARALLEL_PARTITIONS);
-                answers.collect::<Vec<_>>().await
+                let mut answers: Vec<(usize, _)> = answers.collect().await;
+                answers.sort_by_key(|(number, _)| *number);
+                Ok(answers.into_iter().map(|(_, answer)| answer).collect())
             })
-        };
-        for call in by_owner.into_iter().map(ask).collect::<Vec<_>>() {
-            for (number, answer) in call.await {
-                answers[number] = Some(answer);
-            }
-        }
-        answers.into_iter().flatten().collect()
+        });
+        answers.await
     }
+}
+
+/// Has `ask` answer all the items of each key together, and gives the answers in the items' order.
+///
+/// An item that has already failed is its own answer. A share that fails does so for each item.
+pub async fn in_shares<Key: Ord, Item, Answer, Asking>(
+    items: impl IntoIterator<Item = Result<(Key, Item), ErrorCode>>,
+    ask: impl Fn(Key, Vec<Item>) -> Asking,
+) -> Vec<Result<Answer, ErrorCode>>
+where
+    Asking: Future<Output = Result<Vec<Result<Answer, ErrorCode>>, ErrorCode>>,
+{
+    let mut answers = Vec::new();
+    let mut shares = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    for (number, item) in items.into_iter().enumerate() {
+        let filed = item.map(|(key, item)| shares.entry(key).or_default().extend([(number, item)]));
+        answers.push(filed.err().map(Err));
+    }
+    let asking = (shares.into_iter()).map(|(key, (numbers, items))| (numbers, ask(key, items)));
+    let (numbers, asking): (Vec<_>, Vec<_>) = asking.unzip();
+    for (numbers, share) in numbers.into_iter().zip(join_all(asking).await) {
+        let mut share = share.map(Vec::into_iter);
+        for number in numbers {
+            answers[number] = share
+                .as_mut()
+                .map_or_else(|code| Some(Err(*code)), Iterator::next);
+        }
+    }
+    let answered = |answer: Option<_>| answer.expect("a share has an answer for each item");
+    answers.into_iter().map(answered).collect()
 }

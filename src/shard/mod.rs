@@ -29,6 +29,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{Mutex, Notify, RwLock};
 
 pub use append::{Acks, AppendOutcome, AppendTimes, Appends, Terms};
+pub use fan_out::in_shares;
 pub use memory::Memory;
 pub use node::Node;
 pub use placement::Placement;

@@ -44,7 +44,7 @@ pub enum TopicRef<'a> {
 }
 
 /// A replica on this node, and its owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub shard: ShardId,
     pub id: PartitionId,

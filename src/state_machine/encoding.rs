@@ -107,17 +107,28 @@ impl Writer {
         }
     }
 
-    /// Ends a flexible structure with the field of tag 0, the only tag that we store.
+    /// Ends a flexible structure with the field of tag 0.
     pub fn end_with_tagged(&mut self, write: impl FnOnce(&mut Self)) {
-        let (count, tag) = (1, 0);
-        self.varint(count);
-        self.varint(tag);
-        // The field's size goes before it, and is known only after.
+        self.end_with(|fields| fields.add(0, write));
+    }
+
+    /// Ends a flexible structure with the fields that `write` adds, in the order of their tags.
+    pub fn end_with(&mut self, write: impl FnOnce(&mut TaggedFields)) {
         let start = self.bytes.len();
-        write(self);
-        let size = self.bytes.len() - start;
-        self.varint(size);
-        self.bytes[start..].rotate_left(size);
+        let mut fields = TaggedFields {
+            writer: self,
+            count: 0,
+        };
+        write(&mut fields);
+        let count = fields.count;
+        self.insert_varint(start, count);
+    }
+
+    /// For a number that goes before what it measures, and is known only after.
+    fn insert_varint(&mut self, position: usize, number: usize) {
+        let following = self.bytes.len() - position;
+        self.varint(number);
+        self.bytes[position..].rotate_left(following);
     }
 
     fn length(&mut self, length: usize) {
@@ -134,6 +145,22 @@ impl Writer {
             number >>= 7;
         }
         self.bytes.push(number as u8);
+    }
+}
+
+pub struct TaggedFields<'a> {
+    writer: &'a mut Writer,
+    count: usize,
+}
+
+impl TaggedFields<'_> {
+    pub fn add(&mut self, tag: usize, write: impl FnOnce(&mut Writer)) {
+        self.count += 1;
+        self.writer.varint(tag);
+        let start = self.writer.bytes.len();
+        write(self.writer);
+        let size = self.writer.bytes.len() - start;
+        self.writer.insert_varint(start, size);
     }
 }
 
@@ -214,16 +241,33 @@ impl<'a> Reader<'a> {
 
     /// Ends a structure, and returns its field of tag 0 if it has one.
     pub fn end(&mut self) -> Result<Option<Self>, Unreadable> {
-        let mut tagged = None;
+        self.end_with_tag(0)
+    }
+
+    /// Ends a structure, and returns its field of this tag if it has one.
+    pub fn end_with_tag(&mut self, wanted: usize) -> Result<Option<Self>, Unreadable> {
+        let mut found = None;
+        self.end_with(|tag, field| {
+            if tag == wanted {
+                found = Some(field);
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// Ends a structure, and has `read` look at each of its tagged fields.
+    pub fn end_with(
+        &mut self,
+        mut read: impl FnMut(usize, Self) -> Result<(), Unreadable>,
+    ) -> Result<(), Unreadable> {
         let flexible = self.flexible;
         for _ in 0..if flexible { self.varint()? } else { 0 } {
             let (tag, size) = (self.varint()?, self.varint()?);
             let rest = self.take(size)?;
-            if tag == 0 {
-                tagged = Some(Self { rest, flexible });
-            }
+            read(tag, Self { rest, flexible })?;
         }
-        Ok(tagged)
+        Ok(())
     }
 
     fn length(&mut self) -> Result<usize, Unreadable> {

@@ -5,19 +5,25 @@
 //! them, and lets no reply out before they commit. Loading replays the same records, of
 //! which compaction may have kept only the last for each key.
 
+#[cfg(test)]
+mod bench;
 mod deadlines;
 mod encoding;
 mod log;
+mod text;
 
 use std::time::{Duration, Instant};
 
+#[cfg(test)]
+pub use bench::Bench;
 pub use deadlines::Deadlines;
 pub use encoding::{Reader, STRING_LENGTH_MAX, Unreadable, Writer};
 pub use log::Log;
+pub use text::{whole_match, wire};
 
 use crate::config::BrokerConfig;
 use crate::metadata::Image;
-use crate::model::Timestamp;
+use crate::model::{ProducerId, Timestamp};
 
 pub trait StateMachine: Default + 'static {
     /// The internal topic of which each partition stores one machine.
@@ -25,6 +31,19 @@ pub trait StateMachine: Default + 'static {
 
     /// Takes in a stored record. No value means that the key was deleted.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Unreadable>;
+
+    /// Takes in a record that counts only if its producer's transaction commits.
+    fn replay_pending(
+        &mut self,
+        _: ProducerId,
+        _key: &[u8],
+        _value: &[u8],
+    ) -> Result<(), Unreadable> {
+        Err(Unreadable::Invalid("transaction"))
+    }
+
+    /// Takes in the marker that ends a producer's transaction.
+    fn end_transaction(&mut self, _: ProducerId, _commit: bool) {}
 
     /// The first turn, after the last replayed record: starts the clocks.
     fn resume(&mut self, turn: &mut Turn);

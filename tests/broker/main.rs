@@ -29,3 +29,4 @@ mod sasl;
 mod settings;
 mod tls;
 mod topics;
+mod transactions;

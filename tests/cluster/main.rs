@@ -11,3 +11,4 @@ mod control;
 mod leadership;
 mod membership;
 mod network;
+mod transactions;

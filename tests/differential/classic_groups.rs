@@ -5,13 +5,13 @@ use kafka_protocol::messages::*;
 
 use crate::Peer;
 use crate::fixture::groups::Group;
+use crate::fixture::transactions::Brokers;
 use crate::fixture::{text, wait_until};
-use crate::peer::Difference;
 
 cases! {
     FindCoordinator {
         every_group_has_a_coordinator: ..,
-        only_groups_have_coordinators: 1..,
+        every_transactional_id_has_a_coordinator: 1..,
     }
     JoinGroup {
         two_members_rebalance: ..,
@@ -59,19 +59,9 @@ fn every_group_has_a_coordinator(peer: &mut Peer) {
     }
 }
 
-fn only_groups_have_coordinators(peer: &mut Peer) {
-    let request = find(peer, 1, &["transactional id"]);
-    let answer = peer.call(&request);
-    let error = answer
-        .coordinators
-        .first()
-        .map_or(answer.error_code, |it| it.error_code);
-    let difference = Difference {
-        documented_as: "FindCoordinator for a transactional id",
-        kafka: false,
-        corelog: true,
-    };
-    peer.differs(error == 53, difference);
+fn every_transactional_id_has_a_coordinator(peer: &mut Peer) {
+    peer.address().coordinator_of("first");
+    peer.ask(&find(peer, 1, &["one", "two", "one"]));
 }
 
 fn two_members_rebalance(peer: &mut Peer) {

@@ -4,13 +4,11 @@ use kafka_protocol::messages::InitProducerIdRequest;
 
 use crate::Peer;
 use crate::fixture::{eventually, text};
-use crate::peer::Difference;
 
 cases! {
     InitProducerId {
         each_call_gets_a_new_id_at_epoch_zero: ..,
         an_earlier_identity_is_replaced_and_half_of_one_refused: 3..,
-        a_transactional_id_is_refused: ..,
     }
 }
 
@@ -41,17 +39,4 @@ fn an_earlier_identity_is_replaced_and_half_of_one_refused(peer: &mut Peer) {
         let request = idempotent().with_producer_id(id.into());
         ask_patiently(peer, &request.with_producer_epoch(epoch));
     }
-}
-
-fn a_transactional_id_is_refused(peer: &mut Peer) {
-    let request = idempotent()
-        .with_transactional_id(Some(text(&peer.name("transactional"))))
-        .with_transaction_timeout_ms(60_000);
-    let is_refused = peer.call(&request).error_code == 53;
-    let difference = Difference {
-        documented_as: "InitProducerId with a transactional id",
-        kafka: false,
-        corelog: true,
-    };
-    peer.differs(is_refused, difference);
 }

@@ -51,6 +51,8 @@ mod produce;
 mod produce_differences;
 mod quotas;
 mod sasl;
+mod transactional_records;
+mod transactions;
 
 use case::Case;
 use fixture::Broker;
@@ -83,6 +85,8 @@ const CASES: &[&[Case]] = &[
     produce_differences::CASES,
     quotas::CASES,
     sasl::CASES,
+    transactional_records::CASES,
+    transactions::CASES,
 ];
 
 #[test]

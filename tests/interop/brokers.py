@@ -154,6 +154,8 @@ class Corelog(Broker):
             f"advertised.listeners=PLAINTEXT://{self.address}",
             f"log.dirs={self.data}",
             "offsets.topic.replication.factor=1",
+            "transaction.state.log.replication.factor=1",
+            "transaction.state.log.min.isr=1",
             "group.initial.rebalance.delay.ms=0",
             "corelog.shards=2",
             "corelog.http.listener=",

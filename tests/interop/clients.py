@@ -34,6 +34,18 @@ def create_topic(broker: Broker, topic: str, partitions: int = 1, *settings: str
     eventually(f"{topic} is listed", lambda: topic in admin.list_topics().topics)
 
 
+def wait_until_in_sync(broker: Broker) -> None:
+    """Waits until every replica of every topic is in sync."""
+    admin = AdminClient(config(broker))
+
+    def is_whole() -> bool:
+        topics = admin.list_topics(timeout=PATIENCE).topics.values()
+        partitions = [partition for topic in topics for partition in topic.partitions.values()]
+        return all(len(partition.isrs) == len(partition.replicas) for partition in partitions)
+
+    eventually("all replicas are in sync", is_whole)
+
+
 def produce(
     broker: Broker, topic: str, records: Iterable[Record], *settings: str, partition: int = 0
 ) -> None:

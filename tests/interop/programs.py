@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from brokers import KAFKA_SCRIPT, Broker
+from brokers import KAFKA_SCRIPT, Broker, eventually
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
@@ -27,6 +31,41 @@ def tool(broker: Broker, line: str, **options: Any) -> subprocess.CompletedProce
     """Runs one of Kafka's tools against a broker: `tool(broker, "kafka-topics --list")`."""
     name, *arguments = line.split()
     return run(KAFKA_SCRIPT, name, "--bootstrap-server", broker.address, *arguments, **options)
+
+
+@dataclass
+class Program:
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, pattern: str) -> None:
+        def has_printed() -> bool:
+            assert self.process.poll() is None, "it has ended"
+            return bool(re.search(pattern, self.output()))
+
+        eventually(f"it prints {pattern!r}", has_printed)
+
+
+@contextmanager
+def running(folder: Path, *arguments: object) -> Iterator[Program]:
+    """One of Kafka's programs, until the end of the block. Its files go in a new `folder`."""
+    folder.mkdir()
+    flags = f"-Xmx512m -XX:-UsePerfData -Dlog4j2.level=INFO -Djava.io.tmpdir={folder}"
+    command = [str(word) for word in [KAFKA_SCRIPT, *arguments]]
+    with (folder / "log").open("wb") as log:
+        environment = os.environ | {"KAFKA_OPTS": flags}
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+    program = Program(process, folder / "log")
+    try:
+        yield program
+    finally:
+        process.kill()
+        process.wait()
+        # pytest shows this if the check failed.
+        print(f"--- {folder.name} ---\n{program.output()[-10_000:]}")
 
 
 def kcat(broker: Broker, *arguments: object, **options: Any) -> str:

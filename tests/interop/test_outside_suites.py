@@ -24,7 +24,6 @@ FRANZ_GO_TESTS = (
 )
 # Tests of features that corelog does not have, by what they need.
 FRANZ_GO_UNSUPPORTED = {
-    "TestTxnEtl": "transactions",
     "TestShareGroup": "share groups",
     "TestShareGroupETL": "share groups",
     "TestShareGroupAckOnClose": "share groups",
@@ -33,8 +32,6 @@ FRANZ_GO_UNSUPPORTED = {
     "TestOAuthAuth": "OAUTHBEARER",
 }
 KAFKA_PYTHON_UNSUPPORTED = {
-    "test_transactional_producer_messages": "transactions",
-    "test_transactional_producer_offsets": "transactions",
     "test_elect_leaders": "ElectLeaders",
     "test_alter_partition_reassignments": "AlterPartitionReassignments",
     "test_alter_replica_log_dirs": "AlterReplicaLogDirs",
@@ -45,8 +42,8 @@ KAFKA_PYTHON_UNSUPPORTED = {
 @pytest.mark.parametrize(
     ("left_out", "passes"),
     [
-        pytest.param(["TestGroupETL"], 28, id="short"),
-        pytest.param([], 29, id="whole", marks=pytest.mark.full),
+        pytest.param(["TestGroupETL", "TestTxnEtl"], 28, id="short"),
+        pytest.param([], 30, id="whole", marks=pytest.mark.full),
     ],
 )
 def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
@@ -102,4 +99,4 @@ def test_kafka_python(start: Start) -> None:
     # Against Apache Kafka too, this one skips: it is for brokers before 0.10.1.
     skips = [case.get("name") for case in cases if case.find("skipped") is not None]
     assert skips == ["test_kafka_consumer_offsets_for_time_old"]
-    assert len(cases) - len(skips) == 49
+    assert len(cases) - len(skips) == 51

@@ -262,6 +262,16 @@ impl ClassicGroup {
         Ok(())
     }
 
+    /// A producer's commit is no heartbeat, and need not wait for the assignment.
+    pub fn admit_transactional(&self, request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
+        let generation = request.generation_id_or_member_epoch;
+        if generation < 0 && self.is_empty() {
+            return Ok(());
+        }
+        self.identify(&request.member_id, request.group_instance_id.as_deref())?;
+        self.check_generation(generation)
+    }
+
     pub fn in_use(&self) -> InUse {
         if !self.is_empty() && self.protocol_type() != "consumer" {
             return InUse::Opaque;

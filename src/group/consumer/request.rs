@@ -4,13 +4,13 @@
 
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 
+use super::Partitions;
 use super::progress::Progress;
 use super::record::Profile;
-use super::{Partitions, subscriptions};
 use crate::config::BrokerConfig;
 use crate::group::{Caller, Name};
 use crate::model::{ErrorCode, PartitionId, Refusal, TopicId};
-use crate::state_machine::STRING_LENGTH_MAX;
+use crate::state_machine::{STRING_LENGTH_MAX, whole_match};
 
 pub(super) const JOINING: i32 = 0;
 pub(super) const LEAVING: i32 = -1;
@@ -49,7 +49,7 @@ impl<'a> Heartbeat<'a> {
         }
         if let Some(pattern) = request.subscribed_topic_regex.as_deref()
             && !pattern.is_empty()
-            && let Err(error) = subscriptions::compile(pattern)
+            && let Err(error) = whole_match(pattern)
         {
             // The lines before the last only draw the expression again.
             let error = error.to_string();

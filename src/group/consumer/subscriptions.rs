@@ -10,17 +10,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use regex::bytes::{Regex, RegexBuilder};
-
 use super::record::Profile;
 use crate::group::Name;
 use crate::group::tally::Tally;
 use crate::metadata::{Image, Topic};
 use crate::model::TopicId;
 use crate::security::acl::{Operation, Resource, Subject};
-
-/// The memory that one compiled expression may take, which also bounds the time to match it.
-const COMPILED_SIZE_MAX: usize = 1 << 20;
+use crate::state_machine::whole_match;
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
@@ -35,17 +31,6 @@ pub(super) struct Subscriptions {
     matches: BTreeMap<Name, Vec<Arc<Topic>>>,
     topics: BTreeMap<Name, Arc<Topic>>,
     hash: i64,
-}
-
-/// An expression must match a topic's whole name, which is ASCII.
-pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    let build = |pattern: &str| {
-        let mut builder = RegexBuilder::new(pattern);
-        builder.unicode(false).size_limit(COMPILED_SIZE_MAX).build()
-    };
-    // Alone first, because the brackets around it would make sense of `a)(b`.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
 }
 
 impl Subscriptions {
@@ -130,7 +115,7 @@ impl Subscriptions {
 
 fn matching(pattern: &str, image: &Image, subscriber: Option<&Subject>) -> Vec<Arc<Topic>> {
     // It compiled when the member sent it, so only a later release could fail here.
-    let Ok(regex) = compile(pattern) else {
+    let Ok(regex) = whole_match(pattern) else {
         return Vec::new();
     };
     let topics = image

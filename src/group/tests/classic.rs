@@ -278,7 +278,7 @@ fn a_refused_join_neither_makes_nor_converts_a_group() {
             .consumer_heartbeat(&enter.with_member_epoch(-1))
             .unwrap();
         assert_ne!(answered(group.join(&request, ONE_STEP)).error_code, 0);
-        assert_eq!(group.groups.list().next().unwrap().group_type, *"consumer");
+        assert_eq!(group.machine.list().next().unwrap().group_type, *"consumer");
     }
 }
 
@@ -315,9 +315,9 @@ fn a_stable_group_survives_a_restart_and_its_sessions_run_on() {
     let mut group = Fixture::new(&[]);
     let [leader, follower] = group.joined_pair();
     answered(group.sync(&sync(&leader, share)));
-    let before = group.groups.describe_classic(GROUP);
+    let before = group.machine.describe_classic(GROUP);
     group.restart();
-    assert_eq!(group.groups.describe_classic(GROUP), before);
+    assert_eq!(group.machine.describe_classic(GROUP), before);
     assert_eq!(group.heartbeat(&follower), Ok(()));
     group.pass_with_heartbeats(SESSION_MS, &follower);
     assert_eq!(group.heartbeat(&leader), Err(ErrorCode::UnknownMemberId));

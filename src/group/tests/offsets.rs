@@ -51,7 +51,7 @@ fn an_outsiders_offsets_expire_one_by_one_and_then_the_group_and_its_timer_go() 
     group.pass(5 * MINUTE_MS);
     assert_eq!(group.offsets(), [(1, 6)].into());
     group.pass(5 * MINUTE_MS);
-    assert_eq!((group.state(), group.groups.deadline()), (None, None));
+    assert_eq!((group.state(), group.machine.deadline()), (None, None));
 }
 
 #[test]
@@ -114,14 +114,5 @@ fn a_record_that_is_cut_short_is_an_error() {
     let mut group = Fixture::new(&[]);
     let member = group.stable_member();
     group.commit(&commit((&member.member_id, 1), 0, 5)).unwrap();
-    for (key, value) in &group.stored {
-        let value = value.as_ref().unwrap();
-        for length in 0..value.len() {
-            assert!(
-                Groups::default()
-                    .replay(key, Some(&value[..length]))
-                    .is_err()
-            );
-        }
-    }
+    group.check_truncated_values();
 }

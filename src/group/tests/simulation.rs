@@ -4,6 +4,8 @@
 //! Throughout, no partition has two owners, a commit is accepted only from a client that
 //! nobody has succeeded, and no accepted commit is lost. When the faults end, the group settles.
 
+use std::time::{Duration, Instant};
+
 use super::classic::{join, sync};
 use super::consumer::Consumer;
 use super::*;

@@ -1,0 +1,98 @@
+//! Drives the transaction coordinator: holds requests while a transaction is ending, and sees
+//! each decision through to its last marker.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::loaded::Loaded;
+use super::markers::{self, Verdict};
+use super::{Access, Coordinator, new_producer_id, place_of, visit};
+use crate::model::ErrorCode;
+use crate::record::Marker;
+use crate::runtime;
+use crate::shard::Shard;
+use crate::state_machine::Turn;
+use crate::transaction::{Ending, Obstacle, Transactions, check_id};
+
+/// The wait before markers are sent again. It doubles, and a change of the metadata ends it.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Who asks, which decides for how long a request may be held.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Client,
+    /// It asks for many producers at once, and all of them wait for the slowest.
+    Broker,
+}
+
+/// Runs `decide` on the machine that holds `id`, as often as it takes to get an answer.
+pub async fn ask_transactions<Reply: Send + 'static>(
+    shard: &Rc<Shard>,
+    id: &str,
+    asker: Asker,
+    decide: impl Fn(&mut Transactions, &mut Turn) -> Result<Reply, Obstacle> + Send + 'static,
+) -> Result<Reply, ErrorCode> {
+    check_id(id)?;
+    let view = shard.view();
+    let place = place_of::<Transactions>(&view, id)?;
+    let hold_ms = match asker {
+        Asker::Client => view.config.offsets_commit_timeout_ms,
+        Asker::Broker => view.config.add_partitions_to_txn_retry_backoff_max_ms,
+    };
+    let deadline = runtime::now() + Duration::from_millis(hold_ms);
+    let outcome = visit(shard, place, async move |loaded| {
+        loop {
+            match loaded.serve(Access::Write, &decide).await? {
+                Ok(reply) => return Ok(Ok(reply)),
+                // A refusal too must rest on what is committed.
+                Err(Obstacle::Refused(code)) => return Ok(Err(code)),
+                Err(Obstacle::Ending(finished)) => {
+                    let waited = runtime::until(deadline, finished).await;
+                    waited.ok_or(ErrorCode::ConcurrentTransactions)?.ok();
+                }
+                Err(Obstacle::NoProducerId) => {
+                    let id = new_producer_id(&loaded.shard).await?;
+                    loaded.turn(|transactions, _| transactions.supply(id))?;
+                }
+            }
+        }
+    });
+    outcome.await.flatten()
+}
+
+impl Coordinator for Transactions {
+    type Errand = Ending;
+
+    fn take_errands(&mut self) -> Vec<Ending> {
+        self.take_endings()
+    }
+
+    /// Gives up only when the machine goes, whose successor finds the decision in the log.
+    async fn run_errand(loaded: Rc<Loaded<Self>>, ending: Ending) {
+        if loaded.term.committed().await.is_err() {
+            return;
+        }
+        let marker = Marker {
+            producer: ending.producer.id,
+            epoch: ending.producer.epoch,
+            commit: ending.commit,
+            coordinator_epoch: loaded.term.epoch.0,
+        };
+        let verdict = Verdict {
+            marker,
+            version: ending.version,
+        };
+        let (shard, mut partitions, mut pause) = (&loaded.shard, ending.partitions, FIRST_PAUSE);
+        while loaded.check().is_ok() {
+            partitions = markers::deliver(shard, verdict, partitions).await;
+            if partitions.is_empty() {
+                let finish = |machine: &mut Self, turn: &mut Turn| machine.finish(&ending.id, turn);
+                loaded.turn(finish).ok();
+                return;
+            }
+            runtime::until(runtime::now() + pause, shard.view_changed()).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}
