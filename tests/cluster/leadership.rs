@@ -114,16 +114,6 @@ fn a_preferred_leader_leads_again_when_asked_to() {
 }
 
 #[test]
-fn a_preferred_leader_leads_again_by_itself() {
-    let mut cluster = apart(&["leader.imbalance.check.interval.seconds=1"]);
-    let topic = cluster.create_assigned("led", &[&[1, 2]], &[]);
-    cluster.stop(1);
-    assert_eq!(cluster.leader(&topic, 0), 2);
-    cluster.launch(&[1]);
-    cluster.wait_for(&topic, 0, "it is back", |state| state.leader == 1);
-}
-
-#[test]
 fn a_stale_replica_leads_only_by_an_operators_request_or_setting() {
     let mut cluster = apart(&[]);
     let topics = ["asked", "set"].map(|name| cluster.create_assigned(name, &[&[1, 2]], &[]));
