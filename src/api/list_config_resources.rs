@@ -56,7 +56,6 @@ fn names(image: &Image, kind: i8) -> Vec<String> {
         ConfigResource::GROUP => image.overridden_resources().filter_map(group).collect(),
         ConfigResource::BROKER => image
             .brokers()
-            .filter(|broker| !broker.is_fenced())
             .map(|broker| broker.id.to_string())
             .collect(),
         _ => image.topics().map(|topic| topic.name.to_string()).collect(),
