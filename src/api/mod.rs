@@ -68,7 +68,6 @@ mod throttle;
 mod topic_lists;
 mod transactions;
 mod txn_offset_commit;
-mod unregister_broker;
 mod write_txn_markers;
 
 use kafka_protocol::messages::*;
