@@ -71,7 +71,6 @@ pub const INERT: &[Setting] = inert_rows! {
         "sasl.oauthbearer.sub.claim.name": String = "sub";
         "sasl.oauthbearer.token.endpoint.url": String;
         "sasl.server.callback.handler.class": Class;
-        "security.inter.broker.protocol": String = "PLAINTEXT";
     }
     Refused "Quotas and connection limits are not supported. To serve without them, remove these settings." {
         "client.quota.callback.class": Class;

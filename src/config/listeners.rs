@@ -274,14 +274,26 @@ fn check_names(
     advertised: &[Endpoint],
     is_controller: impl Fn(&str) -> bool,
 ) -> Result<(), ConfigError> {
-    const INTER_BROKER: &str = "inter.broker.listener.name";
-    let inter_broker = value_of(given, INTER_BROKER).to_uppercase();
+    let keys = [
+        "inter.broker.listener.name",
+        "security.inter.broker.protocol",
+    ];
+    let mut entries = keys
+        .into_iter()
+        .filter_map(|key| Some((key, &given.get(key)?.value)));
+    let inter_broker = entries.find(|(_, name)| !name.is_empty());
+    let inter_broker = inter_broker.map(|(key, name)| (key, name.to_uppercase()));
     // A node that is only a controller may share its settings with the brokers.
     let is_broker = bound.iter().any(|endpoint| !is_controller(&endpoint.name));
     let mentions = (advertised
         .iter()
         .map(|endpoint| (ADVERTISED, &endpoint.name)))
-    .chain((is_broker && !inter_broker.is_empty()).then_some((INTER_BROKER, &inter_broker)));
+    .chain(
+        inter_broker
+            .iter()
+            .filter(|_| is_broker)
+            .map(|(key, name)| (*key, name)),
+    );
     for (key, name) in mentions {
         if !is_controller(name) && !bound.iter().any(|endpoint| endpoint.name == *name) {
             return Err(format!(

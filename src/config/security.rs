@@ -11,7 +11,7 @@ use super::listeners::PROTOCOLS;
 use super::load::{ConfigError, Notice};
 use super::setting::{Field, Setting, items};
 use super::table::invalid_config;
-use super::{BrokerConfig, Scope};
+use super::{BrokerConfig, Listener, Scope};
 use crate::model::Refusal;
 use crate::security::sasl::Mechanism;
 use crate::security::{Properties, Protocol};
@@ -21,10 +21,11 @@ pub const LOGIN_FILE: &str = "java.security.auth.login.config";
 
 const PREFIX: &str = "listener.name.";
 const CLIENT_AUTH: &str = "ssl.client.auth";
+const LIFETIME: &str = "connections.max.reauth.ms";
 const CONNECTIONS_MAX: &str = "max.connections";
 
 /// Those that `listener.name.<listener>.<mechanism>.` may precede.
-const BY_MECHANISM: [&str; 2] = ["sasl.jaas.config", "connections.max.reauth.ms"];
+const BY_MECHANISM: [&str; 2] = ["sasl.jaas.config", LIFETIME];
 
 /// Kafka's default is among them, and is refused once a listener would have to use it.
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI"];
@@ -139,6 +140,10 @@ pub const BETWEEN_NODES: &[Setting] = rows! {
 
     /// The mechanism by which nodes log in to controllers.
     "sasl.mechanism.controller.protocol": String = "GSSAPI", one_of(MECHANISMS);
+
+    /// Names the listener for other brokers by its protocol, if `inter.broker.listener.name` is
+    /// unset. If both are unset and there is no `PLAINTEXT` listener, it is the first.
+    "security.inter.broker.protocol": String = "PLAINTEXT", one_of(Protocol::NAMES);
 };
 
 /// `listener.name.<listener>.<setting>`, perhaps with a mechanism before the setting.
@@ -242,14 +247,17 @@ impl BrokerConfig {
         self.mapped_protocol(listener).is_some() || self.is_controller_listener(listener)
     }
 
-    fn is_controller_listener(&self, listener: &str) -> bool {
+    pub fn is_controller_listener(&self, listener: &str) -> bool {
         let names = self.layers.value("controller.listener.names");
         items(&names.unwrap_or_default()).any(|name| name.eq_ignore_ascii_case(listener))
     }
 
     /// The setting that names the mechanism by which nodes log in on a listener.
     pub fn mechanism_setting(&self, listener: &str) -> &'static str {
-        BETWEEN_NODES[usize::from(self.is_controller_listener(listener))].name
+        match self.is_controller_listener(listener) {
+            true => "sasl.mechanism.controller.protocol",
+            false => "sasl.mechanism.inter.broker.protocol",
+        }
     }
 
     /// How a listener is secured, and how this node dials the one of that name on others.
@@ -262,6 +270,9 @@ impl BrokerConfig {
         }
         for (key, value) in self.keys_of(listener).filter(|(key, _)| key.secures()) {
             properties.set(&key.local(), &value);
+        }
+        if self.is_controller_listener(listener) {
+            properties.retain(|key| !key.ends_with(LIFETIME));
         }
         let mechanism = self.layers.value(self.mechanism_setting(listener));
         properties.set("sasl.mechanism", &mechanism.unwrap_or_default());
@@ -305,10 +316,25 @@ pub fn check_listeners(
             return Err(format!("{entry} {problem}: correct or remove it").into());
         }
     }
+    // As in Kafka, the controllers' protocol goes without saying only where nothing is secured.
+    let is_secured = |it: &Listener| config.protocol_of(&it.name) != Protocol::Plaintext;
+    let dialed = &config.topology.listener_name;
     let controllers = config.topology.listeners.iter().map(|it| &it.name);
-    let mut controllers = controllers.chain([&config.topology.listener_name]);
-    if let Some(name) = controllers.find(|it| config.protocol_of(it) != Protocol::Plaintext) {
-        return Err(format!("The controller listener {name} must be PLAINTEXT").into());
+    let mut controllers = controllers.chain([dialed]).filter(|name| !name.is_empty());
+    if let Some(name) = controllers.find(|name| config.mapped_protocol(name).is_none())
+        && config.listeners.iter().any(is_secured)
+    {
+        return Err(
+            format!("The controller listener {name} needs a protocol in {PROTOCOLS}").into(),
+        );
+    }
+    if let Some(entry) = given.get("security.inter.broker.protocol")
+        && config.topology.is_broker
+        && let Listener { name, .. } = config.inter_broker_listener()
+        && Protocol::named(&entry.value) != Some(config.protocol_of(name))
+    {
+        let problem = format!("is not the protocol of the inter-broker listener {name}");
+        return Err(format!("{entry} {problem}: remove it").into());
     }
     let demand = given.get(CLIENT_AUTH);
     let demand = demand.filter(|entry| !entry.value.eq_ignore_ascii_case("none"));

@@ -88,6 +88,11 @@ impl Topology {
         Ok(topology)
     }
 
+    /// Whether the node knows of others, or has a listener by which they may join it.
+    pub fn may_have_company(&self) -> bool {
+        !self.contacts.is_empty() || self.address.is_some()
+    }
+
     /// How many controllers the settings list. That is one for a lone node.
     pub fn listed_controllers(&self) -> usize {
         self.contacts.len() + usize::from(self.is_listed)

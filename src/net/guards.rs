@@ -10,9 +10,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Lobby;
-use crate::config::{BrokerConfig, Overrides};
+use crate::config::{BrokerConfig, Listener, Overrides};
 use crate::metadata::Image;
-use crate::security::sasl::{Decoy, ScramUsers};
+use crate::security::sasl::{Decoy, Mechanism, Realm, ScramUsers};
 use crate::security::{ClientSide, Properties, Protocol, ServerSide, SetupError};
 
 /// Far above any store, so that naming another file by mistake fails quickly.
@@ -26,14 +26,12 @@ pub struct GuardError {
 }
 
 /// What this node does with the listeners of one name.
-pub struct Post {
-    pub listener: String,
-    /// The host that it advertises, if it has such a listener itself.
-    pub host: Option<String>,
+struct Post {
+    listener: String,
+    /// The host at which it is reached, if it has such a listener itself.
+    host: Option<String>,
     /// Whether it dials those of other nodes.
-    pub dials: bool,
-    /// Whether the shards have its connections, so that it needs a lobby.
-    pub is_for_shards: bool,
+    dials: bool,
 }
 
 pub struct Guard {
@@ -68,8 +66,8 @@ struct Basis {
 
 impl Guards {
     /// Reads the stores that the settings name, and starts the lobbies.
-    pub fn load(config: Arc<BrokerConfig>, mut posts: Vec<Post>) -> Result<Self, GuardError> {
-        posts.retain(|post| config.protocol_of(&post.listener) != Protocol::Plaintext);
+    pub fn load(config: Arc<BrokerConfig>) -> Result<Self, GuardError> {
+        let posts = Post::all(&config);
         let basis = Basis {
             config: BrokerConfig::clone(&config),
             decoy: Decoy::random(),
@@ -78,7 +76,7 @@ impl Guards {
         for post in &posts {
             let guard = post.make_guard(&basis.config, &basis.decoy)?;
             in_force.guards.insert(post.listener.clone(), guard.into());
-            if post.is_for_shards {
+            if !config.is_controller_listener(&post.listener) {
                 let lobby = Lobby::open().map_err(|cause| post.error(cause.to_string().into()))?;
                 lobbies.insert(post.listener.clone(), lobby);
             }
@@ -203,15 +201,78 @@ impl Guard {
 }
 
 impl Post {
+    fn all(config: &BrokerConfig) -> Vec<Self> {
+        let topology = &config.topology;
+        let post = |listener: &Listener, dialed: &str| Self {
+            listener: listener.name.clone(),
+            host: Some(listener.advertised_host.clone()),
+            dials: topology.may_have_company() && listener.name == dialed,
+        };
+        let brokers = config.listeners.iter();
+        let brokers = brokers.map(|it| post(it, &config.inter_broker_listener().name));
+        let others = topology
+            .listeners
+            .iter()
+            .filter(|it| it.name != topology.listener_name);
+        let controllers = Self {
+            listener: topology.listener_name.clone(),
+            host: topology.address.as_ref().map(|it| it.host.clone()),
+            dials: topology.may_have_company(),
+        };
+        let all = brokers
+            .chain(others.map(|it| post(it, "")))
+            .chain([controllers]);
+        all.filter(|post| config.protocol_of(&post.listener) != Protocol::Plaintext)
+            .collect()
+    }
+
     fn make_guard(&self, config: &BrokerConfig, decoy: &Decoy) -> Result<Guard, GuardError> {
         let properties = config.security_of(&self.listener);
-        let server = (self.host.as_ref()).map(|_| ServerSide::new(&properties, decoy, &read_file));
-        let client = (self.dials).then(|| ClientSide::new(&properties, &read_file));
+        let make = || {
+            let server =
+                (self.host.as_ref()).map(|_| ServerSide::new(&properties, decoy, &read_file));
+            let server = server.transpose()?;
+            if self.dials && properties.protocol()?.has_sasl() {
+                let realm = server.as_ref().and_then(|side| side.sasl.as_ref());
+                self.check_mechanism(config, properties.get("sasl.mechanism"), realm)?;
+            }
+            let client = (self.dials).then(|| ClientSide::new(&properties, &read_file));
+            Ok((server, client.transpose()?))
+        };
+        let (server, client) = make().map_err(|cause| self.error(cause))?;
         Ok(Guard {
-            server: server.transpose().map_err(|cause| self.error(cause))?,
-            client: client.transpose().map_err(|cause| self.error(cause))?,
+            server,
+            client,
             properties,
         })
+    }
+
+    /// Refuses settings under which nodes that all had them could not log in to each other.
+    fn check_mechanism(
+        &self,
+        config: &BrokerConfig,
+        name: Option<&str>,
+        realm: Option<&Realm>,
+    ) -> Result<(), SetupError> {
+        let setting = config.mechanism_setting(&self.listener);
+        let mechanism = name.and_then(Mechanism::named);
+        let mechanism = mechanism.ok_or(format!("set {setting} to {}", Mechanism::CHOICES))?;
+        let name = mechanism.name();
+        match realm {
+            Some(realm) if !realm.offers(mechanism) => {
+                Err(format!("{setting} is {name}: add that to sasl.enabled.mechanisms").into())
+            }
+            Some(realm)
+                if config.is_controller_listener(&self.listener)
+                    && !realm.has_own_users(mechanism) =>
+            {
+                Err(format!(
+                    "it admits no stored user: name the nodes' {name} user in corelog.scram.users"
+                )
+                .into())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn error(&self, cause: SetupError) -> GuardError {

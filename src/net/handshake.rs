@@ -22,7 +22,7 @@ use crate::security::{ClientSide, Principal, ServerSide};
 const ANSWER_SIZE_MAX: usize = 64 << 10;
 
 /// A connection under tokio, with or without TLS.
-pub trait Channel: AsyncRead + AsyncWrite + Unpin + Send {
+pub trait Channel: AsyncRead + AsyncWrite + Unpin + Send + Sync {
     fn into_parts(self: Box<Self>) -> (TcpStream, Option<rustls::Connection>);
 }
 

@@ -12,7 +12,7 @@ mod stream;
 mod tests;
 
 pub use bind::{BindError, SocketOptions, bind};
-pub use guards::{Guard, GuardError, Guards, Post};
+pub use guards::{Guard, GuardError, Guards};
 pub use handshake::{Channel, Identity, admit, introduce};
 pub use inbox::{Frame, Inbox, Intake};
 pub use link::Link;

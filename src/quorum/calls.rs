@@ -150,7 +150,9 @@ impl Link {
     pub async fn open(myself: &Myself, address: &Address, purpose: &str) -> Result<Self, Fault> {
         let opening = async {
             let mut channel = Channel {
-                connection: Connection::dial(address).await.map_err(Fault::unanswered)?,
+                connection: Connection::dial(myself, address)
+                    .await
+                    .map_err(Fault::unanswered)?,
                 caller: myself.voter.node,
                 cluster: myself.cluster.get().cloned(),
                 correlation_id: 0,

@@ -23,6 +23,7 @@ mod raft;
 
 // How nodes talk.
 mod calls;
+mod clearance;
 mod myself;
 mod network;
 mod requests;
@@ -72,6 +73,7 @@ pub use self::requests::Named;
 use crate::config::BrokerConfig;
 use crate::metadata::Image;
 use crate::model::{BrokerEpoch, ErrorCode, Refusal};
+use crate::net::Guards;
 
 pub const WAITING_REQUESTS_MAX: usize = 16 * 1024;
 
@@ -96,6 +98,7 @@ impl Quorum {
     /// those of the controller listeners.
     pub fn start(
         config: Arc<BrokerConfig>,
+        guards: Arc<Guards>,
         folders: Arc<Folders>,
         sockets: Vec<TcpListener>,
     ) -> Result<Self, StartError> {
@@ -104,7 +107,7 @@ impl Quorum {
             .thread_name("quorum-worker")
             .build()
             .map_err(StartError::System)?;
-        let member = runtime.block_on(open(config, folders, sockets))?;
+        let member = runtime.block_on(open(config, guards, folders, sockets))?;
         let (subscribers, newcomers) = mpsc::unbounded_channel();
         runtime.spawn(member.clone().publish(newcomers));
         let quorum = Self {
@@ -225,11 +228,13 @@ pub fn patience_for(timeout_ms: i32) -> Duration {
 
 async fn open(
     config: Arc<BrokerConfig>,
+    guards: Arc<Guards>,
     folders: Arc<Folders>,
     sockets: Vec<TcpListener>,
 ) -> Result<Arc<Member>, StartError> {
     let myself = Arc::new(Myself {
         config,
+        guards,
         voter: folders.voter,
         incarnation: Uuid::new_v4(),
         cluster: folders.cluster().map_or_else(OnceLock::new, OnceLock::from),
@@ -241,11 +246,19 @@ async fn open(
     let consensus = Consensus::start(myself.clone(), &folders.metadata).await?;
     let member = Arc::new(Member::new(myself, folders, Some(consensus.clone())));
     member.resume_founding().await?;
-    for socket in sockets {
+    for (socket, own) in sockets
+        .into_iter()
+        .zip(&member.myself.config.topology.listeners)
+    {
         let listener = socket.set_nonblocking(true).and(socket.try_into());
         let listener = listener.map_err(StartError::System)?;
         let (member, consensus) = (member.clone(), consensus.clone());
-        tokio::spawn(service::accept_all(listener, member, consensus));
+        tokio::spawn(service::accept_all(
+            listener,
+            own.name.clone(),
+            member,
+            consensus,
+        ));
     }
     Ok(member)
 }

@@ -12,9 +12,11 @@ use crate::config::{Address, BrokerConfig};
 use crate::controller::RegisterBroker;
 use crate::metadata::Image;
 use crate::model::NodeId;
+use crate::net::Guards;
 
 pub struct Myself {
     pub config: Arc<BrokerConfig>,
+    pub guards: Arc<Guards>,
     pub voter: Voter,
     /// Tells this process from others with the same settings and files.
     pub incarnation: Uuid,

@@ -13,6 +13,7 @@ use openraft::raft::{
 use openraft::type_config::alias::VoteOf;
 use openraft::{Raft, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
 
 use super::calls::{Call, Fault, Link, RaftCall, encode, within};
 use super::machine::{self, Machine, Snapshot};
@@ -35,6 +36,8 @@ pub struct Peer {
     target: Voter,
     first_address: Option<Address>,
     link: Option<Link>,
+    /// It outlives a call that Raft gives up, since TLS and SASL may take longer than a heartbeat.
+    opening: Option<JoinHandle<Result<Link, Fault>>>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -46,6 +49,7 @@ impl RaftNetworkFactory<Types> for Network {
             target,
             first_address: seat.address.clone(),
             link: None,
+            opening: None,
         }
     }
 }
@@ -70,10 +74,14 @@ impl Peer {
         outcome.map_err(|fault| Unreachable::new(&fault))
     }
 
-    async fn open(&self) -> Result<Link, Fault> {
+    async fn open(&mut self) -> Result<Link, Fault> {
         let address = self.myself.address_of(self.target);
         let address = address.or_else(|| self.first_address.clone());
-        let link = Link::open(&self.myself, &address.ok_or(Fault::Stranger)?, PURPOSE).await?;
+        let (myself, address) = (self.myself.clone(), address.ok_or(Fault::Stranger)?);
+        let open = || tokio::spawn(async move { Link::open(&myself, &address, PURPOSE).await });
+        let opened = self.opening.get_or_insert_with(open).await;
+        self.opening = None;
+        let link = opened.map_err(Fault::unanswered)??;
         let is_target = link.greeting.voter == self.target;
         is_target.then_some(link).ok_or(Fault::Stranger)
     }

@@ -1,28 +1,32 @@
 //! The controller listener: it answers other nodes' calls, and Kafka's tools.
 //!
 //! A call is dropped when its connection closes, which is how a caller's deadline gets here.
+//! With an authorizer, every call of a node needs `ClusterAction`.
 //!
 //! # Limits
 //! At most [`CONNECTIONS_MAX`] connections are open. Until one has named this cluster, its
 //! frames may have [`STRANGER_FRAME_SIZE_MAX`] bytes, and it may be idle for a minute.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::Decodable;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::calls::{self, Call, ControllerCall, Envelope, Fault, decode, encode};
+use super::clearance::Clearance;
 use super::consensus::Consensus;
 use super::member::Member;
 use super::wire::{Connection, FRAME_SIZE_MAX};
 use super::{network, tools};
 use crate::model::{BrokerEpoch, NodeId};
+use crate::security::acl::Operation;
 
 const CONNECTIONS_MAX: usize = 1024;
 const STRANGER_FRAME_SIZE_MAX: usize = 16 << 10;
@@ -35,25 +39,41 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(200);
 struct Caller {
     member: Arc<Member>,
     consensus: Arc<Consensus>,
+    clearance: Clearance,
     is_of_cluster: bool,
     /// The broker whose heartbeats came this way.
     broker: Option<(NodeId, BrokerEpoch)>,
 }
 
-pub async fn accept_all(listener: TcpListener, member: Arc<Member>, consensus: Arc<Consensus>) {
+pub async fn accept_all(
+    listener: TcpListener,
+    name: String,
+    member: Arc<Member>,
+    consensus: Arc<Consensus>,
+) {
     let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
     loop {
         let place = places.clone().acquire_owned().await;
         match listener.accept().await {
-            Ok((stream, _)) => {
-                let caller = Caller {
-                    member: member.clone(),
-                    consensus: consensus.clone(),
-                    is_of_cluster: false,
-                    broker: None,
-                };
+            Ok((stream, peer)) => {
+                let (guard, member, consensus) = (
+                    member.myself.guards.get(&name),
+                    member.clone(),
+                    consensus.clone(),
+                );
                 tokio::spawn(async move {
-                    caller.serve(stream).await;
+                    let versions = |version, _| Some(tools::api_versions(version));
+                    let accepted = Connection::accept(stream, peer, guard.as_deref(), &versions);
+                    if let Ok((connection, principal)) = accepted.await {
+                        let caller = Caller {
+                            clearance: Clearance::new(member.myself.clone(), &principal, peer.ip()),
+                            member,
+                            consensus,
+                            is_of_cluster: false,
+                            broker: None,
+                        };
+                        caller.serve(connection, peer).await;
+                    }
                     drop(place);
                 });
             }
@@ -66,9 +86,8 @@ pub async fn accept_all(listener: TcpListener, member: Arc<Member>, consensus: A
 }
 
 impl Caller {
-    async fn serve(mut self, stream: TcpStream) {
-        let peer = stream.peer_addr();
-        if let (Err(error), Ok(peer)) = (self.converse(Connection::accept(stream)).await, peer)
+    async fn serve(mut self, connection: Connection, peer: SocketAddr) {
+        if let Err(error) = self.converse(connection).await
             && error.kind() == io::ErrorKind::InvalidData
         {
             tracing::warn!("closing the controller's connection from {peer}: {error}");
@@ -106,7 +125,8 @@ impl Caller {
             }
             _ if frame.len() > STRANGER_FRAME_SIZE_MAX => return Err(malformed("it is too large")),
             (key, version) => {
-                let answered = tools::answer(&self.member, key, version, frame).await;
+                let answered =
+                    tools::answer(&self.member, &self.clearance, key, version, frame).await;
                 answered.map_err(malformed)?
             }
         };
@@ -114,6 +134,7 @@ impl Caller {
     }
 
     async fn answer(&mut self, (cluster, target, call): Envelope) -> Result<Bytes, Fault> {
+        self.clearance.require(Operation::ClusterAction)?;
         let myself = &self.member.myself;
         self.is_of_cluster = cluster.is_some() && cluster.as_ref() == myself.cluster.get();
         match call {

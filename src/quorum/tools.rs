@@ -11,6 +11,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, Request};
 use super::REQUEST_PATIENCE;
 use super::administration::{Administration, call, refused_as};
 use super::calls::ControllerCall;
+use super::clearance::Clearance;
 use super::member::Member;
 use super::report::Report;
 use crate::controller::UnregisterBroker;
@@ -26,19 +27,24 @@ macro_rules! served {
         /// Answers what follows the client id of a request, with what follows the correlation id.
         pub async fn answer(
             member: &Member,
+            clearance: &Clearance,
             key: i16,
             version: i16,
             rest: Bytes,
         ) -> Result<Bytes, Malformed> {
             match key {
-                ApiVersionsRequest::KEY => api_versions(version),
-                $($request::KEY => answer_as::<$request>(member, version, rest).await,)*
+                ApiVersionsRequest::KEY => {
+                    let (version, response) = api_versions(version);
+                    encode(&response, version)
+                }
+                $($request::KEY => answer_as::<$request>(member, clearance, version, rest).await,)*
                 _ => Err(format!("request {key} is not for controllers").into()),
             }
         }
 
         fn served() -> Vec<ApiVersion> {
-            vec![versions::<ApiVersionsRequest>(), $(versions::<$request>(),)*]
+            let logins = [versions::<SaslHandshakeRequest>(), versions::<SaslAuthenticateRequest>()];
+            [&logins[..], &[versions::<ApiVersionsRequest>(), $(versions::<$request>(),)*]].concat()
         }
     };
 }
@@ -54,6 +60,7 @@ served! {
 
 async fn answer_as<R: Administration>(
     member: &Member,
+    clearance: &Clearance,
     version: i16,
     mut rest: Bytes,
 ) -> Result<Bytes, Malformed> {
@@ -63,7 +70,10 @@ async fn answer_as<R: Administration>(
         _ => return Err("its header has unknown fields".into()),
     };
     let request = R::decode(&mut rest, version)?;
-    let answered = request.answer(member, version).await;
+    let answered = match clearance.require(R::OPERATION) {
+        Ok(()) => request.answer(member, version).await,
+        Err(denial) => Err(denial),
+    };
     encode(&answered.unwrap_or_else(R::refused), version)
 }
 
@@ -84,13 +94,13 @@ fn versions<R: Request + Message>() -> ApiVersion {
 }
 
 /// A version that is too new is told of ours in the oldest one.
-fn api_versions(version: i16) -> Result<Bytes, Malformed> {
+pub fn api_versions(version: i16) -> (i16, ApiVersionsResponse) {
     let response = ApiVersionsResponse::default().with_api_keys(served());
-    if version > ApiVersionsRequest::VERSIONS.max {
+    if !(0..=ApiVersionsRequest::VERSIONS.max).contains(&version) {
         let code = ErrorCode::UnsupportedVersion.code();
-        return encode(&response.with_error_code(code), 0);
+        return (0, response.with_error_code(code));
     }
-    encode(&response, version)
+    (version, response)
 }
 
 impl Administration for DescribeClusterRequest {

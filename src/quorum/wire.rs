@@ -1,10 +1,15 @@
-//! The sockets of the controller listener: Kafka's length-prefixed frames over TCP.
+//! The sockets of the controller listener: Kafka's length-prefixed frames over TCP, behind
+//! the TLS and SASL that the listener's settings ask for.
+//!
+//! Only the users of those settings can log in. Stored ones could lock out a controller whose
+//! copy of them is old, and it would never be sent a newer one.
 //!
 //! # Limits
 //! A frame is refused by its length, and takes memory only as its bytes arrive.
 
 use std::future::pending;
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +17,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::myself::Myself;
 use crate::config::Address;
+use crate::net::{self, Channel, Guard};
+use crate::security::Principal;
+use crate::security::sasl::{ApiVersions, ScramUsers};
 
 /// Room for a snapshot of the metadata.
 pub const FRAME_SIZE_MAX: usize = 256 << 20;
@@ -21,23 +30,40 @@ pub const FRAME_SIZE_MAX: usize = 256 << 20;
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Connection {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Channel>>,
 }
 
 impl Connection {
     /// Opens a connection to another node's controller listener.
-    pub async fn dial(address: &Address) -> io::Result<Self> {
+    pub async fn dial(myself: &Myself, address: &Address) -> io::Result<Self> {
         let stream = connect(address).await?;
         stream.set_nodelay(true)?;
-        Ok(Self::over(stream))
+        let guard = myself.guards.get(&myself.config.topology.listener_name);
+        Ok(Self::over(
+            match guard.as_ref().and_then(|guard| guard.client.as_ref()) {
+                None => Box::new(stream),
+                Some(side) => net::introduce(stream, &address.host, side).await?.0,
+            },
+        ))
     }
 
     /// Takes over a connection that this node's controller listener accepted.
-    pub fn accept(stream: TcpStream) -> Self {
-        Self::over(stream)
+    pub async fn accept(
+        stream: TcpStream,
+        peer: SocketAddr,
+        guard: Option<&Guard>,
+        api_versions: ApiVersions<'_>,
+    ) -> io::Result<(Self, Principal)> {
+        let Some(guard) = guard else {
+            return Ok((Self::over(Box::new(stream)), Principal::anonymous()));
+        };
+        let side = guard.server.as_ref().expect("the listener is served");
+        let admitted = net::admit(stream, peer, side, &ScramUsers::default, api_versions);
+        let (channel, identity) = admitted.await?;
+        Ok((Self::over(channel), identity.principal))
     }
 
-    fn over(stream: TcpStream) -> Self {
+    fn over(stream: Box<dyn Channel>) -> Self {
         Self {
             stream: BufReader::new(stream),
         }

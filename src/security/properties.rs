@@ -69,6 +69,10 @@ impl Properties {
         self.0.insert(key.to_owned(), value.to_owned());
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| keeps(key));
+    }
+
     /// A blank value counts as none.
     pub fn get(&self, key: &str) -> Option<&str> {
         let value = self.0.get(key)?.trim();

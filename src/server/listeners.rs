@@ -13,7 +13,7 @@ use super::places::Places;
 use super::{StartError, machine};
 use crate::config::{BrokerConfig, Listener};
 use crate::model::ShardId;
-use crate::net::{Post, SocketOptions, bind};
+use crate::net::{SocketOptions, bind};
 use crate::shard::{Node, Shard};
 use crate::{api, metrics, runtime, web};
 
@@ -103,7 +103,7 @@ impl Sockets {
         }
         block_on(node.run_on(ShardId(0), async move |shard| {
             let config = &shard.node().config;
-            let places = Rc::new(Places::new(descriptors, None));
+            let places = Rc::new(Places::new(descriptors));
             for (socket, listener) in self.kafka.into_iter().zip(&config.listeners) {
                 let (socket, listener) = (runtime::Listener::new(socket)?, listener.clone());
                 runtime::spawn(accept(
@@ -116,17 +116,6 @@ impl Sockets {
             Ok(())
         }))
     }
-}
-
-/// The listeners that this node has or dials.
-pub fn posts(config: &BrokerConfig) -> Vec<Post> {
-    let post = |listener: &Listener| Post {
-        listener: listener.name.clone(),
-        host: Some(listener.advertised_host.clone()),
-        dials: false,
-        is_for_shards: true,
-    };
-    config.listeners.iter().map(post).collect()
 }
 
 /// While one client waits for a place, those behind it wait in the listen backlog.

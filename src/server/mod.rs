@@ -53,6 +53,7 @@ pub enum StartError {
 /// A running node. There can be one in a process.
 pub struct Server {
     parts: Parts,
+    guards: Arc<Guards>,
     /// Holds the locks on the log dirs.
     folders: Arc<Folders>,
 }
@@ -68,20 +69,34 @@ impl Server {
     pub fn start(mut config: BrokerConfig) -> Result<Self, StartError> {
         // What can fail without touching the data comes first.
         let sockets = Sockets::bind(&mut config)?;
+        let config = Arc::new(config);
+        let guards = Arc::new(Guards::load(config.clone())?);
         match config.topology.is_broker {
-            true => Self::start_broker(config, sockets),
-            false => Self::start_controller(config, sockets),
+            true => Self::start_broker(config, guards, sockets),
+            false => Self::start_controller(config, guards, sockets),
         }
     }
 
-    fn start_controller(config: BrokerConfig, sockets: Sockets) -> Result<Self, StartError> {
+    fn start_controller(
+        config: Arc<BrokerConfig>,
+        guards: Arc<Guards>,
+        sockets: Sockets,
+    ) -> Result<Self, StartError> {
         let folders = Arc::new(Folders::claim(&config)?);
-        let quorum = Quorum::start(Arc::new(config), folders.clone(), sockets.controller)?;
+        let quorum = Quorum::start(config, guards.clone(), folders.clone(), sockets.controller)?;
         let parts = Parts::Controller(quorum);
-        Ok(Self { parts, folders })
+        Ok(Self {
+            parts,
+            guards,
+            folders,
+        })
     }
 
-    fn start_broker(config: BrokerConfig, mut sockets: Sockets) -> Result<Self, StartError> {
+    fn start_broker(
+        config: Arc<BrokerConfig>,
+        guards: Arc<Guards>,
+        mut sockets: Sockets,
+    ) -> Result<Self, StartError> {
         let cpus = machine::shard_cpus(&config)?;
         let memory = machine::shard_memory(&config, cpus.len())?;
         let start = |(shard, cpu)| runtime::start_executor(format!("shard-{shard}"), cpu);
@@ -91,19 +106,17 @@ impl Server {
             .map(start)
             .collect::<Result<Vec<Arc<Mailbox>>, _>>()?;
 
-        let config = Arc::new(config);
-        let guards = Arc::new(Guards::load(config.clone(), listeners::posts(&config))?);
         let folders = Arc::new(Folders::claim(&config)?);
         for mailbox in &mailboxes {
             let locks = folders.share_locks()?;
             block_on(mailbox.run(async move || runtime::hold_locks(&locks)))?;
         }
         let for_quorum = std::mem::take(&mut sockets.controller);
-        let quorum = Quorum::start(config.clone(), folders.clone(), for_quorum)?;
+        let quorum = Quorum::start(config.clone(), guards.clone(), folders.clone(), for_quorum)?;
         let node = Arc::new(Node {
             config,
             memory,
-            guards,
+            guards: guards.clone(),
             quorum,
             mailboxes,
             meters: Default::default(),
@@ -121,9 +134,9 @@ impl Server {
         block_on(node.guards.clone().follow(&image));
         block_on(placement.publish(image));
         let placement = Arc::new(tokio::sync::Mutex::new(placement));
-        let guards = node.guards.clone();
+        let followed = guards.clone();
         node.quorum.subscribe(move |image| {
-            let (placement, guards) = (placement.clone(), guards.clone());
+            let (placement, guards) = (placement.clone(), followed.clone());
             async move {
                 guards.follow(&image).await;
                 placement.lock().await.publish(image).await;
@@ -138,14 +151,16 @@ impl Server {
             settled.map(drop).boxed()
         });
         let parts = Parts::Broker(node);
-        Ok(Self { parts, folders })
+        Ok(Self {
+            parts,
+            guards,
+            folders,
+        })
     }
 
     /// Reads the key stores, trust stores and JAAS file again.
     pub fn reload_security(&self) {
-        if let Parts::Broker(node) = &self.parts {
-            node.guards.reload(|_| true);
-        }
+        self.guards.reload(|_| true);
     }
 
     /// Hands over what the node leads, finishes the commits under way, and leaves the files as

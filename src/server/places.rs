@@ -2,7 +2,7 @@
 //! the limit on open files.
 //!
 //! As in Kafka, a client beyond its address's limit is turned away, and one beyond any other
-//! waits. A listener that only brokers use is held to nothing but its own `max.connections`,
+//! waits. In a cluster, a listener that brokers have to themselves is held to nothing but its own `max.connections`,
 //! and has descriptors set aside, so that clients cannot stop replication.
 
 use std::cell::RefCell;
@@ -26,8 +26,6 @@ const RESERVE_DIVISOR: usize = 8;
 pub struct Places {
     /// How many connections the limit on open files allows.
     descriptors: usize,
-    /// The listener that only brokers use, if there is one.
-    protected: Option<String>,
     counts: RefCell<Counts>,
     limits: RefCell<Rc<Limits>>,
     freed: Notify,
@@ -58,10 +56,9 @@ pub struct Place {
 }
 
 impl Places {
-    pub fn new(descriptors: usize, protected: Option<String>) -> Self {
+    pub fn new(descriptors: usize) -> Self {
         Self {
             descriptors,
-            protected,
             counts: RefCell::default(),
             limits: RefCell::default(),
             freed: Notify::new(),
@@ -75,7 +72,15 @@ impl Places {
         listener: &Arc<Listener>,
         address: IpAddr,
     ) -> Option<Place> {
-        let is_protected = self.protected.as_ref() == Some(&listener.name);
+        let view = shard.view();
+        let has_protected = view.config.listeners.len() > 1 && view.image.brokers().len() > 1;
+        let is_protected =
+            has_protected && view.config.inter_broker_listener().name == listener.name;
+        drop(view);
+        let reserve = match has_protected && !is_protected {
+            true => self.descriptors / RESERVE_DIVISOR,
+            false => 0,
+        };
         let address = (!is_protected).then_some(address.to_canonical());
         let mut has_warned = false;
         loop {
@@ -90,7 +95,8 @@ impl Places {
                     return None;
                 }
             }
-            let Some(limit) = self.reached(&config, &limits, &listener.name, is_protected) else {
+            let Some(limit) = self.reached(&config, &limits, &listener.name, is_protected, reserve)
+            else {
                 return Some(Place::new(self.clone(), listener.clone(), address));
             };
             if !std::mem::replace(&mut has_warned, true) {
@@ -110,12 +116,9 @@ impl Places {
         limits: &Limits,
         listener: &str,
         is_protected: bool,
+        reserve: usize,
     ) -> Option<&'static str> {
         let counts = self.counts.borrow();
-        let reserve = match self.protected.is_some() && !is_protected {
-            true => self.descriptors / RESERVE_DIVISOR,
-            false => 0,
-        };
         let own = counts.by_listener.get(listener).copied().unwrap_or(0);
         if counts.total + reserve >= self.descriptors {
             Some("the limit on open files (ulimit -n)")

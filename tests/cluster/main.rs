@@ -11,4 +11,5 @@ mod control;
 mod leadership;
 mod membership;
 mod network;
+mod security;
 mod transactions;

@@ -92,6 +92,8 @@ fn security_that_would_be_missing_stops_the_start() {
         "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----",
         "max.connections.per.ip.overrides=10.0.0.1",
         "max.connection.creation.rate=10",
+        "security.inter.broker.protocol=SASL_PLAINTEXT",
+        "security.inter.broker.protocol=SASL_SSL\ninter.broker.listener.name=SSL",
     ] {
         let message = refusal(&format!("{LISTENERS}{setting}"), &[]);
         assert_says(&message, &[setting.split('=').next().unwrap()]);
@@ -134,4 +136,10 @@ fn security_changes_at_run_time_only_for_one_listener_of_one_broker() {
         let outcome = scope.edit(&config, &Overrides::new(), &[edit]);
         assert_eq!(outcome.is_ok(), is_allowed, "{name}: {outcome:?}");
     }
+}
+
+#[test]
+fn a_controller_listener_is_not_taken_for_plaintext_beside_secured_ones() {
+    let file = "listeners=SSL://:1,CONTROLLER://:2\ncontroller.listener.names=CONTROLLER";
+    assert_says(&refusal(file, &[]), &["CONTROLLER needs a protocol"]);
 }

@@ -13,6 +13,7 @@ use crate::config::BrokerConfig;
 use crate::controller::fixture::{creation, topic};
 use crate::controller::{DeleteTopics, TopicKey};
 use crate::model::Refusal;
+use crate::net::Guards;
 use crate::quorum::{Folders, Named, Quorum, StartError};
 
 /// Tests share a busy machine.
@@ -35,7 +36,9 @@ impl Node {
     pub fn join(config: BrokerConfig, sockets: Vec<TcpListener>) -> Result<Self, StartError> {
         let folders = Arc::new(Folders::claim(&config)?);
         let is_broker = config.topology.is_broker;
-        let quorum = Quorum::start(Arc::new(config), folders.clone(), sockets)?;
+        let config = Arc::new(config);
+        let guards = Arc::new(Guards::load(config.clone()).unwrap());
+        let quorum = Quorum::start(config, guards, folders.clone(), sockets)?;
         let node = Self { quorum, folders };
         if is_broker {
             node.quorum.report_recovery()?;

@@ -21,8 +21,8 @@ const VERSION: i16 = 1;
 const MALFORMED: &str = "its answer to the login is malformed";
 
 pub struct Account {
-    pub mechanism: Mechanism,
-    pub user: String,
+    mechanism: Mechanism,
+    user: String,
     password: String,
     client_id: String,
 }

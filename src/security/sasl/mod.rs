@@ -34,7 +34,7 @@ impl Mechanism {
     ];
 
     /// For a message that names the choices.
-    const CHOICES: &str = "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+    pub const CHOICES: &str = "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
 
     pub fn named(name: &str) -> Option<Self> {
         (Self::ALL.into_iter()).find(|mechanism| mechanism.name() == name)

@@ -56,11 +56,15 @@ impl Realm {
         })
     }
 
-    /// Whether a user can log in with nothing but this listener's settings.
-    pub fn names(&self, user: &str, mechanism: Mechanism) -> bool {
+    pub fn offers(&self, mechanism: Mechanism) -> bool {
+        self.mechanisms.contains_key(&mechanism)
+    }
+
+    /// Whether anyone can log in by a mechanism without a stored credential.
+    pub fn has_own_users(&self, mechanism: Mechanism) -> bool {
         match mechanism {
-            Mechanism::Plain => self.plain_users.contains_key(user),
-            Mechanism::Scram(hash) => self.scram_users.get(user, hash).is_some(),
+            Mechanism::Plain => !self.plain_users.is_empty(),
+            Mechanism::Scram(hash) => self.scram_users.to_edits().any(|it| it.hash == hash),
         }
     }
 
