@@ -11,5 +11,6 @@ mod control;
 mod leadership;
 mod membership;
 mod network;
+mod replication;
 mod security;
 mod transactions;

@@ -1,0 +1,396 @@
+//! How records reach the replicas, and what producers and consumers are told meanwhile.
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{BrokerId, FetchRequest, ProduceRequest};
+
+use crate::fixture::batch::values;
+use crate::fixture::cluster::{NodeId, Role, Trap};
+use crate::fixture::configs::{self, Resource};
+use crate::fixture::process::Port;
+use crate::fixture::requests::{EARLIEST, TIMEOUT_MS, batches};
+use crate::fixture::{Batch, Client, Cluster, Record, Topic, eventually, text, wait_until};
+use crate::librdkafka::{Producer, consume, subscribe};
+
+/// No broker is fenced or found lagging unless a test brings that about.
+const PATIENT: [&str; 2] = [
+    "broker.session.timeout.ms=600000",
+    "replica.lag.time.max.ms=600000",
+];
+
+/// Whatever would need a follower's fetch to time out never happens.
+const ENDLESS_FETCHES: &str = "replica.fetch.wait.max.ms=600000";
+
+/// Long enough to see that an answer does not come.
+const A_WHILE: Duration = Duration::from_millis(300);
+
+fn prepare(settings: &[&str]) -> Cluster {
+    Cluster::prepare_with_network(&[Role::Both; 3], &[&PATIENT, settings].concat())
+}
+
+/// One partition that broker 1 leads, with a record that all replicas have.
+fn begun_topic(cluster: &Cluster, settings: &[&str]) -> (Topic, Client) {
+    let topic = cluster.create_assigned("events", &[&[1, 2, 3]], settings);
+    let mut leader = cluster[1].client();
+    leader.append(&topic, 0, Batch::new([Record::new("first").keyed("key")]));
+    (topic, leader)
+}
+
+fn hold_fetches(cluster: &Cluster, follower: NodeId) -> Trap {
+    let network = cluster.network();
+    network.hold(move |it| it.is_of::<FetchRequest>() && it.is_request_from(follower))
+}
+
+fn error_of(client: &mut Client, request: &ProduceRequest) -> Option<ResponseError> {
+    let answer = client.call(request);
+    ResponseError::try_from_code(answer.responses[0].partition_responses[0].error_code)
+}
+
+fn only_partition(client: &mut Client, request: &FetchRequest) -> PartitionData {
+    let mut answer = client.call(request);
+    answer.responses.remove(0).partitions.remove(0)
+}
+
+#[test]
+fn replicas_end_identical_whatever_the_shards_and_new_partitions_wait_for_no_fetch_to_end() {
+    let mut cluster = prepare(&[ENDLESS_FETCHES]);
+    for id in 1..=3 {
+        cluster[id].set(&format!("corelog.shards={id}"));
+    }
+    let cluster = cluster.launched();
+    let producer = Producer::new(&cluster, &["enable.idempotence=true"]);
+    let topics = ["early", "late"].map(|name| {
+        let topic = cluster.create_topic(name, 9, 3, &["min.insync.replicas=3"]);
+        assert_eq!(producer.fill(name, 2000).len(), 2000);
+        topic
+    });
+    for topic in &topics {
+        let stored = (0..9).flat_map(|index| cluster.identical_replicas(topic, index));
+        assert_eq!(stored.map(|batch| batch.count).sum::<i32>(), 2000);
+    }
+}
+
+#[test]
+fn a_write_costs_each_follower_one_fetch_that_names_only_its_partition() {
+    let cluster = prepare(&[ENDLESS_FETCHES]).launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2][..]; 50], &[]);
+    let mut leader = cluster[1].client();
+    let mut write = |index| leader.append(&topic, index, Batch::of(["value"]));
+    // Each of these ends with a fetch that waits, once the follower knows all partitions.
+    for index in 0..50 {
+        write(index);
+    }
+
+    let fetches = Arc::new(Mutex::new(Vec::new()));
+    let seen = fetches.clone();
+    let _tap = cluster.network().tap(move |message| {
+        let named = message.request::<FetchRequest>().map(|fetch| {
+            let partitions = fetch.topics.iter().flat_map(|topic| &topic.partitions);
+            Vec::from_iter(partitions.map(|it| (it.partition, it.fetch_offset)))
+        });
+        seen.lock().unwrap().extend(named);
+        false
+    });
+    for index in [7, 30, 7] {
+        write(index);
+    }
+    thread::sleep(A_WHILE);
+    assert_eq!(*fetches.lock().unwrap(), [[(7, 2)], [(30, 2)], [(7, 3)]]);
+}
+
+#[test]
+fn only_acks_all_and_consumers_wait_for_the_followers_and_the_wait_is_measured() {
+    let (mut cluster, http) = (prepare(&[]), Port::reserve());
+    cluster[1].set(&format!("corelog.http.listener={}", http.address()));
+    let cluster = cluster.launched();
+    let (topic, mut leader) = begun_topic(&cluster, &[]);
+    let produce = |value| topic.produce([(0, Batch::of([value]))]);
+
+    let held = hold_fetches(&cluster, 3);
+    assert_eq!(error_of(&mut leader, &produce("one").with_acks(1)), None);
+    let hasty = produce("late").with_timeout_ms(50);
+    assert_eq!(error_of(&mut leader, &hasty), Some(RequestTimedOut));
+    let pending = leader.send(&produce("all"));
+    assert!(leader.is_silent_for(A_WHILE));
+    assert_eq!(values(&cluster[1].client().read_all(&topic, 0)), ["first"]);
+
+    drop(held);
+    let answer = leader.receive(pending).responses.remove(0);
+    assert_eq!(answer.partition_responses[0].base_offset, 3);
+    let stored = cluster.identical_replicas(&topic, 0);
+    assert_eq!(values(&stored), ["first", "one", "late", "all"]);
+    let metrics = corelog::web::Client::new(&http.address().to_string());
+    let series = metrics.snapshot().unwrap().merged().series;
+    let stage = series
+        .iter()
+        .find(|it| it.metric.measure() == "replication");
+    assert!(stage.unwrap().summary().max >= 40_000.0);
+}
+
+#[test]
+fn below_min_insync_replicas_nothing_is_committed_until_the_follower_is_back() {
+    let cluster = prepare(&["replica.lag.time.max.ms=2000"]).launched();
+    // More than all replicas are never needed.
+    let topic = cluster.create_assigned("events", &[&[1, 2, 3]], &["min.insync.replicas=5"]);
+    let mut leader = cluster[1].client();
+    let produce = |value| topic.produce([(0, Batch::of([value]))]);
+    assert_eq!(error_of(&mut leader, &produce("first")), None);
+
+    let held = hold_fetches(&cluster, 3);
+    let error = error_of(&mut leader, &produce("appended"));
+    assert_eq!(error, Some(NotEnoughReplicasAfterAppend));
+    cluster.wait_for_in_sync(&topic, 0, &[1, 2]);
+    let error = error_of(&mut leader, &produce("refused"));
+    assert_eq!(error, Some(NotEnoughReplicas));
+    assert_eq!(error_of(&mut leader, &produce("one").with_acks(1)), None);
+    assert_eq!(leader.end_offset(&topic, 0), 1);
+    let error = cluster[3].client().fetch(&topic, 0, 0).error_code;
+    assert_eq!(error, NotLeaderOrFollower.code());
+
+    drop(held);
+    wait_until("all is committed", || leader.end_offset(&topic, 0) == 3);
+    let stored = cluster.identical_replicas(&topic, 0);
+    assert_eq!(values(&stored), ["first", "appended", "one"]);
+}
+
+#[test]
+fn a_broker_that_does_not_lead_names_the_one_that_does() {
+    let cluster = prepare(&[]).launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2]], &[]);
+    let mut waiting = cluster[1].client();
+    let mut fetch = topic.fetch([(0, 0)]).with_min_bytes(1);
+    let epoch = cluster.state(&topic, 0).leader_epoch;
+    fetch.topics[0].partitions[0].current_leader_epoch = epoch;
+    let pending = waiting.send(&fetch.clone().with_max_wait_ms(i32::MAX));
+    cluster.elect(&topic, 0, 2);
+    let leader = (BrokerId(2), cluster.state(&topic, 0).leader_epoch);
+    let port = i32::from(cluster[2].address().port());
+    let woken = waiting.receive(pending).responses.remove(0);
+    assert_eq!(woken.partitions[0].error_code, FencedLeaderEpoch.code());
+
+    for (broker, error) in [(1, FencedLeaderEpoch), (3, NotLeaderOrFollower)] {
+        let mut client = cluster[broker].client();
+        let answer = client.call(&topic.produce([(0, Batch::of(["value"]))]));
+        let refused = &answer.responses[0].partition_responses[0];
+        let (hint, endpoint) = (&refused.current_leader, &answer.node_endpoints[0]);
+        assert_eq!(refused.error_code, NotLeaderOrFollower.code());
+        assert_eq!((hint.leader_id, hint.leader_epoch), leader);
+        assert_eq!((endpoint.node_id, endpoint.port), (leader.0, port));
+
+        let answer = client.call(&fetch);
+        let refused = &answer.responses[0].partitions[0];
+        let (hint, endpoint) = (&refused.current_leader, &answer.node_endpoints[0]);
+        assert_eq!(refused.error_code, error.code());
+        assert_eq!((hint.leader_id, hint.leader_epoch), leader);
+        assert_eq!((endpoint.node_id, endpoint.port), (leader.0, port));
+    }
+}
+
+#[test]
+fn a_client_that_claims_to_be_a_follower_commits_nothing() {
+    let cluster = prepare(&[]).launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2]], &[]);
+    let mut client = cluster[1].client();
+    client.append(&topic, 0, Batch::of(["first"]));
+    let _held = hold_fetches(&cluster, 2);
+    client.call(&topic.produce([(0, Batch::of(["second"]))]).with_acks(1));
+
+    let mut fetch = topic.fetch([(0, 2)]);
+    fetch.topics[0].partitions[0].current_leader_epoch = cluster.state(&topic, 0).leader_epoch;
+    for (id, broker_epoch) in [(2, -1), (2, i64::MAX), (1, -1), (9, 0)] {
+        let state = ReplicaState::default().with_replica_id(BrokerId(id));
+        let fetch = (fetch.clone()).with_replica_state(state.with_replica_epoch(broker_epoch));
+        let error = only_partition(&mut client, &fetch).error_code;
+        assert_eq!(error, NotLeaderOrFollower.code());
+    }
+    assert_eq!(client.end_offset(&topic, 0), 1);
+}
+
+#[test]
+fn a_consumer_reads_from_the_replica_in_its_rack_without_delay() {
+    let selector =
+        "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    let mut cluster = prepare(&[selector, ENDLESS_FETCHES]);
+    for id in 1..=3 {
+        cluster[id].set(&format!("broker.rack=rack-{id}"));
+    }
+    let cluster = cluster.launched();
+    let (topic, mut leader) = begun_topic(&cluster, &[]);
+    for (rack, replica, count) in [("rack-3", 3, 0), ("rack-1", -1, 1), ("elsewhere", -1, 1)] {
+        let fetch = topic.fetch([(0, 0)]).with_rack_id(text(rack));
+        let answer = only_partition(&mut leader, &fetch);
+        assert_eq!(answer.preferred_read_replica.0, replica);
+        assert_eq!(batches(&answer).len(), count);
+    }
+
+    let mut follower = cluster[3].client();
+    let fetch = topic.fetch([(0, 1)]).with_min_bytes(1);
+    let pending = follower.send(&fetch.with_max_wait_ms(TIMEOUT_MS));
+    leader.append(&topic, 0, Batch::of(["second"]));
+    let answer = follower.receive(pending).responses.remove(0);
+    assert_eq!(values(&batches(&answer.partitions[0])), ["second"]);
+    // Only the leader can tell that an offset is out of range.
+    let error = follower.fetch(&topic, 0, 9).error_code;
+    assert_eq!(error, NotLeaderOrFollower.code());
+
+    let consumer = subscribe(&cluster, "group", "events", &["client.rack=rack-3"]);
+    assert_eq!(consume(&consumer, 2)[1].value, "second");
+}
+
+#[test]
+fn records_are_deleted_on_every_live_replica_and_a_new_one_starts_inside_a_batch() {
+    let mut cluster = prepare(&[ENDLESS_FETCHES]).launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2]], &[]);
+    let mut leader = cluster[1].client();
+    leader.append(&topic, 0, Batch::of(["a", "b"]));
+    leader.append(&topic, 0, Batch::of(["c", "d", "e"]));
+
+    let (held, delete) = (hold_fetches(&cluster, 2), topic.delete_records([(0, 3)]));
+    let answer = leader.call(&delete.clone().with_timeout_ms(200));
+    assert_eq!(
+        answer.topics[0].partitions[0].error_code,
+        RequestTimedOut.code()
+    );
+    drop(held);
+    assert_eq!(
+        leader.call(&delete).topics[0].partitions[0].low_watermark,
+        3
+    );
+    cluster.kill(2);
+    cluster.launch(&[2]);
+
+    cluster.reassign(&topic, 0, &[1, 2, 3]);
+    for broker in [2, 3] {
+        cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
+        cluster.elect(&topic, 0, broker);
+        let mut leader = cluster.leader_client(&topic, 0);
+        assert_eq!(leader.list_offset(&topic, 0, EARLIEST).offset, 3);
+        wait_until("the end is known", || leader.end_offset(&topic, 0) == 5);
+        assert_eq!(values(&leader.read_all(&topic, 0)), ["c", "d", "e"]);
+    }
+}
+
+#[test]
+fn either_throttle_slows_a_new_replica_until_it_is_lifted_and_never_one_in_sync() {
+    const RATE: usize = 100_000;
+    let cluster = prepare(&[]).launched();
+    for (side, broker) in [("leader", 1), ("follower", 3)] {
+        let replicas = format!("{side}.replication.throttled.replicas=*");
+        let topic = cluster.create_assigned(side, &[&[1, 2]], &[&replicas]);
+        let resource = Resource::new(configs::BROKER, &broker.to_string());
+        let (mut throttled, key) = (
+            cluster[broker].client(),
+            format!("{side}.replication.throttled.rate"),
+        );
+        let mut leader = cluster[1].client();
+        throttled.set_config(&resource, &format!("{key}={RATE}"));
+        // Two minutes' worth.
+        for _ in 0..240 {
+            leader.append(&topic, 0, Batch::noise(RATE / 2));
+        }
+
+        let began = Instant::now();
+        cluster.reassign(&topic, 0, &[1, 2, 3]);
+        let copied = eventually("copying is under way", || {
+            Some(cluster.replica(3, &topic, 0).len() * RATE / 2).filter(|&size| size >= 2 * RATE)
+        });
+        // One second is saved up, and one more may be owed.
+        assert!(copied <= RATE * (began.elapsed().as_secs() as usize + 3));
+        throttled.edit_config(&resource, configs::DELETE, &[&key]);
+        cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
+    }
+}
+
+#[test]
+fn a_tombstone_is_kept_on_all_replicas_until_the_one_that_is_away_has_it() {
+    let mut cluster = prepare(&["log.cleaner.backoff.ms=20"]).launched();
+    let compacted = [
+        "cleanup.policy=compact",
+        "delete.retention.ms=1",
+        "segment.ms=1",
+        "min.cleanable.dirty.ratio=0",
+    ];
+    let (topic, mut leader) = begun_topic(&cluster, &compacted);
+    cluster.stop(3);
+    let mut tombstone = Record::new("").keyed("key");
+    tombstone.value = None;
+    leader.append(&topic, 0, Batch::new([tombstone]));
+
+    // Each call makes work for the cleaners, and tells what a replica has left.
+    let mut stir_and_read = |cluster: &Cluster, broker| {
+        let filler = Record::new("filler")
+            .keyed("other")
+            .at(crate::fixture::batch::now());
+        let offset = leader.append(&topic, 0, Batch::new([filler]));
+        let mut client = cluster[broker].client();
+        let mut records = Vec::new();
+        let mut next = 0;
+        while next <= offset {
+            for batch in batches(&client.fetch(&topic, 0, next)) {
+                next = batch.next_offset();
+                records.extend(batch.records);
+            }
+        }
+        let of_key = records
+            .iter()
+            .filter(|it| it.key.as_deref() == Some(b"key"));
+        (
+            Vec::from_iter(of_key.map(|it| it.value.is_some())),
+            records.len(),
+        )
+    };
+    for broker in [1, 2] {
+        // A pass that has removed fillers could have removed the tombstone too.
+        let (mut passes, mut last_count) = (0, 0);
+        wait_until("the log is cleaned three times", || {
+            let (of_key, count) = stir_and_read(&cluster, broker);
+            assert_eq!(of_key.last(), Some(&false));
+            passes += usize::from(count <= std::mem::replace(&mut last_count, count));
+            passes == 3
+        });
+    }
+
+    cluster.launch(&[3]);
+    cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
+    for broker in 1..=3 {
+        wait_until("the key is gone", || {
+            stir_and_read(&cluster, broker).0.is_empty()
+        });
+    }
+}
+
+#[test]
+fn followers_go_on_while_producers_and_consumers_have_spent_their_memory() {
+    const PARTITIONS: i32 = 700;
+    let cluster = prepare(&["corelog.memory.bytes=67108864", "corelog.shards=1"]).launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2][..]; PARTITIONS as usize], &[]);
+    let mut leader = cluster[1].client();
+    for _ in 0..20 {
+        leader.append(&topic, 0, Batch::noise(900_000));
+    }
+    let mut fetch = topic.fetch([(0, 0)]);
+    fetch.topics[0].partitions[0].partition_max_bytes = i32::MAX;
+    let mut deaf = Vec::from_iter((0..10).map(|_| cluster[1].client()));
+    for client in &mut deaf {
+        client.send(&fetch);
+    }
+
+    // The follower's reports are then too large to be read with the requests' memory spent.
+    let batch = Batch::noise(1500).encode();
+    let wide = topic.produce((0..PARTITIONS).map(|index| (index, batch.clone())));
+    let held = hold_fetches(&cluster, 2);
+    thread::scope(|scope| {
+        for _ in 0..12 {
+            scope.spawn(|| assert_eq!(error_of(&mut cluster[1].client(), &wide), None));
+        }
+        held.wait_for_catch();
+        thread::sleep(A_WHILE);
+        drop(held);
+    });
+    assert_eq!(leader.end_offset(&topic, 1), 12);
+}
