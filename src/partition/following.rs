@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures::future::Either;
 
-use super::{Partition, Role};
+use super::{Mandate, Partition, Role};
 use crate::model::{LeaderEpoch, NodeId, Offset, Timestamp};
 use crate::record::{Batch, BatchError, Header};
 use crate::replication::{EpochEnd, Repair};
@@ -43,6 +43,16 @@ impl Partition {
     pub fn is_throttled(&self) -> bool {
         let throttled = &self.config.borrow().follower_replication_throttled_replicas;
         !self.is_in_sync() && throttled.contains(self.id.index, self.node)
+    }
+
+    /// Whether the log may date from before the replica was assigned anew, by a removal that this
+    /// broker missed. Its keys may have been deleted since, by tombstones that are gone too.
+    pub fn is_outdated_by(&self, Mandate { config, state, .. }: Mandate) -> bool {
+        state.refilling.contains(&self.node)
+            && !self.state.borrow().refilling.contains(&self.node)
+            && state.leader.is_some_and(|leader| leader != self.node)
+            && config.cleanup_policy.compact
+            && self.log.end_offset() > Offset(0)
     }
 
     pub fn needed_repair(&self, delivery: &Delivery) -> Option<Repair> {

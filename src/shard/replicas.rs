@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::{Route, Shard, fail};
 use crate::metadata::Image;
@@ -24,46 +24,62 @@ pub(super) struct Assignment {
     pub removed: bool,
 }
 
+impl Assignment {
+    fn mandate<'a>(&'a self, image: &'a Image) -> Mandate<'a> {
+        Mandate {
+            topic: &self.route.topic.name,
+            config: &self.route.config,
+            state: &self.route.topic.partitions[self.id.index as usize],
+            image,
+        }
+    }
+}
+
 impl Shard {
     pub(super) async fn assign(self: &Rc<Self>, assignments: Vec<Assignment>, image: &Image) {
         let roles = self.roles.write().await;
         let mut removals = Vec::new();
-        for assignment in assignments {
-            let Assignment {
-                id,
-                route,
-                log_dir,
-                recovered,
-                removed,
-            } = assignment;
-            let mandate = Mandate {
-                topic: &route.topic.name,
-                config: &route.config,
-                state: &route.topic.partitions[id.index as usize],
-                image,
-            };
-            let open = || {
-                let store = self.stores[log_dir].clone();
-                let replica = (self.node.config.node_id, id);
-                Rc::new(Partition::open(store, replica, mandate, recovered))
-            };
-            let partition = (self.partitions.borrow_mut().entry(id))
-                .or_insert_with(open)
-                .clone();
-            if removed {
-                self.partitions.borrow_mut().remove(&id);
-                removals.push(self.change_role(&partition, Partition::remove));
-            } else {
-                self.change_role(&partition, |partition| partition.update(mandate));
-                if partition.proposal(image).is_some() {
-                    self.propose(id);
-                }
+        for mut assignment in assignments {
+            let recovered = assignment.recovered.take();
+            let mandate = assignment.mandate(image);
+            let mut partition = self.find_or_open(&assignment, mandate, recovered);
+            if assignment.removed {
+                removals.push(self.remove(&partition));
+                continue;
+            }
+            if partition.is_outdated_by(mandate) {
+                self.remove(&partition).await;
+                partition = self.find_or_open(&assignment, mandate, None);
+            }
+            self.change_role(&partition, |partition| partition.update(mandate));
+            if partition.proposal(image).is_some() {
+                self.propose(assignment.id);
             }
         }
         self.end_idle_fetchers();
         drop(roles);
-        // One is refused only while the broker stops, and the next start removes that replica.
         futures::future::join_all(removals).await;
+    }
+
+    fn find_or_open(
+        &self,
+        assignment: &Assignment,
+        mandate: Mandate,
+        recovered: Option<LogState>,
+    ) -> Rc<Partition> {
+        let open = || {
+            let store = self.stores[assignment.log_dir].clone();
+            let replica = (self.node.config.node_id, assignment.id);
+            Rc::new(Partition::open(store, replica, mandate, recovered))
+        };
+        let mut partitions = self.partitions.borrow_mut();
+        partitions.entry(assignment.id).or_insert_with(open).clone()
+    }
+
+    /// Storage refuses only while the broker stops, and the next start then removes the replica.
+    fn remove(self: &Rc<Self>, partition: &Rc<Partition>) -> impl Future<Output = ()> + use<> {
+        self.partitions.borrow_mut().remove(&partition.id());
+        self.change_role(partition, Partition::remove).map(drop)
     }
 
     /// For the partitions of deleted topics.

@@ -9,7 +9,7 @@ use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{BrokerId, FetchRequest, ProduceRequest};
 
-use crate::fixture::batch::values;
+use crate::fixture::batch::{now, values};
 use crate::fixture::cluster::{NodeId, Role, Trap};
 use crate::fixture::configs::{self, Resource};
 use crate::fixture::process::Port;
@@ -306,8 +306,8 @@ fn either_throttle_slows_a_new_replica_until_it_is_lifted_and_never_one_in_sync(
     }
 }
 
-#[test]
-fn a_tombstone_is_kept_on_all_replicas_until_the_one_that_is_away_has_it() {
+/// A cluster whose broker 3 has a key's value, and was down when the key was deleted.
+fn with_missed_tombstone() -> (Cluster, Topic) {
     let mut cluster = prepare(&["log.cleaner.backoff.ms=20"]).launched();
     let compacted = [
         "cleanup.policy=compact",
@@ -320,48 +320,63 @@ fn a_tombstone_is_kept_on_all_replicas_until_the_one_that_is_away_has_it() {
     let mut tombstone = Record::new("").keyed("key");
     tombstone.value = None;
     leader.append(&topic, 0, Batch::new([tombstone]));
+    (cluster, topic)
+}
 
-    // Each call makes work for the cleaners, and tells what a replica has left.
-    let mut stir_and_read = |cluster: &Cluster, broker| {
-        let filler = Record::new("filler")
-            .keyed("other")
-            .at(crate::fixture::batch::now());
-        let offset = leader.append(&topic, 0, Batch::new([filler]));
-        let mut client = cluster[broker].client();
-        let mut records = Vec::new();
-        let mut next = 0;
-        while next <= offset {
-            for batch in batches(&client.fetch(&topic, 0, next)) {
-                next = batch.next_offset();
-                records.extend(batch.records);
-            }
+/// Makes work for the cleaners, and then gives all the records that a replica has left.
+fn stir_and_read(cluster: &Cluster, topic: &Topic, broker: NodeId) -> Vec<Record> {
+    let filler = Record::new("filler").keyed("other").at(now());
+    let last = cluster[1].client().append(topic, 0, Batch::new([filler]));
+    let (mut client, mut records, mut next) = (cluster[broker].client(), Vec::new(), 0);
+    wait_until("the replica has the filler", || {
+        for batch in batches(&client.fetch(topic, 0, next)) {
+            next = batch.next_offset();
+            records.extend(batch.records);
         }
-        let of_key = records
-            .iter()
-            .filter(|it| it.key.as_deref() == Some(b"key"));
-        (
-            Vec::from_iter(of_key.map(|it| it.value.is_some())),
-            records.len(),
-        )
-    };
+        next > last
+    });
+    records
+}
+
+fn is_of_key(record: &Record) -> bool {
+    record.key.as_deref() == Some(b"key")
+}
+
+fn wait_until_key_is_gone(cluster: &Cluster, topic: &Topic, broker: NodeId) {
+    wait_until("the key is gone", || {
+        !stir_and_read(cluster, topic, broker).iter().any(is_of_key)
+    });
+}
+
+#[test]
+fn a_tombstone_is_kept_on_all_replicas_until_the_one_that_is_away_has_it() {
+    let (mut cluster, topic) = with_missed_tombstone();
     for broker in [1, 2] {
-        // A pass that has removed fillers could have removed the tombstone too.
-        let (mut passes, mut last_count) = (0, 0);
+        // Two passes that remove fillers would remove the tombstone too.
+        let (mut passes, mut count) = (0, 0);
         wait_until("the log is cleaned three times", || {
-            let (of_key, count) = stir_and_read(&cluster, broker);
-            assert_eq!(of_key.last(), Some(&false));
-            passes += usize::from(count <= std::mem::replace(&mut last_count, count));
+            let records = stir_and_read(&cluster, &topic, broker);
+            assert!(records.iter().any(|it| is_of_key(it) && it.value.is_none()));
+            passes += usize::from(records.len() <= std::mem::replace(&mut count, records.len()));
             passes == 3
         });
     }
-
     cluster.launch(&[3]);
     cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
     for broker in 1..=3 {
-        wait_until("the key is gone", || {
-            stir_and_read(&cluster, broker).0.is_empty()
-        });
+        wait_until_key_is_gone(&cluster, &topic, broker);
     }
+}
+
+#[test]
+fn a_replica_that_was_taken_away_and_given_back_unawares_revives_no_key() {
+    let (mut cluster, topic) = with_missed_tombstone();
+    cluster.reassign(&topic, 0, &[1, 2]);
+    wait_until_key_is_gone(&cluster, &topic, 1);
+    cluster.reassign(&topic, 0, &[1, 2, 3]);
+    cluster.launch(&[3]);
+    cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
+    assert!(!stir_and_read(&cluster, &topic, 3).iter().any(is_of_key));
 }
 
 #[test]
