@@ -110,6 +110,8 @@ fn only_acks_all_and_consumers_wait_for_the_followers_and_the_wait_is_measured()
     let cluster = cluster.launched();
     let (topic, mut leader) = begun_topic(&cluster, &[]);
     let produce = |value| topic.produce([(0, Batch::of([value]))]);
+    let metrics = corelog::web::Client::new(&http.address().to_string());
+    let before = metrics.snapshot().unwrap();
 
     let held = hold_fetches(&cluster, 3);
     assert_eq!(error_of(&mut leader, &produce("one").with_acks(1)), None);
@@ -124,8 +126,7 @@ fn only_acks_all_and_consumers_wait_for_the_followers_and_the_wait_is_measured()
     assert_eq!(answer.partition_responses[0].base_offset, 3);
     let stored = cluster.identical_replicas(&topic, 0);
     assert_eq!(values(&stored), ["first", "one", "late", "all"]);
-    let metrics = corelog::web::Client::new(&http.address().to_string());
-    let series = metrics.snapshot().unwrap().merged().series;
+    let series = metrics.interval_since(&before).unwrap().merged().series;
     let stage = series
         .iter()
         .find(|it| it.metric.measure() == "replication");

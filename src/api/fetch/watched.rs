@@ -23,8 +23,8 @@ pub struct Watched {
     offered: Option<(Bounds, u64)>,
     /// The last bounds that are known to have reached the client.
     told: Option<Bounds>,
-    /// Whether the last offer had nothing but bounds.
-    is_quiet: bool,
+    /// Whether the wish has had an offer with neither advice nor an error.
+    is_answered: bool,
 }
 
 impl Drop for Watched {
@@ -54,7 +54,7 @@ impl Watched {
             found: None,
             offered: None,
             told: None,
-            is_quiet: false,
+            is_answered: false,
         }
     }
 
@@ -70,7 +70,7 @@ impl Watched {
         if wish.current_epoch != self.wish.current_epoch {
             (self.offered, self.told) = (None, None);
         }
-        (self.wish, self.found, self.is_quiet) = (wish, None, false);
+        (self.wish, self.found, self.is_answered) = (wish, None, false);
         self.subscription.offset.set(wish.offset);
         self.subscription.notify();
     }
@@ -108,8 +108,10 @@ impl Watched {
         if let Some((bounds, _)) = self.offered.filter(|&(_, serial)| serial <= answered) {
             self.told = Some(bounds);
         }
-        let is_settled =
-            self.is_quiet && self.told == Some(self.bounds(reader)) && self.check(reader).is_ok();
+        let is_settled = self.is_answered
+            && self.wish.offset >= self.log().bound(reader.bound)
+            && self.told == Some(self.bounds(reader))
+            && self.check(reader).is_ok();
         if is_settled {
             self.subscription.rearm();
         }
@@ -222,7 +224,7 @@ impl Watched {
         if self.offered.map(|(bounds, _)| bounds) != heeded {
             self.offered = heeded.map(|bounds| (bounds, serial));
         }
-        self.is_quiet = heeded.is_some() && offer.available == 0 && !offer.is_throttled;
+        self.is_answered = heeded.is_some();
     }
 
     pub fn note_read(&mut self, records: &Records) {
