@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
-from brokers import KAFKA_SCRIPT, Broker, eventually
-from clients import create_topic, numbered, produce
+from confluent_kafka import Producer
+
+from brokers import KAFKA_SCRIPT, PATIENCE, Broker, eventually
+from clients import config, create_topic, numbered, produce
 from programs import CODECS, run
 
 RECORDS_PER_CODEC = 3000
@@ -57,3 +59,24 @@ def test_sealed_and_cleanly_stopped_segments_are_kafka_s(broker: Broker) -> None
     broker.stop()
     everything = range(2 * len(CODECS) * RECORDS_PER_CODEC)
     assert dumped_offsets(broker.segments("events")) == list(everything)
+
+
+def test_markers_and_the_index_of_aborted_transactions_are_kafka_s(broker: Broker) -> None:
+    create_topic(broker, "events")
+    producer = Producer(config(broker, ["transactional.id=writer"]))
+    producer.init_transactions(PATIENCE)
+    for end in [producer.abort_transaction, producer.commit_transaction] * 2:
+        producer.begin_transaction()
+        producer.produce("events", b"value", partition=0)
+        assert producer.flush(PATIENCE) == 0
+        end(PATIENCE)
+    # This waits until the last marker is written.
+    Producer(config(broker, ["transactional.id=writer"])).init_transactions(PATIENCE)
+    broker.stop()
+
+    [segment] = broker.segments("events")
+    files = f"{segment},{segment.with_suffix('.txnindex')}"
+    dumped = run(KAFKA_SCRIPT, "kafka-dump-log", "--deep-iteration", "--files", files).stdout
+    assert re.findall(r"endTxnMarker: (\w+)", dumped) == ["ABORT", "COMMIT"] * 2
+    aborted = re.findall(r"firstOffset: (\d+) lastOffset: (\d+) lastStableOffset: (\d+)", dumped)
+    assert aborted == [("0", "1", "2"), ("4", "5", "6")]
