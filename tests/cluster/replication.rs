@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{BrokerId, FetchRequest, ProduceRequest};
+use kafka_protocol::messages::{BrokerId, DescribeLogDirsRequest, FetchRequest, ProduceRequest};
 
 use crate::fixture::batch::{now, values};
 use crate::fixture::cluster::{NodeId, Role, Trap};
@@ -276,9 +276,21 @@ fn records_are_deleted_on_every_live_replica_and_a_new_one_starts_inside_a_batch
     }
 }
 
+fn stored_size(cluster: &Cluster, broker: NodeId, topic: &Topic) -> Option<usize> {
+    let request = DescribeLogDirsRequest::default().with_topics(None);
+    let topics = cluster[broker]
+        .client()
+        .call(&request)
+        .results
+        .remove(0)
+        .topics;
+    let found = topics.iter().find(|it| it.name == topic.name)?;
+    Some(found.partitions[0].partition_size as usize)
+}
+
 #[test]
 fn either_throttle_slows_a_new_replica_until_it_is_lifted_and_never_one_in_sync() {
-    const RATE: usize = 100_000;
+    const RATE: usize = 10_000;
     let cluster = prepare(&[]).launched();
     for (side, broker) in [("leader", 1), ("follower", 3)] {
         let replicas = format!("{side}.replication.throttled.replicas=*");
@@ -291,14 +303,16 @@ fn either_throttle_slows_a_new_replica_until_it_is_lifted_and_never_one_in_sync(
         let mut leader = cluster[1].client();
         throttled.set_config(&resource, &format!("{key}={RATE}"));
         // Two minutes' worth.
-        for _ in 0..240 {
-            leader.append(&topic, 0, Batch::noise(RATE / 2));
+        let produce = topic.produce([(0, Batch::noise(RATE / 2))]);
+        for pending in Vec::from_iter((0..240).map(|_| leader.send(&produce))) {
+            let answer = leader.receive(pending).responses.remove(0);
+            assert_eq!(answer.partition_responses[0].error_code, 0);
         }
 
         let began = Instant::now();
         cluster.reassign(&topic, 0, &[1, 2, 3]);
         let copied = eventually("copying is under way", || {
-            Some(cluster.replica(3, &topic, 0).len() * RATE / 2).filter(|&size| size >= 2 * RATE)
+            stored_size(&cluster, 3, &topic).filter(|&size| size >= 2 * RATE)
         });
         // One second is saved up, and one more may be owed.
         assert!(copied <= RATE * (began.elapsed().as_secs() as usize + 3));
