@@ -53,11 +53,12 @@ impl Handler for MetadataRequest {
         };
         let (mut topics, mut missing) = (Vec::new(), Vec::new());
         for topic in selection.describe(&lookup) {
+            runtime::yield_if_needed().await;
+            let Some(topic) = topic else { continue };
             if lookup.creates && topic.error_code == ErrorCode::UnknownTopicOrPartition.code() {
                 missing.extend(topic.name.clone());
             }
             topics.push(topic);
-            runtime::yield_if_needed().await;
         }
         create_missing(&context.shard, missing.iter().map(|name| name.as_str())).await;
 
@@ -93,16 +94,17 @@ impl<'a> Selection<'a> {
         names.collect::<Option<_>>().map(Self::Names)
     }
 
-    fn describe(self, lookup: &'a Lookup) -> Box<dyn Iterator<Item = MetadataResponseTopic> + 'a> {
+    /// `None` stands for a topic that is not listed.
+    fn describe(
+        self,
+        lookup: &'a Lookup,
+    ) -> Box<dyn Iterator<Item = Option<MetadataResponseTopic>> + 'a> {
         match self {
-            Self::All => Box::new(
-                lookup
-                    .image
-                    .topics()
-                    .filter_map(|topic| lookup.listed(topic)),
-            ),
-            Self::Names(names) => Box::new(names.into_iter().map(|name| lookup.by_name(name))),
-            Self::Ids(ids) => Box::new(ids.into_iter().map(|id| lookup.by_id(id))),
+            Self::All => Box::new(lookup.image.topics().map(|topic| lookup.listed(topic))),
+            Self::Names(names) => {
+                Box::new(names.into_iter().map(|name| Some(lookup.by_name(name))))
+            }
+            Self::Ids(ids) => Box::new(ids.into_iter().map(|id| Some(lookup.by_id(id)))),
         }
     }
 }

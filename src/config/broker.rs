@@ -128,11 +128,13 @@ settings! {
 
         /// `org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns ACLs on, and so does
         /// Kafka's older `kafka.security.authorizer.AclAuthorizer`.
-        "authorizer.class.name": String = "", matching(is_authorizer, "the StandardAuthorizer's class, or empty")
+        "authorizer.class.name": String = "",
+            matching(is_authorizer, "the StandardAuthorizer's class, or empty")
             => authorizer_class_name: Option<String>;
 
         /// Principals that ACLs do not bind, with `;` between them: `User:admin;User:broker`.
-        "super.users": String, matching(are_principals, "principals such as `User:name`, with `;` between them"), hidden
+        "super.users": String,
+            matching(are_principals, "principals such as `User:name`, with `;` between them"), hidden
             => super_users: Option<String>;
 
         /// Whether everyone may use a resource that no ACL covers.

@@ -1,6 +1,7 @@
 //! ACLs on a running broker. `tests/differential/permissions` has what each request needs.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use kafka_protocol::messages::{ApiKey, FetchResponse};
@@ -96,6 +97,29 @@ fn a_fetch_session_loses_and_regains_a_topic_without_naming_it_again() {
         admin.grant(&acl);
         assert_eq!(outcomes(client.call(&session.unchanged())), [(0, 1); 2]);
     }
+}
+
+#[test]
+fn a_fetch_that_was_waiting_gets_nothing_that_is_written_after_a_revocation() {
+    let (broker, mut admin) = locked();
+    let (topic, guest) = (admin.create_topic("orders", 1, &[]), Guest::arrive());
+    let acl = [guest.may(Read, Kind::Topic, "orders")];
+    admin.grant(&acl);
+    let mut client = guest.connect(broker.address());
+    let waiting = client.send(
+        &topic
+            .fetch([(0, 0)])
+            .with_min_bytes(1)
+            .with_max_wait_ms(i32::MAX),
+    );
+    assert!(client.is_silent_for(Duration::from_millis(100)));
+
+    admin.revoke(&acl);
+    admin.append(&topic, 0, Batch::of(["secret"]));
+    assert_eq!(
+        outcomes(client.receive(waiting)),
+        [(TopicAuthorizationFailed.code(), 0)]
+    );
 }
 
 #[test]

@@ -7,6 +7,7 @@ pub mod fixture;
 #[path = "../broker/librdkafka.rs"]
 pub mod librdkafka;
 
+mod acls_and_quotas;
 mod control;
 mod leadership;
 mod membership;

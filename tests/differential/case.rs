@@ -128,12 +128,16 @@ impl Comparison {
         }
     }
 
+    pub fn tested(&self) -> (Implementation, SocketAddr) {
+        match &self.corelog {
+            Some(broker) => (Implementation::Corelog, broker.address()),
+            None => (Implementation::Kafka, self.kafka),
+        }
+    }
+
     /// Runs a script at each version that it covers. Returns a line for each difference.
     pub fn run(&self, covers: impl Fn(ApiKey, i16) -> bool, script: impl Fn(&mut Peer)) -> String {
-        let kafka = (Implementation::Kafka, self.kafka);
-        let tested = (self.corelog.as_ref())
-            .map_or(kafka, |broker| (Implementation::Corelog, broker.address()));
-
+        let (kafka, tested) = ((Implementation::Kafka, self.kafka), self.tested());
         let mut versions = advertised(tested.1);
         versions.retain(|&(api, version)| covers(api, version));
         assert!(!versions.is_empty(), "no advertised version is covered");

@@ -15,11 +15,9 @@ from brokers import Broker, Corelog, Kafka, start_cluster
 
 AGAINST_ITSELF = "AGAINST_ITSELF" in os.environ
 
+AUTHORIZER = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 # ACLs are on, and a resource is open until one covers it.
-UNLOCKED = [
-    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-    "allow.everyone.if.no.acl.found=true",
-]
+UNLOCKED = [AUTHORIZER, "allow.everyone.if.no.acl.found=true"]
 
 only_corelog = pytest.mark.skipif(AGAINST_ITSELF, reason="does not apply to Apache Kafka")
 each_shard_count = pytest.mark.parametrize("shards", [1, 2, 4])

@@ -26,8 +26,8 @@ use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 pub use offer::consumers_bound;
 pub use session::Session;
 
-use super::Client;
 use super::dispatch::{Answer, Api, Call, Closing};
+use super::{Client, Rights};
 use crate::metrics::{Stage, Timeline};
 use crate::model::ShardId;
 use crate::runtime;
@@ -84,6 +84,9 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     call.release_frame();
 
     let mut offers = gather(session, &client, limits, &mut call.timeline).await;
+    if session.reader.replica.is_none() {
+        session.withhold(&mut offers, &Rights::of(&call.context));
+    }
     if session.reader.bound == Bound::End {
         let throttled = offers.iter().filter(|offer| offer.is_throttled);
         shard.charge_as_leader(throttled.map(|offer| offer.records.size).sum());

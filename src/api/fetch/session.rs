@@ -171,6 +171,19 @@ impl Session {
         self.rights = rights;
     }
 
+    /// Fails the offers of records that the client lost the right to while it waited.
+    pub fn withhold(&self, offers: &mut [Offer], rights: &Rights) {
+        if rights.are_still(&self.rights) {
+            return;
+        }
+        let view = self.shard.view();
+        for offer in offers.iter_mut().filter(|offer| offer.records.size > 0) {
+            if let Err(code) = self.entries[offer.key].look_up(&view, rights) {
+                *offer = Offer::new(offer.key, Err(code));
+            }
+        }
+    }
+
     fn apply(&mut self, request: &FetchRequest, view: &View) {
         let first_turn = self.next_turn;
         for topic in &request.topics {

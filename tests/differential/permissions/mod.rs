@@ -1,8 +1,9 @@
 //! Sends every request with and without each permission that it needs, as [`table`] has them.
 //!
 //! Against corelog alone, that shows that the permissions are enough and that none is spare.
-//! Against Kafka with its StandardAuthorizer too, it shows that both refuse in the same words,
-//! hide the same names, and accept the same other permissions in their place.
+//! Against Kafka with its StandardAuthorizer too, it shows that both refuse in the same way,
+//! hide the same names, and accept the same other permissions in their place. Kafka is slow to
+//! set a scene, so it is asked at each row's oldest and newest version only.
 
 mod table;
 
@@ -48,6 +49,7 @@ struct Scene {
     missing: String,
     /// Has no members, and an offset in `topic`.
     group: Group,
+    transactional_id: String,
 }
 
 impl Scene {
@@ -64,6 +66,7 @@ impl Scene {
             topic,
             missing: peer.name("the-missing"),
             group,
+            transactional_id: peer.name("the-transaction"),
         }
     }
 }
@@ -152,6 +155,8 @@ impl Row {
         let acls: Vec<_> = attempts.iter().flat_map(|it| it.acls(&prefix)).collect();
         scene.admin.grant(&acls);
 
+        // Kafka leaves some denials without a message.
+        peer.ignore("error_message");
         let mut gists = Vec::new();
         for attempt in &attempts {
             let mut client = attempt.guest.connect(peer.address());
@@ -207,9 +212,12 @@ fn every_advertised_request_needs_just_the_permissions_of_its_rows() {
 #[ignore = "needs Apache Kafka: run scripts/interop"]
 fn every_row_agrees_with_kafka() {
     let comparison = case::Comparison::start(Setup::Secured);
+    let advertised = advertised(comparison.tested().1);
     let reports = ROWS.iter().map(|row| {
+        let covered = Vec::from_iter(advertised.iter().filter(|it| row.covers(it.0, it.1)));
+        let ends = [covered[0], covered[covered.len() - 1]];
         let report = comparison.run(
-            |api, version| row.covers(api, version),
+            |api, version| ends.contains(&&(api, version)),
             |peer| row.run(peer),
         );
         let title = format!("{:?} with {:?}:\n", row.api, row.needs);

@@ -11,10 +11,12 @@ use crate::fixture::acls::{self, Kind, Operation, create_acls, delete_acls, desc
 use crate::fixture::client::api_versions;
 use crate::fixture::configs::{self, Resource};
 use crate::fixture::leadership::PREFERRED;
+use crate::fixture::quorum::{quorum_description, voter_addition, voter_removal};
 use crate::fixture::quotas::{PRODUCE_RATE, alter_quotas, describe_quotas};
 use crate::fixture::requests::LATEST;
 use crate::fixture::topics::{creatable, creation, deletion, grown, growth, metadata_of};
-use crate::fixture::{Batch, Topic, text};
+use crate::fixture::transactions::{Flow, Transactor, marking};
+use crate::fixture::{Batch, Topic, sasl, text};
 
 /// A row is `Api versions [Operation Kind, ..] => request`, and makes its request from the scene.
 macro_rules! rows {
@@ -38,16 +40,20 @@ fn sender<R: Request<Response: std::fmt::Debug> + 'static>(
 
 rows! {
     ApiVersions (..) [] => |_| api_versions();
+    SaslHandshake (..) [] => |_| sasl::handshake("PLAIN");
+    SaslAuthenticate (..) [] => |_| sasl::authenticate("");
     DescribeCluster (..) [] => |_| {
         DescribeClusterRequest::default().with_include_cluster_authorized_operations(true)
     };
     DescribeLogDirs (3..) [Describe Cluster] => |_| DescribeLogDirsRequest::default();
-    DescribeLogDirs (..3) [Describe Cluster] => |_| DescribeLogDirsRequest::default().with_topics(None);
+    DescribeLogDirs (..3) [Describe Cluster] => |_| {
+        DescribeLogDirsRequest::default().with_topics(None)
+    };
 
     Metadata (..) [Describe Topic] => |it| with_operations(it, it.topic.metadata());
     Metadata (..) [Describe Topic] => |it| all_topics(it);
-    Metadata (..) [Describe Topic, Create Topic] => |it| metadata_of(&[&it.missing]);
-    Metadata (12..) [Describe Topic, Create Cluster] => |it| metadata_of(&[&it.missing]);
+    Metadata (..) [Describe Topic, Create Topic] => |it| metadata_of(&[&illegal(it)]);
+    Metadata (12..) [Describe Topic, Create Cluster] => |it| metadata_of(&[&illegal(it)]);
     Metadata (12..) [Describe Topic] => |it| {
         metadata_of(&[&it.missing]).with_allow_auto_topic_creation(false)
     };
@@ -79,6 +85,21 @@ rows! {
     DeleteTopics (6..) [Delete Topic] => |it| it.pinned.deletion_of(&[&it.missing]);
     DeleteTopics (6..) [Delete Topic] => |it| deletion([(None, it.topic.id)]);
     DeleteTopics (6..) [Delete Cluster] => |it| deletion([(None, it.topic.id)]);
+    ElectLeaders (..) [Alter Cluster] => |it| it.topic.election(PREFERRED, &[0]);
+    AlterPartitionReassignments (..) [Alter Cluster] => |it| it.topic.reassignment(&[(0, None)]);
+    UnregisterBroker (..) [Alter Cluster] => |_| {
+        UnregisterBrokerRequest::default().with_broker_id(BrokerId(7))
+    };
+    DescribeQuorum (..) [Describe Cluster] => |_| quorum_description(&["__cluster_metadata"]);
+    AddRaftVoter (..) [Alter Cluster] => |_| {
+        voter_addition(&Default::default()).with_cluster_id(Some(text("another")))
+    };
+    RemoveRaftVoter (..) [Alter Cluster] => |_| {
+        voter_removal(&Default::default()).with_cluster_id(Some(text("another")))
+    };
+    UnregisterController (..) [Alter Cluster] => |_| {
+        UnregisterControllerRequest::default().with_controller_id(7)
+    };
     ListPartitionReassignments (..) [Describe Cluster] => |_| {
         ListPartitionReassignmentsRequest::default()
     };
@@ -117,7 +138,9 @@ rows! {
         it.group.describe_consumers().with_include_authorized_operations(true)
     };
     DeleteGroups (..) [Delete Group] => |it| it.group.delete();
-    OffsetCommit (..) [Read Group, Read Topic] => |it| it.group.commit(&it.topic, &[(0, 1), (9, 1)]);
+    OffsetCommit (..) [Read Group, Read Topic] => |it| {
+        it.group.commit(&it.topic, &[(0, 1), (9, 1)])
+    };
     OffsetCommit (..10) [Read Group, Read Topic] => |it| it.group.commit(&missing(it), &[(0, 1)]);
     OffsetFetch (..) [Describe Group, Describe Topic] => |it| {
         it.group.fetch(&it.pinned, Some((&it.topic, &[0])))
@@ -125,6 +148,41 @@ rows! {
     OffsetFetch (2..10) [Describe Group, Describe Topic] => |it| it.group.fetch(&it.pinned, None);
     OffsetDelete (..) [Delete Group, Read Topic] => |it| it.group.delete_offsets(&it.topic, &[0]);
 
+    FindCoordinator (1..) [Describe TransactionalId] => |it| {
+        find(it, 1, &producer(it, Flow::V2).id)
+    };
+    InitProducerId (..) [Write TransactionalId] => |it| producer(it, Flow::V2).init();
+    AddPartitionsToTxn (..4) [Write TransactionalId, Write Topic] => |it| {
+        producer(it, Flow::Classic).add(&it.topic, &[0])
+    };
+    AddPartitionsToTxn (4..) [ClusterAction Cluster] => |it| verification(it);
+    Produce (12..) [Write TransactionalId, Write Topic] => |it| {
+        writer(it).produce(&it.topic, 0, "b")
+    };
+    AddOffsetsToTxn (..) [Write TransactionalId, Read Group] => |it| {
+        producer(it, Flow::Classic).add_offsets(&it.group)
+    };
+    TxnOffsetCommit (..) [Write TransactionalId, Read Group, Read Topic] => |it| {
+        producer(it, Flow::V2).offsets(&it.group, &it.topic, &[(0, 1)])
+    };
+    EndTxn (..) [Write TransactionalId] => |it| producer(it, Flow::V2).ending(true);
+    WriteTxnMarkers (..) [ClusterAction Cluster] => |it| marker(it);
+    WriteTxnMarkers (..) [Alter Cluster] => |it| marker(it);
+    DescribeProducers (..) [Read Topic] => |it| it.topic.describe_producers(&[0]);
+    DescribeTransactions (..) [Describe TransactionalId, Describe Topic] => |it| {
+        writer(it).describe()
+    };
+    ListTransactions (..) [Describe TransactionalId] => |it| {
+        writer(it);
+        ListTransactionsRequest::default()
+    };
+
+    AlterUserScramCredentials (..) [Alter Cluster] => |it| {
+        sasl::alter_users(vec![sasl::deletion("SCRAM-SHA-256", &it.missing)], vec![])
+    };
+    DescribeUserScramCredentials (..) [Describe Cluster] => |it| {
+        sasl::describe_users(&[&it.missing])
+    };
     CreateAcls (..) [Alter Cluster] => |it| create_acls([unused_acl(it)]);
     DeleteAcls (..) [Alter Cluster] => |it| delete_acls([acls::exactly(&unused_acl(it))]);
     DescribeAcls (..) [Describe Cluster] => |it| describe_acls(acls::exactly(&unused_acl(it)));
@@ -141,6 +199,11 @@ fn missing(scene: &Scene) -> Topic {
         name: text(&scene.missing),
         id: Uuid::nil(),
     }
+}
+
+/// A name that passes for creation and then fails. Kafka would create a legal one in its own time.
+fn illegal(scene: &Scene) -> String {
+    format!("{}!", scene.missing)
 }
 
 fn with_operations(scene: &Scene, request: MetadataRequest) -> MetadataRequest {
@@ -199,6 +262,32 @@ fn stranger() -> JoinGroupResponse {
     JoinGroupResponse::default()
         .with_member_id(text("stranger"))
         .with_protocol_name(Some(text("range")))
+}
+
+fn producer(scene: &Scene, flow: Flow) -> Transactor {
+    Transactor::start(&scene.admin.address(), &scene.transactional_id, flow)
+}
+
+/// A producer whose transaction has written to the topic.
+fn writer(scene: &Scene) -> Transactor {
+    let mut producer = producer(scene, Flow::V2);
+    producer.write(&scene.admin.address(), &scene.topic, 0, "a");
+    producer
+}
+
+fn verification(scene: &Scene) -> AddPartitionsToTxnRequest {
+    let producer = writer(scene);
+    let transaction = add_partitions_to_txn_request::AddPartitionsToTxnTransaction::default()
+        .with_topics(producer.add(&scene.topic, &[0]).v3_and_below_topics)
+        .with_transactional_id(producer.id)
+        .with_producer_id(producer.producer_id.into())
+        .with_producer_epoch(producer.epoch)
+        .with_verify_only(true);
+    AddPartitionsToTxnRequest::default().with_transactions(vec![transaction])
+}
+
+fn marker(scene: &Scene) -> WriteTxnMarkersRequest {
+    marking([producer(scene, Flow::Classic).marker(&scene.topic, &[0])])
 }
 
 fn unused_acl(scene: &Scene) -> create_acls_request::AclCreation {
