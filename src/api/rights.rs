@@ -5,13 +5,11 @@
 //! one comparison.
 //!
 //! # Limits
-//! A connection remembers [`TOPICS_MAX`] topics. A shard logs [`DENIALS_LOGGED_MAX`] denials
-//! in each [`LOG_PERIOD`], and counts the others.
+//! A connection remembers [`TOPICS_MAX`] topics. Each shard rations its [`Denials`].
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
@@ -21,13 +19,12 @@ use crate::config::excerpt;
 use crate::metadata::{Image, Topic};
 use crate::model::{ErrorCode, TopicId};
 use crate::runtime;
-use crate::security::acl::{Acls, Denied, Operation, Operations, Resource, ResourceType, Subject};
+use crate::security::acl::{
+    Acls, Denials, Denied, Operation, Operations, Resource, ResourceType, Subject,
+};
 use crate::shard::{Route, TopicRef, View};
 
 const TOPICS_MAX: usize = 3500;
-
-const DENIALS_LOGGED_MAX: u64 = 20;
-const LOG_PERIOD: Duration = Duration::from_secs(60);
 
 /// In a field of authorized operations, when the client did not ask for them.
 const OMITTED: i32 = i32::MIN;
@@ -47,7 +44,7 @@ struct Judge {
     subject: Subject,
     acls: Arc<Acls>,
     topics: RefCell<FxHashMap<TopicId, Operations>>,
-    log: Rc<RefCell<DenialLog>>,
+    denials: Rc<RefCell<Denials>>,
 }
 
 impl Rights {
@@ -66,7 +63,7 @@ impl Rights {
                 subject,
                 acls: view.image.acls().clone(),
                 topics: RefCell::default(),
-                log: shard.state(),
+                denials: shard.state(),
             };
             let rights = kept.get_or_insert_with(|| {
                 let subject = Subject::new(&view.config, client.principal(), client.address.ip());
@@ -190,10 +187,7 @@ impl Rights {
             return Ok(());
         }
         if let Scope::Judged(judge) = &self.0 {
-            judge
-                .log
-                .borrow_mut()
-                .note(&judge.subject, operation, resource);
+            judge.log(operation, resource);
         }
         Err(Denied(resource.kind))
     }
@@ -213,34 +207,16 @@ impl Judge {
         }
         operations
     }
-}
 
-/// One shard's denials in the current period.
-#[derive(Default)]
-struct DenialLog {
-    period_end: Option<Instant>,
-    count: u64,
-}
-
-impl DenialLog {
     #[cold]
-    fn note(&mut self, subject: &Subject, operation: Operation, resource: Resource) {
-        let now = runtime::now();
-        if self.period_end.is_none_or(|end| now >= end) {
-            let left_out = std::mem::take(&mut self.count).saturating_sub(DENIALS_LOGGED_MAX);
-            if left_out > 0 {
-                tracing::info!("{left_out} earlier denials were not logged");
-            }
-            self.period_end = Some(now + LOG_PERIOD);
-        }
-        self.count += 1;
-        if self.count <= DENIALS_LOGGED_MAX {
+    fn log(&self, operation: Operation, resource: Resource) {
+        if self.denials.borrow_mut().admit(runtime::now()) {
             tracing::info!(
                 "denied {operation:?} on {:?} {:?} to {:?} from {}",
                 resource.kind,
                 excerpt(resource.name),
-                excerpt(subject.principal.as_str()),
-                subject.address,
+                excerpt(self.subject.principal.as_str()),
+                self.subject.address,
             );
         }
     }

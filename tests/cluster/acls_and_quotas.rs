@@ -5,11 +5,22 @@ use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use crate::fixture::acls::{Guest, Kind, Operation, UNLOCKED, delete_acls, exactly};
 use crate::fixture::cluster::Cluster;
 use crate::fixture::quotas::{FETCH_RATE, describe_quotas};
+use crate::fixture::sasl::PLAIN_MODULE;
 use crate::fixture::{Batch, wait_until};
 
 #[test]
 fn a_broker_that_missed_a_revocation_knows_of_it_by_its_first_request() {
-    let mut cluster = Cluster::start(UNLOCKED);
+    let node = r#"username="node" password="secret" user_node="secret";"#;
+    let nodes_log_in = [
+        "listener.security.protocol.map=\
+         PLAINTEXT:PLAINTEXT,REPLICATION:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms=PLAIN",
+        "sasl.mechanism.inter.broker.protocol=PLAIN",
+        "sasl.mechanism.controller.protocol=PLAIN",
+        &format!("sasl.jaas.config={PLAIN_MODULE} {node}"),
+        "super.users=User:node",
+    ];
+    let mut cluster = Cluster::start(&[UNLOCKED, &nodes_log_in].concat());
     let topic = cluster.create_assigned("orders", &[&[1, 2, 3]], &[]);
     let guest = Guest::arrive();
     let acl = [guest.may(Operation::Describe, Kind::Topic, "orders")];

@@ -10,12 +10,13 @@ mod table;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::LazyLock;
+use std::thread;
 
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use regex::Regex;
 
-use crate::case::{self, Setup, advertised};
+use crate::case::{Comparison, Setup, advertised};
 use crate::fixture::acls::{DENY, Guest, Kind, Operation, PREFIXED, delete_acls, exactly};
 use crate::fixture::groups::Group;
 use crate::fixture::{Batch, Client, Topic};
@@ -196,8 +197,8 @@ fn every_advertised_request_needs_just_the_permissions_of_its_rows() {
     });
     assert_eq!(without_row, [], "these need a row in permissions/table.rs");
 
-    for (api, version) in advertised {
-        for row in ROWS.iter().filter(|row| row.covers(api, version)) {
+    each_row(|row| {
+        for &(api, version) in advertised.iter().filter(|it| row.covers(it.0, it.1)) {
             row.run(&mut Peer::new(
                 Implementation::Corelog,
                 broker.address(),
@@ -205,28 +206,34 @@ fn every_advertised_request_needs_just_the_permissions_of_its_rows() {
                 version,
             ));
         }
-    }
+    });
 }
 
 #[test]
 #[ignore = "needs Apache Kafka: run scripts/interop"]
 fn every_row_agrees_with_kafka() {
-    let comparison = case::Comparison::start(Setup::Secured);
+    let comparison = Comparison::start(Setup::Secured);
     let advertised = advertised(comparison.tested().1);
-    let reports = ROWS.iter().map(|row| {
+    let reports = each_row(|row| {
         let covered = Vec::from_iter(advertised.iter().filter(|it| row.covers(it.0, it.1)));
         let ends = [covered[0], covered[covered.len() - 1]];
-        let report = comparison.run(
-            |api, version| ends.contains(&&(api, version)),
-            |peer| row.run(peer),
-        );
-        let title = format!("{:?} with {:?}:\n", row.api, row.needs);
-        if report.is_empty() {
-            report
-        } else {
-            title + &report
-        }
+        let is_end = |api, version| ends.contains(&&(api, version));
+        let report = comparison.run(is_end, |peer| row.run(peer));
+        (!report.is_empty()).then(|| format!("{:?} with {:?}:\n{report}", row.api, row.needs))
     });
-    let report: String = reports.collect();
+    let report: String = reports.into_iter().flatten().collect();
     assert!(report.is_empty(), "the answers differ:\n{report}");
+}
+
+/// Rows mostly wait for the disk, so several run at once.
+fn each_row<T: Send>(work: impl Fn(&Row) -> T + Sync) -> Vec<T> {
+    const THREADS: usize = 6;
+    let share = |first| Vec::from_iter(ROWS.iter().skip(first).step_by(THREADS).map(&work));
+    thread::scope(|scope| {
+        let threads = Vec::from_iter((0..THREADS).map(|first| scope.spawn(move || share(first))));
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
+    })
 }

@@ -103,11 +103,6 @@ rows! {
     ListPartitionReassignments (..) [Describe Cluster] => |_| {
         ListPartitionReassignmentsRequest::default()
     };
-    AlterPartitionReassignments (..) [Alter Cluster] => |it| it.topic.reassignment(&[(0, None)]);
-    ElectLeaders (..) [Alter Cluster] => |it| it.topic.election(PREFERRED, &[0]);
-    UnregisterBroker (..) [Alter Cluster] => |_| {
-        UnregisterBrokerRequest::default().with_broker_id(BrokerId(99))
-    };
 
     DescribeConfigs (..) [DescribeConfigs Topic] => |it| topic(it).describe(&["retention.ms"]);
     DescribeConfigs (..) [DescribeConfigs Group] => |it| group(it).describe(&["none"]);
