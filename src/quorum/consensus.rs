@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::async_runtime::watch::WatchReceiver;
+use openraft::errors::Fatal;
 use openraft::{Config, Instant, Raft, RaftMetrics, ReadPolicy, SnapshotPolicy};
 use tokio::sync::{Mutex, mpsc};
 
@@ -54,7 +55,7 @@ impl Consensus {
         let log = Log::open(folder, myself.voter.folder)?;
         let machine = Machine::open(folder, myself.known.clone())?;
         let snapshots = machine.snapshots();
-        let (config, network) = (raft_config(&myself.config), Network(myself.clone()));
+        let (config, network) = (raft_config(&myself.config), Network::new(myself.clone()));
         let raft = Raft::new(myself.voter, config, network, log.clone(), machine).await;
         let (jobs, queue) = mpsc::channel(WAITING_REQUESTS_MAX);
         let consensus = Arc::new(Self {
@@ -168,7 +169,7 @@ impl Consensus {
     }
 
     fn note(&self, metrics: &RaftMetrics<Types>) {
-        if let Err(fatal @ openraft::errors::Fatal::StorageError(_)) = &metrics.running_state {
+        if let Err(fatal @ Fatal::StorageError(_)) = &metrics.running_state {
             let cause = std::io::Error::other(fatal.to_string());
             tracing::error!("stopping: {}", StartError::unusable(&self.folder)(cause));
             std::process::exit(1);

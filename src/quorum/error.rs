@@ -116,6 +116,12 @@ pub enum StartError {
         configured: NodeId,
     },
 
+    #[error(
+        "the metadata in {path:?} lacks changes that this node has acknowledged, as a backup \
+         would. Start it with empty folders in log.dirs, and it refills itself from the others"
+    )]
+    Reverted { path: PathBuf },
+
     #[error("the controller refuses to register this broker: {0}")]
     NotRegistered(Refusal),
 

@@ -18,6 +18,7 @@ use super::founding::{Answer, Survey, Verdict};
 use super::identity::Cluster;
 use super::member::{Member, RETRY_INTERVAL};
 use super::raft::{Seat, Voter};
+use super::voters::Admission;
 use crate::controller::random_id;
 use crate::model::ErrorCode;
 
@@ -44,7 +45,8 @@ impl Member {
         }
     }
 
-    /// Refuses a node id that a living node has, and returns where the committed log ends.
+    /// Refuses a node id that a living node has, and a log that has gone back. Returns where
+    /// the committed log ends.
     pub async fn claim_id(&self, was_displaced: bool) -> Result<u64, StartError> {
         let config = &self.myself.config;
         let claim = Claim {
@@ -54,7 +56,13 @@ impl Member {
             endpoints: self.myself.registration().broker.endpoints,
             was_displaced,
         };
-        self.insist(ControllerCall::Claim(claim)).await
+        let Admission { end, held } = self.insist(ControllerCall::Claim(claim)).await?;
+        match &self.consensus {
+            Some(consensus) if consensus.log.end() < held => Err(StartError::Reverted {
+                path: self.folders.metadata.clone(),
+            }),
+            _ => Ok(end),
+        }
     }
 
     /// Makes the log dirs the cluster's. Until then they may be given another node id.
@@ -170,16 +178,11 @@ impl Member {
             .consensus
             .as_ref()
             .expect("only a controller is listed");
-        let has_peers = seats.len() > 1;
         let initialized = consensus.raft.initialize(seats).await;
         initialized.map_err(|error| {
             StartError::unusable(&self.folders.metadata)(std::io::Error::other(error))
         })?;
-        self.name_cluster()?;
-        if has_peers {
-            tokio::spawn(consensus.clone().campaign_as_founder());
-        }
-        Ok(())
+        self.name_cluster()
     }
 
     fn name_cluster(&self) -> Result<(), StartError> {

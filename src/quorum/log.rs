@@ -105,6 +105,11 @@ impl Log {
         self.file_length.load(Ordering::Relaxed)
     }
 
+    /// The index of the next entry.
+    pub fn end(&self) -> u64 {
+        self.contents().last_log_id().next_index()
+    }
+
     /// The records of these entries, unless some have been purged.
     pub fn records(&self, indexes: Range<u64>) -> Option<Vec<Records>> {
         let contents = self.contents();
@@ -158,6 +163,11 @@ impl Contents {
                 self.purged = Some(last);
             }
         }
+    }
+
+    fn last_log_id(&self) -> Option<LogIdOf<Types>> {
+        let last = self.entries.values().next_back();
+        last.map(|entry| entry.log_id).or(self.purged)
     }
 
     /// The fewest changes that rebuild these contents.
@@ -221,10 +231,9 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let contents = self.contents();
-        let last = contents.entries.values().next_back();
         Ok(LogState {
             last_purged_log_id: contents.purged,
-            last_log_id: last.map(|entry| entry.log_id).or(contents.purged),
+            last_log_id: contents.last_log_id(),
         })
     }
 

@@ -1,13 +1,18 @@
 //! Raft's calls between controllers, from both ends.
+//!
+//! # Invariants
+//! Raft never hears that a follower has lost entries which it acknowledged. Such a follower counts
+//! as unreachable, and refuses to start.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, StreamAppendResult,
     TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::VoteOf;
@@ -18,7 +23,7 @@ use tokio::task::JoinHandle;
 use super::calls::{Call, Fault, Link, RaftCall, encode, within};
 use super::machine::{self, Machine, Snapshot};
 use super::myself::Myself;
-use super::raft::{Seat, Types, Voter};
+use super::raft::{Reign, Seat, Types, Voter};
 use crate::config::Address;
 use crate::metadata::Image;
 
@@ -28,16 +33,32 @@ const PURPOSE: &str = "raft";
 const CALL_PATIENCE: Duration = Duration::from_secs(3);
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Network(pub Arc<Myself>);
+pub struct Network {
+    myself: Arc<Myself>,
+    acknowledged: BTreeMap<Voter, Acknowledged>,
+}
+
+/// The latest reign in which a follower acknowledged entries, and the highest index.
+type Acknowledged = Arc<Mutex<Option<(Reign, u64)>>>;
 
 /// Raft keeps one for its entries and one for its heartbeats, so neither delays the other.
 pub struct Peer {
     myself: Arc<Myself>,
     target: Voter,
     first_address: Option<Address>,
+    acknowledged: Acknowledged,
     link: Option<Link>,
     /// It outlives a call that Raft gives up, since TLS and SASL may take longer than a heartbeat.
     opening: Option<JoinHandle<Result<Link, Fault>>>,
+}
+
+impl Network {
+    pub fn new(myself: Arc<Myself>) -> Self {
+        Self {
+            myself,
+            acknowledged: BTreeMap::new(),
+        }
+    }
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -45,9 +66,10 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, target: Voter, seat: &Seat) -> Peer {
         Peer {
-            myself: self.0.clone(),
+            myself: self.myself.clone(),
             target,
             first_address: seat.address.clone(),
+            acknowledged: self.acknowledged.entry(target).or_default().clone(),
             link: None,
             opening: None,
         }
@@ -95,7 +117,16 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let reign = request.vote.leader_id;
         let result: StreamAppendResult<Types> = self.call(RaftCall::Append(request)).await?;
+        let mut acknowledged = self.acknowledged.lock().expect("a panic ends the process");
+        match &result {
+            Ok(Some(last)) => *acknowledged = (*acknowledged).max(Some((reign, last.index))),
+            Err(StreamAppendError::Conflict(at)) if Some((reign, at.index)) <= *acknowledged => {
+                return Err(Unreachable::from_string("its log has gone back").into());
+            }
+            _ => {}
+        }
         Ok(result.map_err(Into::into))
     }
 

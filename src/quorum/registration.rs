@@ -29,6 +29,9 @@ const PURPOSE: &str = "heartbeat";
 /// Without a controller for this long, a stop goes ahead uncontrolled.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(2);
 
+/// A heartbeat that takes longer is sent again on a new connection.
+const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(2);
+
 const UNREGISTERED: i64 = -1;
 const ENDLESS: u64 = u64::MAX;
 
@@ -217,7 +220,7 @@ impl Registration {
                 PURPOSE,
                 ControllerCall::Heartbeat { broker, epoch },
             );
-            let Renewal { session, end } = within(interval.max(FAREWELL_PATIENCE), call).await?;
+            let Renewal { session, end } = within(HEARTBEAT_PATIENCE, call).await?;
             (self.session_end).store(self.millis_at(sent + session), Ordering::Relaxed);
             myself.until(|known| known.applied.end >= end).await;
             self.heartbeat_answered.notify_waiters();

@@ -7,6 +7,7 @@
 //! A follower only gives up its own loyalty, and campaigns with a pre-vote. So it takes a
 //! majority that misses the leader to replace it.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,34 +23,33 @@ use super::wire;
 
 const REDIAL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// After these, each a random while after the last, Raft's own timer carries on.
-const EAGER_CAMPAIGNS: usize = 20;
-const CAMPAIGN_PAUSE_MS: std::ops::Range<u64> = 10..100;
+/// About the time between the first campaigns.
+const CAMPAIGN_PAUSE: Duration = Duration::from_millis(50);
+
+/// An election that has begun needs time for its syncs.
+const ELECTION_PAUSE: Duration = Duration::from_millis(400);
 
 impl Consensus {
     pub async fn watch_leaders(self: Arc<Self>) {
-        let follows = |it: &RaftMetrics<Types>| it.current_leader.is_some_and(|id| id != it.id);
+        let mut pause = CAMPAIGN_PAUSE;
         loop {
-            self.until(follows).await;
-            let vote = self.metrics(|metrics| metrics.vote);
+            let leader = self.metrics(elected);
+            if leader.is_some() {
+                pause = CAMPAIGN_PAUSE;
+            }
             let succeeding = async {
-                self.miss(vote.leader_id).await;
-                self.campaign_against(vote).await;
-                std::future::pending().await
+                match leader {
+                    Some(vote) if vote.leader_id.node_id == self.myself.voter => pending().await,
+                    Some(vote) => self.abandon_when_gone(vote).await,
+                    None => {}
+                }
+                self.campaign(pause).await;
             };
             tokio::select! {
                 () = succeeding => {}
-                () = self.until(|metrics| metrics.vote != vote) => {}
+                () = self.until(|metrics| elected(metrics) != leader) => {}
             }
-        }
-    }
-
-    /// The other founders grant their votes as soon as they have heard of the cluster.
-    pub async fn campaign_as_founder(self: Arc<Self>) {
-        let vote = self.metrics(|metrics| metrics.vote);
-        tokio::select! {
-            () = self.campaign() => {}
-            () = self.until(|metrics| metrics.vote.leader_id.term > vote.leader_id.term) => {}
+            pause = ELECTION_PAUSE;
         }
     }
 
@@ -85,19 +85,33 @@ impl Consensus {
         }
     }
 
-    /// Raft has failed if a call here does, which is acted on elsewhere.
-    async fn campaign_against(&self, vote: VoteOf<Types>) {
+    /// Here and below, a call fails only if Raft has, which is acted on elsewhere.
+    async fn abandon_when_gone(&self, vote: VoteOf<Types>) {
+        self.miss(vote.leader_id).await;
         // A transfer to another node makes this one drop the leader's lease, and no more.
         let release = TransferLeaderRequest::new(vote, vote.leader_id.node_id, None);
         let _ = self.raft.handle_transfer_leader(release).await;
-        self.campaign().await;
     }
 
-    async fn campaign(&self) {
+    /// Campaigns ever more slowly, down to the pace of Raft's own timer.
+    async fn campaign(&self, mut pause: Duration) {
         let mut rng = super::fresh_rng();
-        for _ in 0..EAGER_CAMPAIGNS {
-            sleep(Duration::from_millis(rng.u64(CAMPAIGN_PAUSE_MS))).await;
-            let _ = self.raft.trigger().elect(true).await;
+        loop {
+            let vote = self.metrics(|metrics| metrics.vote);
+            let election = self.until(|metrics| metrics.vote != vote);
+            pause = pause.min(self.lease());
+            if timeout(pause.mul_f32(0.5 + rng.f32()), election).await.is_ok() {
+                pause = ELECTION_PAUSE.max(pause * 2);
+            } else {
+                let _ = self.raft.trigger().elect(true).await;
+                pause += pause / 8;
+            }
         }
     }
+}
+
+/// The vote of the leader, this node or another, unless an election has begun since.
+fn elected(metrics: &RaftMetrics<Types>) -> Option<VoteOf<Types>> {
+    let is_own = metrics.vote.leader_id.node_id == metrics.id;
+    (metrics.vote.committed && is_own == metrics.state.is_leader()).then_some(metrics.vote)
 }

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use openraft::errors::RaftError;
 use openraft::{ChangeMembers, Instant, LogIdOptionExt, RaftMetrics};
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
+use uuid::Uuid;
 
 use super::calls::{Claim, Fault, Link};
 use super::consensus::{Consensus, own_reign};
@@ -22,9 +24,18 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_secs(8);
 
 type Change = ChangeMembers<Voter, Seat>;
 
+/// The reply to a claim.
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    /// Where the committed log ends.
+    pub end: u64,
+    /// How much of it the claimant has said that it holds.
+    pub held: u64,
+}
+
 impl Consensus {
-    /// Refuses a node whose id a living one has, and otherwise tells it where the log ends.
-    pub async fn check_claim(&self, claim: &Claim) -> Result<u64, Fault> {
+    /// Refuses a node whose id a living one has.
+    pub async fn check_claim(&self, claim: &Claim) -> Result<Admission, Fault> {
         self.confirm_lead().await?;
         if self.has_rival_controller(claim).await || self.has_rival_broker(claim).await {
             let message = format!("Another running node has the id {}.", claim.voter.node);
@@ -33,7 +44,9 @@ impl Consensus {
                 message,
             ));
         }
-        Ok(self.myself.applied().end)
+        let end = self.myself.applied().end;
+        let held = self.replicated_end(claim.voter).min(end);
+        Ok(Admission { end, held })
     }
 
     pub async fn admit(
@@ -179,7 +192,7 @@ impl Consensus {
     }
 
     /// The process that runs as this controller, if one answers.
-    async fn incarnation_of(&self, voter: Voter) -> Option<uuid::Uuid> {
+    async fn incarnation_of(&self, voter: Voter) -> Option<Uuid> {
         if voter == self.myself.voter {
             return Some(self.myself.incarnation);
         }

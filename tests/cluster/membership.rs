@@ -238,6 +238,24 @@ fn a_broker_keeps_its_files_when_its_controller_is_restored_from_an_old_backup()
 }
 
 #[test]
+fn a_voter_that_is_restored_from_an_old_backup_is_refused_and_harms_nobody() {
+    let mut cluster = Cluster::start(&[]);
+    let follower = cluster.active_controller() % 3 + 1;
+    let log = cluster[follower].data().join("corelog/metadata/log");
+    let backup = fs::read(&log).unwrap();
+    let client = cluster[follower].client();
+    for name in ["first", "second"] {
+        client.create_topic(name, 1, &[]);
+    }
+    cluster.stop(follower);
+    fs::write(&log, backup).unwrap();
+
+    let refusal = cluster[follower].refusal();
+    assert!(refusal.contains("as a backup would"), "{refusal}");
+    cluster.create_topic("third", 1, 2, &[]);
+}
+
+#[test]
 fn a_lone_node_that_holds_data_grows_into_three_by_its_settings_alone() {
     let mut cluster = Cluster::prepare(&[Role::Both; 3], &[]);
     let voters = (1..=3).map(|id| format!("{id}@{}", cluster.controller_address(id)));

@@ -49,6 +49,7 @@ mod offset_for_leader_epoch;
 mod permissions;
 mod produce;
 mod produce_differences;
+mod quorum;
 mod quotas;
 mod sasl;
 mod transactional_records;
@@ -83,6 +84,7 @@ const CASES: &[&[Case]] = &[
     offset_for_leader_epoch::CASES,
     produce::CASES,
     produce_differences::CASES,
+    quorum::CASES,
     quotas::CASES,
     sasl::CASES,
     transactional_records::CASES,

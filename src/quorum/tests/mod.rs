@@ -1,6 +1,8 @@
 //! The quorum and its folders, on real files.
 
+mod clusters;
 mod folders;
+mod founding;
 mod node;
 mod restarts;
 
