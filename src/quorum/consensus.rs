@@ -4,6 +4,7 @@
 //! # Failure
 //! If Raft stops, which means that a write failed, the process stops.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -163,17 +164,20 @@ impl Consensus {
         loop {
             self.note(&updates.borrow_and_update());
             if updates.changed().await.is_err() {
-                return;
+                break;
             }
         }
+        let cause = match &updates.borrow_watched().running_state {
+            Err(Fatal::Stopped) => return,
+            Err(fatal) => fatal.to_string(),
+            Ok(()) => "Raft has panicked".to_owned(),
+        };
+        let error = StartError::unusable(&self.folder)(io::Error::other(cause));
+        tracing::error!("stopping: {error}");
+        std::process::exit(1);
     }
 
     fn note(&self, metrics: &RaftMetrics<Types>) {
-        if let Err(fatal @ Fatal::StorageError(_)) = &metrics.running_state {
-            let cause = std::io::Error::other(fatal.to_string());
-            tracing::error!("stopping: {}", StartError::unusable(&self.folder)(cause));
-            std::process::exit(1);
-        }
         let seats = metrics.membership_config.nodes();
         let controllers = seats.map(|(voter, seat)| (*voter, seat.address.clone()));
         self.myself.set_controllers(controllers.collect());

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use crate::config::Address;
 use crate::model::{NodeId, Refusal};
 
+const START_EMPTY: &str = "With empty folders in log.dirs instead, a lone node starts afresh, \
+                           and a node of a cluster refills itself from the others";
+
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(
@@ -71,13 +74,13 @@ pub enum StartError {
     #[error(
         "the metadata in {path:?} is missing, so this broker's topics are unknown; \
          nothing was deleted. Mount or restore it, and list its folder in log.dirs. \
-         To start afresh instead, choose empty folders in log.dirs"
+         {START_EMPTY}"
     )]
     MetadataMissing { path: PathBuf },
 
     #[error(
-        "{path:?} is damaged: {fault}; nothing was deleted. Restore the log dirs from a backup. \
-         To start afresh instead, choose empty folders in log.dirs"
+        "{path:?} is damaged: {fault}; nothing was deleted. On a lone node, restore the log \
+         dirs from a backup. {START_EMPTY}"
     )]
     Damaged { path: PathBuf, fault: String },
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from brokers import Broker, Corelog
+from brokers import KAFKA_SCRIPT, Broker, Corelog
 from conftest import on_three_nodes, only_corelog, prepared
-from programs import KAFKA_SCRIPT, run, tool
+from programs import run, tool
 
 
 def statuses(broker: Broker) -> dict[str, list[str]]:
