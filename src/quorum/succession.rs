@@ -100,7 +100,10 @@ impl Consensus {
             let vote = self.metrics(|metrics| metrics.vote);
             let election = self.until(|metrics| metrics.vote != vote);
             pause = pause.min(self.lease());
-            if timeout(pause.mul_f32(0.5 + rng.f32()), election).await.is_ok() {
+            if timeout(pause.mul_f32(0.5 + rng.f32()), election)
+                .await
+                .is_ok()
+            {
                 pause = ELECTION_PAUSE.max(pause * 2);
             } else {
                 let _ = self.raft.trigger().elect(true).await;

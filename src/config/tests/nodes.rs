@@ -112,7 +112,7 @@ fn roles_and_voters_that_cannot_work_are_refused_with_a_cure() {
     let voters = |list| format!("KAFKA_CONTROLLER_QUORUM_VOTERS={list}");
     for (file, variables, cure) in [
         ("", &[broker][..], "list them in"),
-        ("", &["KAFKA_PROCESS_ROLES=,"], "is empty"),
+        ("", &["KAFKA_PROCESS_ROLES="], "is empty"),
         ("node.id=1", &[broker, THREE], "has this node's id"),
         ("node.id=1", &[THREE], "needs a listener for other nodes"),
         ("", &[broker, THREE], "set node.id"),

@@ -91,7 +91,11 @@ fn nodes_that_were_away_while_the_log_was_purged_catch_up_by_snapshot() {
     }
     assert!(nodes[2].file("snapshot").exists());
     nodes[3].ask(AllocateProducerIds);
-    wait_until(|| nodes.iter().all(|it| it.quorum.image() == nodes[3].quorum.image()));
+    wait_until(|| {
+        nodes
+            .iter()
+            .all(|it| it.quorum.image() == nodes[3].quorum.image())
+    });
 }
 
 #[test]

@@ -47,9 +47,8 @@ fn answer(listed: Option<i32>, greeting: Option<Greeting>) -> Answer {
 /// The verdict of one of the voters 1, 2, 3..., each of which is empty, down, or of a cluster.
 fn verdict(node: i32, states: &[&str]) -> Result<Verdict, StartError> {
     let others = (1..).zip(states).filter(|(id, _)| *id != node);
-    let answers = others.map(|(id, &state)| {
-        answer(Some(id), (state != DOWN).then(|| greeting(id, state)))
-    });
+    let answers =
+        others.map(|(id, &state)| answer(Some(id), (state != DOWN).then(|| greeting(id, state))));
     let own = greeting(node, states[node as usize - 1]);
     Survey::new(own, true, answers.collect())?.verdict()
 }
@@ -78,14 +77,20 @@ fn an_empty_node_takes_the_cluster_that_most_of_the_others_have() {
 fn a_stray_folder_stops_its_own_node_and_no_other() {
     let refused = verdict(3, &["ours", "ours", "stray"]);
     assert!(matches!(refused, Err(StartError::ForeignQuorum { .. })));
-    assert_eq!(verdict(1, &["ours", "ours", "stray"]).unwrap(), Verdict::Proceed);
+    assert_eq!(
+        verdict(1, &["ours", "ours", "stray"]).unwrap(),
+        Verdict::Proceed
+    );
     assert!(waits(verdict(1, &["ours", DOWN, "stray"])));
 }
 
 #[test]
 fn a_lone_node_that_names_others_waits_for_one_of_them() {
     assert!(waits(verdict(1, &["ours", DOWN, DOWN])));
-    assert_eq!(verdict(1, &["ours", DOWN, EMPTY]).unwrap(), Verdict::Proceed);
+    assert_eq!(
+        verdict(1, &["ours", DOWN, EMPTY]).unwrap(),
+        Verdict::Proceed
+    );
 }
 
 #[test]
