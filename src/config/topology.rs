@@ -117,9 +117,9 @@ impl Topology {
                 format!("lacks broker, so {bound} may only have listeners of {NAMES}")
             }
             (_, true) if must_listen && self.address.is_none() => format!(
-                "has controller, which needs a listener for other nodes: add one such as \
-                 CONTROLLER://:9093 to {bound}, and put its name first in {NAMES}. \
-                 For a node that is only a broker, set it to broker"
+                "has controller, so this node needs a listener for other nodes, such as those of \
+                 {VOTERS}: add one like CONTROLLER://:9093 to {bound}, and put its name first \
+                 in {NAMES}. For a node that is only a broker, set it to broker"
             ),
             _ => return Ok(()),
         };

@@ -243,9 +243,8 @@ fn a_voter_that_is_restored_from_an_old_backup_is_refused_and_harms_nobody() {
     let follower = cluster.active_controller() % 3 + 1;
     let log = cluster[follower].data().join("corelog/metadata/log");
     let backup = fs::read(&log).unwrap();
-    let client = cluster[follower].client();
     for name in ["first", "second"] {
-        client.create_topic(name, 1, &[]);
+        cluster.create_topic(name, 1, 1, &[]);
     }
     cluster.stop(follower);
     fs::write(&log, backup).unwrap();
