@@ -148,6 +148,7 @@ fn unknown_partitions(request: DescribeQuorumRequest) -> DescribeQuorumResponse 
             PartitionData::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(ErrorCode::UnknownTopicOrPartition.code())
+                .with_error_message(Some("Only the metadata log has a quorum.".into()))
         });
         TopicData::default()
             .with_partitions(partitions.collect())
