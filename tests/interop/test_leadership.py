@@ -2,9 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
 
 from brokers import Broker, eventually
 from clients import config, numbered, produce, read_all
@@ -27,7 +29,7 @@ def test_a_partition_is_moved_under_a_throttle_and_handed_to_its_preferred_leade
     records = numbered(2000, size=1000)
     produce(broker, "moved", records, "batch.size=16384")
 
-    def partition():
+    def partition() -> Any:
         return admin.list_topics().topics["moved"].partitions[0]
 
     def reassign(arguments: str) -> str:
