@@ -1,6 +1,6 @@
 //! DescribeProducers: what partitions remember of their producers, open transactions included.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -8,11 +8,13 @@ use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::groups::error_code;
+use super::transactions::PARTITIONS_MAX;
 use super::{Gate, Handler};
 use crate::metadata::check_topic_name;
-use crate::model::{ErrorCode, Offset};
+use crate::model::{ErrorCode, Offset, Refusal};
 use crate::partition::Partition;
 use crate::producer::ProducerRow;
 use crate::security::acl::{Operation, Resource};
@@ -23,36 +25,50 @@ impl Handler for DescribeProducersRequest {
 
     async fn handle(mut self, gate: Gate<'_>) -> DescribeProducersResponse {
         let (context, rights) = gate.by_item();
+        let indexes = self.topics.iter().map(|it| it.partition_indexes.len());
+        let is_too_long = indexes.sum::<usize>() > PARTITIONS_MAX;
+        if is_too_long {
+            // One partition is left to carry the error.
+            self.topics.retain(|it| !it.partition_indexes.is_empty());
+            self.topics.truncate(1);
+            self.topics[0].partition_indexes.truncate(1);
+        }
         // Repeating a partition's producers would let a small request fill the memory.
-        let mut seen = HashSet::new();
+        let mut seen = HashMap::<_, HashSet<_>>::new();
         for topic in &mut self.topics {
-            let name = check_topic_name(&topic.name).ok().map(|()| &topic.name);
-            let is_new = |index: &i32| name.is_none_or(|name| seen.insert((name.clone(), *index)));
-            topic.partition_indexes.retain(is_new);
+            let seen = seen.entry(topic.name.clone()).or_default();
+            topic.partition_indexes.retain(|index| seen.insert(*index));
         }
         let view = &context.shard.view();
-        let questions = self.topics.iter().flat_map(|topic| {
-            let allowed = check_topic_name(&topic.name)
-                .map_err(|refusal| refusal.code)
-                .and_then(|()| Ok(rights.check(Operation::Read, Resource::topic(&topic.name))?));
-            topic.partition_indexes.iter().map(move |index| {
-                allowed?;
-                Ok((view.place(&topic.name, *index)?, ()))
-            })
+        let check = |name: &str| {
+            if is_too_long {
+                return Err(Refusal::new(
+                    ErrorCode::InvalidRequest,
+                    "The request has too many partitions.",
+                ));
+            }
+            check_topic_name(name)?;
+            rights.check(Operation::Read, Resource::topic(name))?;
+            let unknown = || Refusal::new(ErrorCode::UnknownTopicOrPartition, "No such topic.");
+            view.route_by_name(name).ok_or_else(unknown)
+        };
+        let routes = Vec::from_iter(self.topics.iter().map(|topic| check(&topic.name)));
+        let questions = self.topics.iter().zip(&routes).flat_map(|(topic, route)| {
+            let route = route.as_ref().map_err(|refusal| refusal.code);
+            let indexes = topic.partition_indexes.iter();
+            indexes.map(move |index| Ok((route?.place(*index)?, ())))
         });
-        let mut found = (context
-            .shard
-            .fan_out(questions, Shard::replica, describe)
-            .await)
-            .into_iter();
+        let found = context.shard.fan_out(questions, Shard::replica, describe);
+        let mut found = found.await.into_iter();
 
-        let topics = self.topics.iter().map(|topic| {
+        let topics = self.topics.iter().zip(routes).map(|(topic, route)| {
+            let message = route.err().map(|refusal| StrBytes::from(refusal.message));
             let partitions = topic.partition_indexes.iter().zip(&mut found);
             let partitions = partitions.map(|(index, producers)| {
                 PartitionResponse::default()
                     .with_partition_index(*index)
                     .with_error_code(error_code(&producers))
-                    .with_error_message(producers.as_ref().err().map(|it| it.to_string().into()))
+                    .with_error_message(message.clone())
                     .with_active_producers(producers.unwrap_or_default())
             });
             TopicResponse::default()

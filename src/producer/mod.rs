@@ -219,11 +219,16 @@ impl Producers {
 
     pub fn row(&self, id: ProducerId) -> Option<ProducerRow> {
         let (producer, transactor) = (self.table.get(id)?, self.transactor(id));
+        let ended_last = transactor.open_since.is_none() && transactor.coordinator_epoch.is_some();
         Some(ProducerRow {
             id,
             epoch: producer.epoch,
             last_sequence: producer.last_sequence,
-            last_timestamp: producer.latest().timestamp,
+            last_timestamp: match ended_last {
+                // A marker bears the time at which it was appended.
+                true => producer.last_active,
+                false => producer.latest().timestamp,
+            },
             coordinator_epoch: transactor.coordinator_epoch,
             transaction_start: transactor.open_since,
         })

@@ -399,6 +399,8 @@ fn input_past_a_limit_is_refused() {
     assert_eq!(client.call(&many).transaction_states[0].error_code, invalid);
     let many = ListTransactionsRequest::default().with_producer_id_filters(vec![0.into(); 100_001]);
     assert_eq!(client.call(&many).error_code, invalid);
+    let many = client.call(&topic.describe_producers(&vec![0; 400_001]));
+    assert_eq!(many.topics[0].partitions[0].error_code, invalid);
     for marker in [
         producer.marker(&topic, &vec![0; 400_001]),
         producer.marker(&topic, &[0]).with_producer_id((-1).into()),

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
     WriteTxnMarkersRequest,
 };
 
-use crate::fixture::batch::{CONTROL, values};
+use crate::fixture::batch::{CONTROL, now, values};
 use crate::fixture::cluster::{Message, NodeId, Role};
 use crate::fixture::groups::Group;
 use crate::fixture::transactions::{ABORT, COMMIT, Flow, Transactor, added, produced};
@@ -217,11 +217,12 @@ fn tombstones_and_markers_wait_for_a_replica_that_is_away() {
             .leader_client(&topic, 0)
             .append(&topic, 0, Batch::new([record]))
     };
+    let filler = || Record::new("filler").keyed("filler").at(now());
     // Each call waits for a pass of the cleaner over all that came before.
     let clean = |cluster: &Cluster| {
-        let first = append(cluster, Record::new("filler").keyed("filler"));
+        let first = append(cluster, filler());
         wait_until("the log is compacted", || {
-            append(cluster, Record::new("filler").keyed("filler"));
+            append(cluster, filler());
             let log = cluster.leader_client(&topic, 0).read_all(&topic, 0);
             !log.iter()
                 .any(|it| it.base_offset == first && !it.records.is_empty())

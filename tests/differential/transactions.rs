@@ -272,6 +272,8 @@ fn a_producer_goes_on_after_a_timeout(peer: &mut Peer) {
 }
 
 fn unknown_and_empty_ids_are_refused(peer: &mut Peer) {
+    // A refusal has producer id 0, which no real producer may be taken for.
+    peer.new_producer();
     let topic = peer.topic("events", 2, &[]);
     let mut producer = start(peer, "id", Flow::V2);
     producer.write(&peer.address(), &topic, 1, "value");

@@ -86,7 +86,10 @@ def test_connect_runs_an_exactly_once_source_and_a_sink(broker: Broker) -> None:
         "plugin.discovery=service_load",
         "exactly.once.source.support=enabled",
         "offset.flush.interval.ms=500",
-        *(f"{it}.converter=org.apache.kafka.connect.storage.StringConverter" for it in ["key", "value"]),
+        *(
+            f"{it}.converter=org.apache.kafka.connect.storage.StringConverter"
+            for it in ["key", "value"]
+        ),
         *(f"{it}.storage.topic=connect-{it}" for it in ["config", "offset", "status"]),
         *(f"{it}.storage.replication.factor=1" for it in ["config", "offset", "status"]),
     )
@@ -117,6 +120,8 @@ def test_mirror_maker_migrates_topics_and_group_offsets_as_documented(
         clients.produce(kafka, "orders", records, partition=partition)
     positions = [TopicPartition("orders", 0, 500), TopicPartition("orders", 1, 300)]
     with clients.consumer(kafka, "group.id=billing") as member:
+        # Unlike a commit, this waits for the coordinator.
+        member.committed([TopicPartition("orders", 0)], PATIENCE)
         member.commit(offsets=positions, asynchronous=False)
 
     manual = (REPOSITORY / "docs" / "migration.md").read_text()
@@ -141,7 +146,10 @@ def test_mirror_maker_migrates_topics_and_group_offsets_as_documented(
         # A group that lags may read some records again, but skips none.
         assert offsets()[1] <= 300
         for partition in range(2):
-            eventually("the records arrive", lambda it=partition: clients.read_all(broker, "orders", it) == records)
+            eventually(
+                "the records arrive",
+                lambda it=partition: clients.read_all(broker, "orders", it) == records,
+            )
 
     admin, topic = AdminClient(clients.config(broker)), ConfigResource(ResourceType.TOPIC, "orders")
     assert admin.describe_configs([topic])[topic].result()["retention.ms"].value == "123456789"

@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaException, Producer, TopicPartition
 
 import clients
 from brokers import PATIENCE, Broker, eventually
@@ -44,9 +44,8 @@ def test_confluent_kafka_commits_records_and_offsets_together(broker: Broker) ->
 
     begin(producer, b"of a zombie")
     successor = transactional(broker, "copier")
-    with pytest.raises(KafkaException) as refusal:
+    with pytest.raises(KafkaException, match="code=_FENCED"):
         producer.commit_transaction(PATIENCE)
-    assert refusal.value.args[0].code() == KafkaError._FENCED
     begin(successor, b"of its successor")
     successor.commit_transaction(PATIENCE)
     expected = [b"0", b"2", b"of its successor"]
@@ -92,7 +91,8 @@ def test_kafkas_formatter_decodes_the_coordinators_records(broker: Broker) -> No
     records = json.loads("[" + output[output.index("{") :].replace("}{", "},{") + "]")
     assert {record["key"]["data"]["transactionalId"] for record in records} == {"one"}
     values = [record["value"]["data"] for record in records]
-    assert [value["transactionStatus"] for value in values] == [0, 1, 2, 4]
+    states = [value["transactionStatus"] for value in values]
+    assert states == ["Empty", "Ongoing", "PrepareCommit", "CompleteCommit"]
     assert values[1]["transactionPartitions"] == [{"topic": "out", "partitionIds": [0]}]
 
 
@@ -106,13 +106,16 @@ def test_the_message_copier_copies_each_input_once_while_brokers_are_killed(brok
     line = (
         f"TransactionalMessageCopier --broker-list {','.join(it.address for it in broker.nodes)}"
         " --input-topic in --input-partition 0 --output-topic out --transactional-id copier"
-        " --consumer-group copier --transaction-size 20 --enable-random-aborts"
+        " --consumer-group copier --transaction-size 40 --enable-random-aborts"
     )
     with running(broker.folder / "copier", *line.split()) as copier:
 
         def copy(count: int) -> None:
             def remaining() -> int:
-                return min(map(int, re.findall(r'"remaining":(\d+)', copier.output())), default=len(records))
+                return min(
+                    map(int, re.findall(r'"remaining":(\d+)', copier.output())),
+                    default=len(records),
+                )
 
             goal = remaining() - count
             assert goal > 0, "the copier outran the kills"
