@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::async_runtime::watch::WatchReceiver;
-use openraft::errors::Fatal;
 use openraft::{Config, Instant, Raft, RaftMetrics, ReadPolicy, SnapshotPolicy};
 use tokio::sync::{Mutex, mpsc};
 
@@ -149,10 +148,8 @@ impl Consensus {
         let _ = self.raft.trigger().snapshot().await;
     }
 
-    pub async fn shut_down(&self) {
-        if let Err(error) = self.raft.shutdown().await {
-            tracing::error!("the metadata quorum did not stop cleanly: {error}");
-        }
+    /// Waits for the writes that Raft had begun when its thread ended.
+    pub async fn settle(&self) {
         if let Err(error) = self.log.settle().await {
             tracing::error!("{}", StartError::unusable(&self.folder)(error));
         }
@@ -168,7 +165,6 @@ impl Consensus {
             }
         }
         let cause = match &updates.borrow_watched().running_state {
-            Err(Fatal::Stopped) => return,
             Err(fatal) => fatal.to_string(),
             Ok(()) => "Raft has panicked".to_owned(),
         };

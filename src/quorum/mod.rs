@@ -194,11 +194,13 @@ impl Quorum {
             registration.leave().await;
             if let Some(consensus) = consensus {
                 consensus.hand_over().await;
-                consensus.shut_down().await;
             }
         });
         drop(running);
         thread.join().expect("a panic ends the process");
+        if let Some(consensus) = &self.member.consensus {
+            block_on(consensus.settle());
+        }
     }
 
     fn run<T, Work>(&self, work: Work) -> impl Future<Output = Result<T, Refusal>> + use<T, Work>
