@@ -127,6 +127,15 @@ impl Log {
         self.write(Write::Barrier).await
     }
 
+    /// Holds up every later write until the result is dropped.
+    #[cfg(test)]
+    pub fn stall(&self) -> mpsc::Sender<()> {
+        let (stall, ended) = mpsc::channel();
+        let wait = move |_| ended.iter().for_each(drop);
+        self.enqueue(Write::Barrier, Box::new(wait)).unwrap();
+        stall
+    }
+
     fn contents(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().expect("a panic ends the process")
     }

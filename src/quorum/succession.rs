@@ -1,7 +1,7 @@
 //! Replaces a leader without waiting out an election timeout, when that is certain to be right.
 //!
-//! A leader that stops hands over. One that was killed is missed by its followers, each of
-//! which holds a connection to it.
+//! A leader that stops hands over, and so does one whose disk stalls. One that was killed is
+//! missed by its followers, each of which holds a connection to it.
 //!
 //! # Invariants
 //! A follower only gives up its own loyalty, and campaigns with a pre-vote. So it takes a
@@ -28,6 +28,9 @@ const CAMPAIGN_PAUSE: Duration = Duration::from_millis(50);
 
 /// An election that has begun needs time for its syncs.
 const ELECTION_PAUSE: Duration = Duration::from_millis(400);
+
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(2);
+const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Consensus {
     pub async fn watch_leaders(self: Arc<Self>) {
@@ -65,7 +68,18 @@ impl Consensus {
             (self.until(|it| it.current_leader.is_some_and(|leader| leader != it.id))).await;
         };
         // If it is not taken, an election follows.
-        let _ = timeout(self.lease(), handing).await;
+        let _ = timeout(HAND_OVER_PATIENCE, handing).await;
+    }
+
+    /// Raft's heartbeats need no disk, so its followers would never notice.
+    pub async fn hand_over_when_stalled(&self, patience: Duration) {
+        loop {
+            sleep(DISK_CHECK_INTERVAL).await;
+            if timeout(patience, self.log.settle()).await.is_err() {
+                tracing::warn!("the metadata's disk has stalled: another controller should lead");
+                self.hand_over().await;
+            }
+        }
     }
 
     /// Resolves once the reign is certainly over.

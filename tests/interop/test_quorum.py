@@ -1,10 +1,15 @@
-"""Kafka's tools describe the quorum and the cluster, and add and remove a controller."""
+"""The quorum under Kafka's tools, and under load."""
 
+import os
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from brokers import KAFKA_SCRIPT, Broker, Corelog
+from clients import create_topic, numbered, produce
 from conftest import on_three_nodes, only_corelog, prepared
 from programs import run, tool
 
@@ -61,3 +66,32 @@ def test_a_controller_is_added_and_removed_and_a_broker_unregistered(broker: Bro
     listed = cluster("list-endpoints --include-fenced-brokers")
     assert re.findall(r"\w*fenced", listed) == ["unfenced", "unfenced", "fenced"]
     assert "Broker 2 is no longer registered" in cluster("unregister --id 2")
+
+
+@pytest.mark.full
+@only_corelog
+@on_three_nodes
+def test_nodes_that_share_one_saturated_core_hold_no_election(broker: Broker) -> None:
+    def epochs() -> list[str]:
+        status = tool(broker, "kafka-metadata-quorum describe --status").stdout
+        return re.findall(r"Leader(?:Id|Epoch): +\d+", status)
+
+    create_topic(broker, "busy", 6)
+    before = epochs()
+    core = min(os.sched_getaffinity(0))
+    for node in broker.nodes:
+        assert node.process
+        for thread in Path(f"/proc/{node.process.pid}/task").iterdir():
+            os.sched_setaffinity(int(thread.name), {core})
+
+    # Longer than a broker's session. Small compressed records cost the brokers the most.
+    records, end = numbered(50_000), time.monotonic() + 12
+
+    def flood(partition: int) -> None:
+        while time.monotonic() < end:
+            produce(broker, "busy", records, "compression.type=gzip", partition=partition)
+
+    with ThreadPoolExecutor(6) as producers:
+        list(producers.map(flood, range(6)))
+    assert epochs() == before
+    assert not any("fenced" in node.log() for node in broker.nodes)

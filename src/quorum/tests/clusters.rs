@@ -19,6 +19,11 @@ use crate::quorum::myself::Myself;
 
 const VOTERS: usize = 3;
 
+const IMPATIENT: [&str; 2] = [
+    "broker.heartbeat.interval.ms=50",
+    "broker.session.timeout.ms=1000",
+];
+
 /// The settings and sockets of three voters, 0 to 2, and of a broker without a vote, 3.
 struct Plan {
     root: TempDir,
@@ -51,6 +56,7 @@ impl Plan {
             &format!("log.dirs={}/{id}", self.root.path().display()),
             &format!("controller.quorum.voters={}", voters.join(",")),
             "controller.listener.names=CONTROLLER",
+            "controlled.shutdown.enable=false",
             &listeners,
             &roles,
         ];
@@ -79,7 +85,7 @@ impl Plan {
 
 #[test]
 fn nodes_that_were_away_while_the_log_was_purged_catch_up_by_snapshot() {
-    let plan = Plan::new(&["controlled.shutdown.enable=false"]);
+    let plan = Plan::new(&[]);
     let mut nodes = plan.start_voters();
     drop(nodes.pop());
     nodes.iter().for_each(Node::churn_until_purged);
@@ -100,7 +106,7 @@ fn nodes_that_were_away_while_the_log_was_purged_catch_up_by_snapshot() {
 
 #[test]
 fn no_block_of_ids_is_issued_twice_while_the_controller_changes() {
-    let plan = Plan::new(&["controlled.shutdown.enable=false"]);
+    let plan = Plan::new(&[]);
     let nodes = plan.start_voters();
     let mut starts = Vec::new();
     let mut unknown = 0;
@@ -128,11 +134,7 @@ fn no_block_of_ids_is_issued_twice_while_the_controller_changes() {
 
 #[test]
 fn a_broker_is_fenced_until_it_serves_and_while_it_stalls() {
-    let plan = Plan::new(&[
-        "broker.heartbeat.interval.ms=50",
-        "broker.session.timeout.ms=1000",
-        "controlled.shutdown.enable=false",
-    ]);
+    let plan = Plan::new(&IMPATIENT);
     let voters = plan.start_voters();
     let is_active = || voters[0].quorum.image().is_active(NodeId(3));
     let broker = plan.join(3);
@@ -155,8 +157,22 @@ fn a_broker_is_fenced_until_it_serves_and_while_it_stalls() {
 }
 
 #[test]
+fn a_controller_whose_disk_stalls_gives_up_the_lead() {
+    let plan = Plan::new(&IMPATIENT);
+    let nodes = plan.start_voters();
+    let leads = |node: &&Node| node.quorum.member.greeting().is_active;
+    wait_until(|| nodes.iter().any(|node| leads(&node)));
+    let (stalled, others): (Vec<_>, Vec<_>) = nodes.iter().partition(leads);
+    let consensus = stalled[0].quorum.member.consensus.as_ref().unwrap();
+    let _stall = consensus.log.stall();
+
+    wait_until(|| others.iter().any(leads));
+    assert_eq!(others[0].ask(AllocateProducerIds), 0..1000);
+}
+
+#[test]
 fn a_call_for_another_cluster_or_another_voter_is_refused() {
-    let plan = Plan::new(&["controlled.shutdown.enable=false"]);
+    let plan = Plan::new(&[]);
     let nodes = plan.start_voters();
     let member = &nodes[0].quorum.member.myself;
     let own = member.cluster.get().unwrap().clone();
