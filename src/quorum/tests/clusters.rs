@@ -183,6 +183,7 @@ fn a_call_for_another_cluster_or_another_voter_is_refused() {
     for (cluster, names_target) in [(refounded, true), (own, false)] {
         let caller = Myself {
             config: member.config.clone(),
+            guards: member.guards.clone(),
             voter: member.voter,
             incarnation: member.incarnation,
             cluster: cluster.into(),
