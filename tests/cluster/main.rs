@@ -8,8 +8,12 @@ pub mod fixture;
 pub mod librdkafka;
 
 mod acls_and_quotas;
+mod chaos;
 mod control;
+mod coordinators;
+mod history;
 mod leadership;
+mod losses;
 mod membership;
 mod network;
 mod replication;

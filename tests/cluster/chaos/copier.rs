@@ -1,0 +1,187 @@
+//! A client that reads the input and writes a record for each to the output, in transactions
+//! that also commit its offsets. Some it aborts, and some it walks away from.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::Producer;
+
+use super::readers::{CONSUMING, POLL_TIMEOUT, partition_list};
+use super::run::{INPUT, OUTPUT};
+use super::scout::Scout;
+use super::workload::Shift;
+use super::writers::Sender;
+use crate::history::{Consumer, GroupId, Outcome, Place, Transaction, TransactionId, Value};
+
+/// For each of librdkafka's calls.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the input of one transaction is gathered.
+const GATHERING: Duration = Duration::from_millis(150);
+const INPUTS_MAX: usize = 200;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Commit,
+    Abort,
+    /// The next producer with the same transactional id aborts it.
+    Crash,
+    /// Nobody ends it, so it has to time out.
+    Desertion,
+}
+
+struct Copier {
+    shift: Shift,
+    consumer: Consumer,
+    source: BaseConsumer,
+    scout: Scout,
+    last: Value,
+    transactional_id: String,
+}
+
+pub fn copy(mut shift: Shift, group: GroupId) {
+    let source = shift.run.config(&CONSUMING).set("group.id", group).create();
+    let mut copier = Copier {
+        consumer: Consumer { group, member: 0 },
+        source: source.unwrap(),
+        scout: Scout::new(shift.run.clone(), shift.random.fork()),
+        last: shift.no_value(),
+        transactional_id: group.to_owned(),
+        shift,
+    };
+    while copier.shift.goes_on() {
+        copier.work_with_a_new_producer();
+    }
+}
+
+/// Repeats a call of librdkafka for as long as it asks for that.
+fn persist(call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+    loop {
+        match call() {
+            Err(KafkaError::Transaction(error)) if error.is_retriable() => {}
+            Err(KafkaError::Flush(_)) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+impl Copier {
+    fn work_with_a_new_producer(&mut self) {
+        let id = format!("transactional.id={}", self.transactional_id);
+        let sender = Sender::new(&self.shift.run, &[&id, "transaction.timeout.ms=5000"]);
+        if persist(|| sender.0.init_transactions(TIMEOUT)).is_err() {
+            return;
+        }
+        self.rewind();
+        while self.shift.goes_on() {
+            let inputs = self.gather();
+            if inputs.is_empty() {
+                continue;
+            }
+            match self.transact(&sender, inputs) {
+                Ending::Commit => {}
+                Ending::Abort => self.rewind(),
+                Ending::Crash => return,
+                Ending::Desertion => return self.transactional_id.push('+'),
+            }
+        }
+    }
+
+    /// Goes to the group's offsets, as soon as no open transaction can change them.
+    fn rewind(&mut self) {
+        while self.shift.goes_on() {
+            if let Some(mut places) = self.scout.read_offsets(self.consumer.group) {
+                places.retain(|place| place.partition.topic == INPUT);
+                for place in &places {
+                    self.shift.run.note_move(self.consumer, place.partition);
+                }
+                return self.source.assign(&partition_list(places)).unwrap();
+            }
+            sleep(POLL_TIMEOUT);
+        }
+    }
+
+    fn gather(&self) -> Vec<Place> {
+        let (mut inputs, due) = (Vec::new(), Instant::now() + GATHERING);
+        while Instant::now() < due && inputs.len() < INPUTS_MAX {
+            if let Some(Ok(message)) = self.source.poll(POLL_TIMEOUT) {
+                inputs.push(self.shift.run.note_poll(self.consumer, &message));
+            }
+        }
+        inputs
+    }
+
+    /// Returns the ending that it came to, which faults may have changed from the one it chose.
+    fn transact(&mut self, sender: &Sender, inputs: Vec<Place>) -> Ending {
+        let transaction = Transaction {
+            group: self.consumer.group,
+            inputs,
+            commit: None,
+            outcome: Outcome::Failed,
+        };
+        let id = {
+            let transactions = &mut self.shift.run.history().transactions;
+            transactions.push(transaction.clone());
+            transactions.len() - 1
+        };
+        let chosen = match self.shift.random.u8(..200) {
+            0 => Ending::Desertion,
+            1..10 => Ending::Crash,
+            10..50 => Ending::Abort,
+            _ => Ending::Commit,
+        };
+        let is_written = self.write(sender, id, &transaction);
+        match chosen {
+            Ending::Commit if is_written => self.commit(sender, id),
+            Ending::Commit | Ending::Abort => abort(sender),
+            Ending::Crash | Ending::Desertion => chosen,
+        }
+    }
+
+    fn write(&mut self, sender: &Sender, id: TransactionId, transaction: &Transaction) -> bool {
+        let offsets = partition_list(transaction.offsets());
+        let group = self.source.group_metadata().unwrap();
+        let send = |_| sender.send(&mut self.last, self.shift.any_partition(OUTPUT), Some(id));
+        sender.0.begin_transaction().is_ok()
+            && transaction.inputs.iter().all(send)
+            && persist(|| {
+                sender
+                    .0
+                    .send_offsets_to_transaction(&offsets, &group, TIMEOUT)
+            })
+            .is_ok()
+    }
+
+    fn commit(&self, sender: &Sender, id: TransactionId) -> Ending {
+        let run = &self.shift.run;
+        let start = run.now();
+        let (ending, outcome) = match persist(|| sender.0.commit_transaction(TIMEOUT)) {
+            Ok(()) => (Ending::Commit, Outcome::Ok),
+            Err(_) if abort(sender) == Ending::Abort => (Ending::Abort, Outcome::Failed),
+            Err(_) => (Ending::Crash, Outcome::Unknown),
+        };
+        let mut history = run.history();
+        history.transactions[id].commit = Some(start..history.tick());
+        history.transactions[id].outcome = outcome;
+        let writer = self.last.writer;
+        let sends = history
+            .sends
+            .range(Value { writer, number: 0 }..=self.last)
+            .rev();
+        for (_, send) in sends.take_while(|(_, send)| send.transaction == Some(id)) {
+            if outcome == Outcome::Ok {
+                run.note_write(send.partition, send.began);
+            }
+        }
+        ending
+    }
+}
+
+/// A producer that cannot abort is of no more use.
+fn abort(sender: &Sender) -> Ending {
+    match persist(|| sender.0.abort_transaction(TIMEOUT)) {
+        Ok(()) => Ending::Abort,
+        Err(_) => Ending::Crash,
+    }
+}

@@ -1,0 +1,128 @@
+//! The clients that fill the input, with `acks=all`.
+
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use rdkafka::ClientContext;
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+
+use super::run::{INPUT, PARTITIONS, Run, decode, encode, partition};
+use super::scout::{Scout, TIMEOUT};
+use super::workload::Shift;
+use crate::fixture::{Batch, PATIENCE};
+use crate::history::{Outcome, Partition, TransactionId, Value};
+
+const LONGEST_REST_MS: u64 = 80;
+const LARGEST_BURST: usize = 8;
+
+/// Puts acknowledgements in the history. A send that librdkafka gives up on stays unknown.
+pub struct Receipts(Arc<Run>);
+
+impl ClientContext for Receipts {}
+
+impl ProducerContext for Receipts {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Ok(message) = result {
+            let (place, value) = decode(message);
+            let offset = (place.offset >= 0).then_some(place.offset);
+            self.0.end_send(value, Outcome::Ok, offset);
+        }
+    }
+}
+
+/// An idempotent librdkafka producer whose sends are in the history.
+pub struct Sender(pub ThreadedProducer<Receipts>);
+
+impl Sender {
+    pub fn new(run: &Arc<Run>, settings: &[&str]) -> Self {
+        let common = ["enable.idempotence=true", "request.timeout.ms=1500"];
+        let config = run.config(&[&common, settings].concat());
+        Self(config.create_with_context(Receipts(run.clone())).unwrap())
+    }
+
+    /// Sends the value that follows `last`. False if librdkafka refuses it.
+    pub fn send(
+        &self,
+        last: &mut Value,
+        to: Partition,
+        transaction: Option<TransactionId>,
+    ) -> bool {
+        let run = &self.0.context().0;
+        let value = run.begin_send(last, to, transaction);
+        let payload = encode(value);
+        let record = BaseRecord::<(), _>::to(to.topic).partition(to.index);
+        let queued = self.0.send(record.payload(&payload));
+        queued
+            .inspect_err(|_| run.end_send(value, Outcome::Failed, None))
+            .is_ok()
+    }
+}
+
+impl Shift {
+    /// Comes before this client's first value.
+    pub fn no_value(&self) -> Value {
+        Value {
+            writer: self.number,
+            number: 0,
+        }
+    }
+
+    pub fn any_partition(&mut self, topic: &str) -> Partition {
+        partition(topic, self.random.i32(0..PARTITIONS))
+    }
+
+    fn rest(&mut self) {
+        sleep(Duration::from_millis(self.random.u64(..LONGEST_REST_MS)));
+    }
+}
+
+/// Never gives up on a record, since librdkafka may repeat others once it has.
+pub fn write_idempotently(mut shift: Shift) {
+    let sender = Sender::new(&shift.run, &["message.timeout.ms=0", "linger.ms=0"]);
+    let mut last = shift.no_value();
+    while shift.goes_on() {
+        for _ in 0..shift.random.usize(1..=LARGEST_BURST) {
+            sender.send(&mut last, shift.any_partition(INPUT), None);
+            // A broker that loses or reorders this producer's batches causes one.
+            assert_eq!(sender.0.client().fatal_error(), None);
+        }
+        shift.rest();
+    }
+    sender.0.flush(PATIENCE).unwrap();
+}
+
+/// Sends each value once, so that refusals and silences reach the history as they are.
+pub fn write_without_retries(mut shift: Shift) {
+    let run = shift.run.clone();
+    let mut scout = Scout::new(run.clone(), shift.random.fork());
+    let mut last = shift.no_value();
+    while shift.goes_on() {
+        shift.rest();
+        let partition = shift.any_partition(INPUT);
+        let Some(leader) = scout.leader(partition) else {
+            scout.look_around();
+            continue;
+        };
+        let value = run.begin_send(&mut last, partition, None);
+        let request = run.topics[INPUT].produce([(partition.index, Batch::of([encode(value)]))]);
+        let request = request.with_timeout_ms(TIMEOUT.as_millis() as i32 / 2);
+        let answer = scout.call(leader.broker, &request);
+        let answer = answer.map(|mut answer| answer.responses[0].partition_responses.remove(0));
+        match answer.map(|answer| (answer.error_code, answer.base_offset)) {
+            Some((0, offset)) => run.end_send(value, Outcome::Ok, Some(offset)),
+            Some((error, offset)) => {
+                assert_eq!(offset, -1, "an offset came with error {error}");
+                // NOT_LEADER_OR_FOLLOWER, like a timeout, may come after the append.
+                if error == ResponseError::NotEnoughReplicas.code() {
+                    run.end_send(value, Outcome::Failed, None);
+                }
+                scout.look_around();
+            }
+            None => scout.look_around(),
+        }
+    }
+}
