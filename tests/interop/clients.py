@@ -7,6 +7,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin._metadata import PartitionMetadata
 from confluent_kafka.cimpl import OFFSET_BEGINNING, NewTopic
 
 from brokers import PATIENCE, Broker, eventually
@@ -40,10 +41,16 @@ def wait_until_in_sync(broker: Broker) -> None:
 
     def is_whole() -> bool:
         topics = admin.list_topics(timeout=PATIENCE).topics.values()
-        partitions = [partition for topic in topics for partition in topic.partitions.values()]
-        return all(len(partition.isrs) == len(partition.replicas) for partition in partitions)
+        found = [partition for topic in topics for partition in topic.partitions.values()]
+        return all(len(partition.isrs) == len(partition.replicas) for partition in found)
 
     eventually("all replicas are in sync", is_whole)
+
+
+def partitions(broker: Broker, topic: str) -> list[PartitionMetadata]:
+    """The leader, replicas and in-sync set of each partition."""
+    found = AdminClient(config(broker)).list_topics(topic, PATIENCE).topics[topic].partitions
+    return [found[index] for index in sorted(found)]
 
 
 def produce(

@@ -22,6 +22,9 @@ UNLOCKED = [AUTHORIZER, "allow.everyone.if.no.acl.found=true"]
 only_corelog = pytest.mark.skipif(AGAINST_ITSELF, reason="does not apply to Apache Kafka")
 each_shard_count = pytest.mark.parametrize("shards", [1, 2, 4])
 on_three_nodes = pytest.mark.parametrize("nodes", [3], ids=["three nodes"])
+three_nodes_in_full = pytest.mark.parametrize(
+    "nodes", [1, pytest.param(3, marks=pytest.mark.full)], ids=["one node", "three nodes"]
+)
 
 
 def pytest_configure() -> None:

@@ -15,11 +15,14 @@ from clients import (
     next_message,
     numbered,
     offsets,
+    partitions,
     produce,
     read_all,
 )
-from conftest import Start
+from conftest import Start, three_nodes_in_full
 from programs import CODECS
+
+pytestmark = three_nodes_in_full
 
 
 def partition_counts(broker: Broker) -> dict[str, int]:
@@ -27,10 +30,15 @@ def partition_counts(broker: Broker) -> dict[str, int]:
     return {name: len(topic.partitions) for name, topic in topics.items()}
 
 
-def test_an_automatically_created_topic_takes_the_broker_s_defaults(start: Start) -> None:
-    broker = start("num.partitions=3", "default.replication.factor=1", "log.cleanup.policy=compact")
+def test_an_automatically_created_topic_takes_the_broker_s_defaults(
+    start: Start, nodes: int
+) -> None:
+    replicas = min(nodes, 2)
+    broker = start(
+        "num.partitions=3", f"default.replication.factor={replicas}", "log.cleanup.policy=compact"
+    )
     produce(broker, "table", [(b"key", b"value")])
-    assert partition_counts(broker) == {"table": 3}
+    assert [len(partition.replicas) for partition in partitions(broker, "table")] == [replicas] * 3
     with pytest.raises(KafkaException, match="INVALID_RECORD"):
         produce(broker, "table", [(None, b"a compacted topic needs keys")])
 

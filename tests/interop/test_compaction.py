@@ -7,7 +7,7 @@ import pytest
 
 from brokers import Broker, eventually
 from clients import Record, create_topic, offsets, produce, read_all
-from conftest import Start
+from conftest import Start, three_nodes_in_full
 from programs import CODECS, tool
 
 EAGER_CLEANER = ["log.cleaner.backoff.ms=100", "log.cleaner.min.cleanable.ratio=0.01"]
@@ -22,6 +22,7 @@ def write_history(broker: Broker, *settings: str) -> None:
     produce(broker, "table", [LAST])
 
 
+@three_nodes_in_full
 def test_older_values_go_and_a_tombstone_stays(start: Start) -> None:
     broker = start(*EAGER_CLEANER)
     write_history(broker)
@@ -29,6 +30,7 @@ def test_older_values_go_and_a_tombstone_stays(start: Start) -> None:
     assert offsets(broker, "table") == range(6)
 
 
+@three_nodes_in_full
 def test_a_tombstone_goes_after_delete_retention_ms(start: Start) -> None:
     broker = start(*EAGER_CLEANER)
     write_history(broker, "delete.retention.ms=300")
@@ -41,12 +43,14 @@ def test_a_tombstone_goes_after_delete_retention_ms(start: Start) -> None:
     eventually("the tombstone goes", lambda: cleaned_again() == HISTORY[2:4])
 
 
+@three_nodes_in_full
 def test_nothing_is_compacted_while_the_cleaner_is_off(start: Start) -> None:
     broker = start(*EAGER_CLEANER, "log.cleaner.enable=false")
     write_history(broker)
     time.sleep(1)
     assert read_all(broker, "table") == [*HISTORY, LAST]
-    broker.restart("log.cleaner.enable=true")
+    for node in broker.nodes:
+        node.restart("log.cleaner.enable=true")
     eventually("it is compacted", lambda: read_all(broker, "table") == [*HISTORY[2:], LAST])
 
 

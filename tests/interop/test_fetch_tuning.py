@@ -10,9 +10,9 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer
 
 from brokers import PATIENCE, Broker, Port, eventually
-from conftest import Start, each_shard_count
+from conftest import Start
 
-pytestmark = each_shard_count
+pytestmark = pytest.mark.parametrize(("nodes", "shards"), [(1, 1), (1, 2), (1, 4), (3, 2)])
 
 MAX_WAIT = 5
 ONE_RECORD_BATCH = 69
@@ -34,11 +34,11 @@ def send(broker: Broker, values: list[bytes]) -> None:
 
 @contextmanager
 def subscribed(broker: Broker, **settings: int) -> Iterator[KafkaConsumer]:
-    # The tutorials list three brokers, of which only one runs here.
-    absent = [Port(), Port()]
+    # The tutorials list three brokers, also where only one runs.
+    absent = [Port() for _ in range(3 - len(broker.nodes))]
     consumer = KafkaConsumer(
         "test",
-        bootstrap_servers=[broker.address, *(port.address for port in absent)],
+        bootstrap_servers=[node.address for node in broker.nodes] + [it.address for it in absent],
         group_id=str(uuid.uuid4()),
         auto_offset_reset="earliest",
         **settings,
@@ -107,5 +107,5 @@ def test_a_running_broker_s_partition_folder_has_kafka_s_files(broker: Broker) -
     send(broker, [b"1"])
     segment = [f"{0:020}.{kind}" for kind in ["log", "index", "timeindex"]]
     expected = {*segment, "leader-epoch-checkpoint", "partition.metadata"}
-    folder = broker.data / "test-0"
-    eventually(f"{expected} exist", lambda: expected <= {file.name for file in folder.glob("*")})
+    files = [node.data / "test-0" / name for node in broker.nodes for name in expected]
+    eventually(f"{expected} exist", lambda: all(file.exists() for file in files))

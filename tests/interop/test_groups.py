@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 import clients
 from brokers import KAFKA_SCRIPT, PATIENCE, Broker, eventually
-from conftest import Start
+from conftest import Start, three_nodes_in_full
 from programs import run, tool
 
 GROUP = "my-first-group"
@@ -101,6 +101,7 @@ def committed(broker: Broker) -> int:
 
 
 @each_protocol
+@three_nodes_in_full
 def test_a_group_reads_everything_once_and_again_after_a_reset(
     broker: Broker, protocol: str
 ) -> None:
@@ -115,6 +116,7 @@ def test_a_group_reads_everything_once_and_again_after_a_reset(
 
 @pytest.mark.full
 @each_protocol
+@three_nodes_in_full
 def test_a_live_group_is_described_in_every_form_and_cannot_be_changed(
     broker: Broker, protocol: str
 ) -> None:
@@ -141,7 +143,8 @@ def test_a_live_group_is_described_in_every_form_and_cannot_be_changed(
             [state] = table(broker, f"{describe} {form}")
             assert (state["STATE"], state["#MEMBERS"]) == ("Stable", "1")
             assert state["ASSIGNMENT-STRATEGY"] == assignor
-            assert state["COORDINATOR (ID)"].split() == [broker.address, "(0)"]
+            nodes = [[node.address, f"({id})"] for id, node in enumerate(broker.nodes)]
+            assert state["COORDINATOR (ID)"].split() in nodes
 
         for change, refusal in [
             (f"--reset-offsets --to-earliest --topic {TOPIC} --execute", "group .* is inactive"),
@@ -187,6 +190,7 @@ def test_an_empty_group_is_reset_in_every_form_and_deleted(
 
 @pytest.mark.full
 @each_protocol
+@three_nodes_in_full
 def test_members_share_the_partitions_as_they_and_partitions_come_and_go(
     broker: Broker, protocol: str
 ) -> None:

@@ -40,16 +40,17 @@ KAFKA_PYTHON_UNSUPPORTED = {
 
 
 @pytest.mark.parametrize(
-    ("left_out", "passes"),
+    ("nodes", "left_out", "passes"),
     [
-        pytest.param(["TestGroupETL", "TestTxnEtl"], 28, id="short"),
-        pytest.param([], 30, id="whole", marks=pytest.mark.full),
+        pytest.param(1, ["TestGroupETL", "TestTxnEtl"], 28, id="short"),
+        pytest.param(1, [], 30, id="whole", marks=pytest.mark.full),
+        pytest.param(3, [], 30, id="three nodes", marks=pytest.mark.full),
     ],
 )
 def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
     environment = os.environ | {
         "KGO_SEEDS": broker.address,
-        "KGO_TEST_RF": "1",
+        "KGO_TEST_RF": str(len(broker.nodes)),
         "KGO_TEST_RECORDS": "10000",
         "KGO_LOG_LEVEL": "none",
     }

@@ -7,7 +7,9 @@ from confluent_kafka import KafkaException
 
 from brokers import Broker, eventually
 from clients import create_topic, numbered, offsets, produce, read_all
-from conftest import Start
+from conftest import Start, three_nodes_in_full
+
+pytestmark = three_nodes_in_full
 
 MIB = 1 << 20
 # Three of these fit a segment of 1 MiB.
@@ -22,10 +24,11 @@ def broker(start: Start) -> Broker:
 
 def await_segments(broker: Broker, topic: str, expected: list[int], partition: int = 0) -> None:
     names = [f"{offset:020}.log" for offset in expected]
-    eventually(
-        f"the segments of {topic} are {expected}",
-        lambda: [segment.name for segment in broker.segments(topic, partition)] == names,
-    )
+
+    def has_them(node: Broker) -> bool:
+        return [segment.name for segment in node.segments(topic, partition)] == names
+
+    eventually(f"each replica of {topic} has {expected}", lambda: all(map(has_them, broker.nodes)))
 
 
 def await_a_round_of_retention(broker: Broker) -> None:
@@ -47,7 +50,7 @@ def test_a_segment_is_named_after_its_first_offset(broker: Broker) -> None:
     await_segments(broker, "by-age", [0, 1])
 
 
-def test_retention_bytes_counts_for_each_partition_and_keeps_at_least_that(broker: Broker) -> None:
+def test_retention_bytes_counts_for_each_replica_and_keeps_at_least_that(broker: Broker) -> None:
     create_topic(broker, "events", 2, f"segment.bytes={MIB}", f"retention.bytes={MIB}")
     for partition in range(2):
         produce(broker, "events", RECORDS, ALONE, partition=partition)
