@@ -4,6 +4,7 @@
 //! refused with the code that Kafka gives.
 
 use std::collections::HashSet;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,13 +23,13 @@ pub enum Scope {
     EveryBroker,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Edit {
     pub name: String,
     pub operation: Operation,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Operation {
     Set(String),
     Delete,
@@ -36,6 +37,13 @@ pub enum Operation {
     Append(String),
     /// Takes items out of a list.
     Subtract(String),
+}
+
+/// Without the value, which may be a secret.
+impl fmt::Debug for Edit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Edit").field(&self.name).finish()
+    }
 }
 
 impl Edit {

@@ -46,12 +46,19 @@ pub enum Intent {
 }
 
 /// One entry of the log: records that take effect together.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Records(pub Arc<[Record]>);
 
 impl fmt::Display for Voter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}/{}", self.node, self.folder)
+    }
+}
+
+/// Raft may log an entry, and a setting in it may be a secret.
+impl fmt::Debug for Records {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
     }
 }
 
