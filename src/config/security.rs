@@ -22,6 +22,7 @@ pub const LOGIN_FILE: &str = "java.security.auth.login.config";
 const PREFIX: &str = "listener.name.";
 const CLIENT_AUTH: &str = "ssl.client.auth";
 const LIFETIME: &str = "connections.max.reauth.ms";
+const INTER_BROKER_MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
 const CONNECTIONS_MAX: &str = "max.connections";
 
 /// Those that `listener.name.<listener>.<mechanism>.` may precede.
@@ -135,8 +136,9 @@ pub const BY_LISTENER: &[Setting] = rows! {
 };
 
 pub const BETWEEN_NODES: &[Setting] = rows! {
-    /// The mechanism by which brokers log in to each other.
-    "sasl.mechanism.inter.broker.protocol": String = "GSSAPI", one_of(MECHANISMS);
+    /// The mechanism by which brokers log in to each other. As in Kafka, it is described as live
+    /// but takes a restart.
+    "sasl.mechanism.inter.broker.protocol": String = "GSSAPI", one_of(MECHANISMS), live;
 
     /// The mechanism by which nodes log in to controllers.
     "sasl.mechanism.controller.protocol": String = "GSSAPI", one_of(MECHANISMS);
@@ -256,7 +258,7 @@ impl BrokerConfig {
     pub fn mechanism_setting(&self, listener: &str) -> &'static str {
         match self.is_controller_listener(listener) {
             true => "sasl.mechanism.controller.protocol",
-            false => "sasl.mechanism.inter.broker.protocol",
+            false => INTER_BROKER_MECHANISM,
         }
     }
 
@@ -360,6 +362,9 @@ pub fn check_dynamic(scope: Scope, name: &str) -> Result<(), Refusal> {
              [{}]",
             name.escape_debug()
         ),
+        None if name == INTER_BROKER_MECHANISM => {
+            format!("Cannot update these configs dynamically: [{name}]")
+        }
         None if is_by_listener(name) => format!(
             "These security configs can be dynamically updated only per-listener using the \
              listener prefix: [{name}]"
@@ -371,10 +376,14 @@ pub fn check_dynamic(scope: Scope, name: &str) -> Result<(), Refusal> {
 
 /// The JAAS file that a JVM's options name.
 pub fn login_file(options: &str) -> Option<&str> {
+    const QUOTES: [char; 2] = ['"', '\''];
     let (_, rest) = options.rsplit_once(&format!("-D{LOGIN_FILE}="))?;
     // A second `=` tells Java to read no other file.
-    let path = rest.trim_start_matches('=').split_whitespace().next()?;
-    let path = path.trim_matches(['"', '\'']);
+    let rest = rest.trim_start_matches('=');
+    let path = match rest.strip_prefix(QUOTES) {
+        Some(quoted) => quoted.split(QUOTES).next()?,
+        None => rest.split_whitespace().next()?.trim_end_matches(QUOTES),
+    };
     Some(path.strip_prefix("file:").unwrap_or(path))
 }
 

@@ -266,7 +266,7 @@ fn what_would_be_without_effect_is_refused(peer: &mut Peer) {
         (
             &broker,
             SET,
-            "max.connections=9000",
+            "max.connection.creation.rate=9000",
             "An unknown or unsupported dynamic",
             0,
             42,

@@ -38,6 +38,7 @@ const OWN_TO_EACH_BROKER: &[&str] = &[
     "log.dirs",
     "node.id",
     "process.roles",
+    "sasl.server.max.receive.size",
     "socket.listen.backlog.size",
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",

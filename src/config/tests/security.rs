@@ -16,7 +16,7 @@ fn a_listeners_own_setting_counts_before_the_brokers() {
         "KAFKA_LISTENER_NAME_SASL_SSL_SCRAM_SHA_256_SASL_JAAS_CONFIG=one",
         "KAFKA_LISTENER_NAME_SASL__SSL_SCRAM___SHA___512_SASL_JAAS_CONFIG=other",
         "KAFKA_LISTENER_NAME_SSL_MAX_CONNECTIONS=7",
-        "KAFKA_OPTS=-Xmx1g -Djava.security.auth.login.config=/etc/logins.conf -server",
+        "KAFKA_OPTS=-Xmx1g -Djava.security.auth.login.config='/etc/my logins.conf' -server",
     ];
     let config = secured("ssl.keystore.location=all", &variables).config;
     for (listener, key, value) in [
@@ -28,7 +28,7 @@ fn a_listeners_own_setting_counts_before_the_brokers() {
         (
             "SASL_SSL",
             "java.security.auth.login.config",
-            "/etc/logins.conf",
+            "/etc/my logins.conf",
         ),
     ] {
         assert_eq!(
@@ -121,6 +121,11 @@ fn security_changes_at_run_time_only_for_one_listener_of_one_broker() {
             false,
         ),
         (Scope::ThisBroker, "ssl.keystore.location", false),
+        (
+            Scope::ThisBroker,
+            "sasl.mechanism.inter.broker.protocol",
+            false,
+        ),
         (
             Scope::ThisBroker,
             "listener.name.ssl.connections.max.reauth.ms",

@@ -86,7 +86,7 @@ impl Parser {
             let unclosed = |what| format!("a {what} that begins in line {line} has no end");
             let (token, size) = match first {
                 _ if first.is_whitespace() => (None, first.len_utf8()),
-                _ if text.starts_with("//") => {
+                _ if text.starts_with("//") || first == '#' => {
                     (None, text.find(['\n', '\r']).unwrap_or(text.len()))
                 }
                 _ if text.starts_with("/*") => (

@@ -139,7 +139,7 @@ fn from_file(file: &str) -> Result<Realm, SetupError> {
 #[test]
 fn a_jaas_file_is_read_however_it_was_saved() {
     let file = format!(
-        "// users\nClient {{ com.example.Other optional; }};\n/* for\nbrokers */ KafkaServer{{\n\
+        "# users\nClient {{ com.example.Other optional; }};\n/* for\nbrokers */ KafkaServer{{\n\
          \t{PLAIN}\n  user_alice = \"a;{{//\\\"é\\\\\" // hers\n user_bob='b b' user_eve=word;\n{SCRAM};}}"
     );
     let utf16 = Vec::from_iter(
