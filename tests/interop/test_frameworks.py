@@ -8,8 +8,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 import clients
 from brokers import PATIENCE, REPOSITORY, Broker, Port, eventually
@@ -43,6 +43,7 @@ def smoke_test(broker: Broker, name: str, role: str) -> AbstractContextManager[P
     return running(broker.folder / name, SMOKE_TEST, settings, role)
 
 
+@pytest.mark.timeout(600)
 @on_three_nodes
 def test_streams_counts_exactly_across_a_broker_kill_and_a_state_restore(broker: Broker) -> None:
     for topic in SMOKE_TEST_TOPICS.split():
@@ -116,13 +117,24 @@ def test_mirror_maker_migrates_topics_and_group_offsets_as_documented(
 ) -> None:
     records = clients.numbered(500)
     clients.create_topic(kafka, "orders", 2, "retention.ms=123456789")
+    # With its marker it takes two offsets that the copy lacks.
+    aborter = Producer(clients.config(kafka, ["transactional.id=aborter"]))
+    aborter.init_transactions(PATIENCE)
+    aborter.begin_transaction()
+    aborter.produce("orders", b"aborted", partition=1)
+    assert aborter.flush(PATIENCE) == 0
+    aborter.abort_transaction(PATIENCE)
     for partition in range(2):
         clients.produce(kafka, "orders", records, partition=partition)
-    positions = [TopicPartition("orders", 0, 500), TopicPartition("orders", 1, 300)]
+    positions = [TopicPartition("orders", 0, 500), TopicPartition("orders", 1, 502)]
     with clients.consumer(kafka, "group.id=billing") as member:
-        # Unlike a commit, this waits for the coordinator.
-        member.committed([TopicPartition("orders", 0)], PATIENCE)
-        member.commit(offsets=positions, asynchronous=False)
+
+        def commit() -> bool:
+            with suppress(KafkaException):
+                return bool(member.commit(offsets=positions, asynchronous=False))
+            return False
+
+        eventually("Kafka has loaded the group", commit)
 
     manual = (REPOSITORY / "docs" / "migration.md").read_text()
     [documented] = re.findall(r"```properties\n(.*?)```", manual, re.DOTALL)
@@ -142,14 +154,12 @@ def test_mirror_maker_migrates_topics_and_group_offsets_as_documented(
             asked = [TopicPartition("orders", index) for index in range(2)]
             return [found.offset for found in member.committed(asked, PATIENCE)]
 
-        eventually("the offsets arrive", lambda: offsets()[0] == 500 and offsets()[1] > 0)
-        # A group that lags may read some records again, but skips none.
-        assert offsets()[1] <= 300
-        for partition in range(2):
-            eventually(
-                "the records arrive",
-                lambda it=partition: clients.read_all(broker, "orders", it) == records,
-            )
+        eventually("the offsets arrive", lambda: offsets() == [500, 500])
 
-    admin, topic = AdminClient(clients.config(broker)), ConfigResource(ResourceType.TOPIC, "orders")
+        def copies() -> list[list[clients.Record]]:
+            return [clients.read_all(broker, "orders", index) for index in range(2)]
+
+        eventually("the records arrive", lambda: copies() == [records, records])
+
+    admin, topic = AdminClient(clients.config(broker)), ConfigResource("topic", "orders")
     assert admin.describe_configs([topic])[topic].result()["retention.ms"].value == "123456789"
