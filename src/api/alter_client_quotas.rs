@@ -8,6 +8,7 @@ use kafka_protocol::messages::{
 };
 
 use super::describe_client_quotas::{ADDRESS, CLIENT_ID, USER, invalid};
+use super::topic_lists::code_and_message;
 use super::{Gate, Handler};
 use crate::controller::{AlterQuotas, QuotaChange};
 use crate::model::Refusal;
@@ -34,11 +35,11 @@ impl Handler for AlterClientQuotasRequest {
             .into_iter()
             .zip(outcomes)
             .map(|(asked, outcome)| {
-                let refusal = outcome.err();
+                let (code, message) = code_and_message(outcome);
                 response::EntryData::default()
                     .with_entity(asked.entity.into_iter().map(echo).collect())
-                    .with_error_code(refusal.as_ref().map_or(0, |it| it.code.code()))
-                    .with_error_message(refusal.map(|it| it.message.into()))
+                    .with_error_code(code)
+                    .with_error_message(message)
             });
         AlterClientQuotasResponse::default().with_entries(entries.collect())
     }

@@ -72,7 +72,7 @@ pub const INERT: &[Setting] = inert_rows! {
         "sasl.oauthbearer.token.endpoint.url": String;
         "sasl.server.callback.handler.class": Class;
     }
-    Refused "Quotas and connection limits are not supported. To serve without them, remove these settings." {
+    Refused "Quota plug-ins and limits on the rate of connections are not supported. To serve without them, remove these settings." {
         "client.quota.callback.class": Class;
         "max.connection.creation.rate": Int = 2_147_483_647, live;
     }

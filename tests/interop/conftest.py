@@ -11,7 +11,7 @@ from typing import Protocol
 
 import pytest
 
-from brokers import Broker, Corelog, Kafka, start_cluster
+from brokers import Broker, Corelog, Kafka, Port, start_cluster
 
 AGAINST_ITSELF = "AGAINST_ITSELF" in os.environ
 
@@ -50,6 +50,25 @@ def prepared(kind: type[Broker], *settings: str) -> Iterator[Broker]:
             # pytest shows this if the check failed.
             print(broker.log())
         shutil.rmtree(folder)
+
+
+@contextmanager
+def listening(names: list[str], *settings: str) -> Iterator[tuple[Broker, dict[str, Port]]]:
+    """A broker that is yet to be started, with these listeners besides PLAINTEXT."""
+    with prepared(Kafka if AGAINST_ITSELF else Corelog) as broker:
+        ports = {"PLAINTEXT": broker.port} | {name: Port() for name in names}
+        listeners = ",".join(f"{name}://{port.address}" for name, port in ports.items())
+        controller = broker.controller_port.address
+        protocols = ",".join(f"{name}:{name}" for name in ports)
+        broker.settings += [
+            f"listeners={listeners},CONTROLLER://{controller}",
+            f"advertised.listeners={listeners}",
+            f"listener.security.protocol.map={protocols},CONTROLLER:PLAINTEXT",
+            "controller.listener.names=CONTROLLER",
+            f"controller.quorum.voters=0@{controller}",
+            *settings,
+        ]
+        yield broker, ports
 
 
 @pytest.fixture

@@ -1,37 +1,39 @@
 """Kafka's tools manage ACLs and quotas, and those bind a real client that has logged in."""
 
 import time
+from collections.abc import Iterator
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from brokers import Broker, Port, eventually
+from brokers import Broker, eventually
 from clients import consumer, create_topic, next_message, numbered, produce
-from conftest import AUTHORIZER, Start
+from conftest import AUTHORIZER, listening
 from programs import tool
 
 
 @pytest.fixture
-def secured(start: Start) -> tuple[Broker, list[str]]:
+def secured() -> Iterator[tuple[Broker, list[str]]]:
     """A broker whose own address is an administrator's, and the settings of a client, alice."""
-    broker, port = start(), Port()
-    listeners = f"PLAINTEXT://{broker.address},SASL_PLAINTEXT://{port.address}"
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
-    broker.restart(
+    with listening(
+        ["SASL_PLAINTEXT"],
         AUTHORIZER,
         "super.users=User:ANONYMOUS",
-        f"listeners={listeners},CONTROLLER://{broker.controller_port.address}",
-        f"advertised.listeners={listeners}",
-        "controller.listener.names=CONTROLLER",
-        "listener.security.protocol.map="
-        "PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
         "sasl.enabled.mechanisms=PLAIN",
         f'listener.name.sasl_plaintext.plain.sasl.jaas.config={module} required user_alice="a";',
         "quota.window.num=2",
-    )
-    create_topic(broker, "orders-1")
-    login = ["sasl.mechanism=PLAIN", "sasl.username=alice", "sasl.password=a"]
-    return broker, [f"bootstrap.servers={port.address}", "security.protocol=SASL_PLAINTEXT", *login]
+    ) as (broker, ports):
+        broker.start()
+        create_topic(broker, "orders-1")
+        alice = [
+            f"bootstrap.servers={ports['SASL_PLAINTEXT'].address}",
+            "security.protocol=SASL_PLAINTEXT",
+            "sasl.mechanism=PLAIN",
+            "sasl.username=alice",
+            "sasl.password=a",
+        ]
+        yield broker, alice
 
 
 def is_denied(broker: Broker, client: list[str]) -> bool:

@@ -6,7 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,9 +15,9 @@ import pytest
 from confluent_kafka import KafkaError, Producer
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from brokers import KAFKA_SCRIPT, PATIENCE, Broker, Corelog, Kafka, Port, eventually
+from brokers import KAFKA_SCRIPT, PATIENCE, Broker, Port, eventually
 from clients import create_topic, numbered, pairs, produce, read_all
-from conftest import AGAINST_ITSELF, only_corelog, prepared
+from conftest import AGAINST_ITSELF, listening, only_corelog
 from programs import franz_go_module, run
 from stores import CLIENT, KEY_PASSWORD, PASSWORD, make_stores
 
@@ -74,25 +74,6 @@ class Secured:
             KAFKA_SCRIPT, name, *target, "--command-config", properties, *arguments, check=False
         )
         return result.stdout + result.stderr
-
-
-@contextmanager
-def listening(names: list[str], *settings: str) -> Iterator[tuple[Broker, dict[str, Port]]]:
-    """A broker that is yet to be started, with these listeners besides PLAINTEXT."""
-    with prepared(Kafka if AGAINST_ITSELF else Corelog) as broker:
-        ports = {"PLAINTEXT": broker.port} | {name: Port() for name in names}
-        listeners = ",".join(f"{name}://{port.address}" for name, port in ports.items())
-        controller = broker.controller_port.address
-        protocols = ",".join(f"{name}:{name}" for name in ports)
-        broker.settings += [
-            f"listeners={listeners},CONTROLLER://{controller}",
-            f"advertised.listeners={listeners}",
-            f"listener.security.protocol.map={protocols},CONTROLLER:PLAINTEXT",
-            "controller.listener.names=CONTROLLER",
-            f"controller.quorum.voters=0@{controller}",
-            *settings,
-        ]
-        yield broker, ports
 
 
 @pytest.fixture(scope="module")
