@@ -411,8 +411,8 @@ fn followers_go_on_while_producers_and_consumers_have_spent_their_memory() {
     }
 
     // The follower's reports are then too large to be read with the requests' memory spent.
-    let batch = Batch::noise(1500).encode();
-    let wide = topic.produce((0..PARTITIONS).map(|index| (index, batch.clone())));
+    let batch = |index| Batch::noise(if index == 0 { 900_000 } else { 10 });
+    let wide = topic.produce((0..PARTITIONS).map(|index| (index, batch(index))));
     let held = hold_fetches(&cluster, 2);
     thread::scope(|scope| {
         for _ in 0..12 {
