@@ -229,7 +229,8 @@ impl Connection {
                 self.last_moved = now;
             }
             let silence = now - self.last_moved;
-            let pins_pages = self.outbox.unsent() > UNSENT_MAX && self.shard.responses.room() == 0;
+            let is_wanted = self.client.is_follower.get() || self.shard.responses.room() == 0;
+            let pins_pages = self.outbox.unsent() > UNSENT_MAX && is_wanted;
             if silence >= STALL_MAX && (pins_pages || self.inbox.is_holding_up_others()) {
                 return Err(Closing::Stalled);
             }

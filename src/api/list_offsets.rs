@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
@@ -13,11 +14,15 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicNam
 use super::{Gate, Handler};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, Timestamp};
 use crate::partition::Partition;
+use crate::runtime;
 use crate::security::acl::{Operation, Resource};
 use crate::storage::Bound;
 
 const FIRST_WITH_EPOCHS: i16 = 4;
 const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+
+/// How long the search for the greatest time waits for the replicas to have its record.
+const COMMIT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 enum Target {
     Time(Timestamp),
@@ -134,7 +139,8 @@ async fn find(
             let Some(greatest) = log.max_timestamp() else {
                 return Ok(None);
             };
-            (partition.committed().await).map_err(|_| ErrorCode::OffsetNotAvailable)?;
+            let committed = runtime::until(runtime::now() + COMMIT_WAIT_MAX, partition.committed());
+            (committed.await.and_then(Result::ok)).ok_or(ErrorCode::OffsetNotAvailable)?;
             visible(log.find_greatest_time(greatest).await?)
         }
         Target::Tiered => None,

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures::future::Either;
 
 use super::{Mandate, Partition, Role};
+use crate::metadata;
 use crate::model::{LeaderEpoch, NodeId, Offset, Timestamp};
 use crate::record::{Batch, BatchError, Header};
 use crate::replication::{EpochEnd, Repair};
@@ -48,9 +49,11 @@ impl Partition {
     /// Whether the log may date from before the replica was assigned anew, by a removal that this
     /// broker missed. Its keys may have been deleted since, by tombstones that are gone too.
     pub fn is_outdated_by(&self, Mandate { config, state, .. }: Mandate) -> bool {
-        state.refilling.contains(&self.node)
-            && !self.state.borrow().refilling.contains(&self.node)
-            && state.leader.is_some_and(|leader| leader != self.node)
+        let refills = |state: &metadata::Partition| {
+            state.refilling.contains(&self.node) && state.leader.is_some_and(|it| it != self.node)
+        };
+        refills(state)
+            && !refills(&self.state.borrow())
             && config.cleanup_policy.compact
             && self.log.end_offset() > Offset(0)
     }
@@ -58,6 +61,10 @@ impl Partition {
     pub fn needed_repair(&self, delivery: &Delivery) -> Option<Repair> {
         let (start, end) = (self.log.start_offset(), self.log.end_offset());
         if let Some((epoch, leaders_end)) = delivery.diverged {
+            if start == end {
+                // Only the epoch that it remembers is wrong, and no truncation would drop that.
+                return Some(Repair::Restart(delivery.start));
+            }
             let (_, own_end) = self.log.end_of_epoch(epoch);
             let repair = Repair::of_divergence(leaders_end, own_end, delivery.start, start);
             return Some(repair);

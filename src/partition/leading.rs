@@ -75,7 +75,9 @@ impl Partition {
     /// Returns whether the in-sync set is to change.
     fn apply(&self, leading: &Leading) -> bool {
         let leader = leading.leader.borrow();
-        self.store.set_ceiling(&self.log, leader.ceiling());
+        // Without any ceiling, storage would keep nothing to make a later truncation cheap.
+        let ceiling = leader.ceiling().unwrap_or(Offset(i64::MAX));
+        self.store.set_ceiling(&self.log, Some(ceiling));
         if self.is_compacted() {
             self.log.set_cleaning_bound(leader.cleaning_bound());
         }

@@ -192,13 +192,12 @@ impl Partition {
     /// Whether a fetch is served here. A follower serves none while it is out of sync, since
     /// its log may then stand still, or differ from the leader's.
     pub fn check_fetch(&self, known_epoch: i32, needs_leader: bool) -> Result<(), ErrorCode> {
-        self.check_epoch(known_epoch)?;
-        match self.role() {
-            Role::Alone | Role::Leader => Ok(()),
-            Role::Follower if !needs_leader && self.is_in_sync() => Ok(()),
-            Role::Follower => Err(ErrorCode::NotLeaderOrFollower),
-            Role::Gone(code) => Err(code),
+        if let Role::Gone(code) = self.role() {
+            return Err(code);
         }
+        self.check_epoch(known_epoch)?;
+        let serves = self.is_leader() || (!needs_leader && self.is_in_sync());
+        serves.then_some(()).ok_or(ErrorCode::NotLeaderOrFollower)
     }
 
     fn is_in_sync(&self) -> bool {

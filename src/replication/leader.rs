@@ -43,6 +43,14 @@ pub struct Report {
     pub synced: Offset,
 }
 
+impl Report {
+    /// Within one run of a broker and one leader epoch, neither end of a follower's log falls.
+    fn precedes(self, other: Self) -> bool {
+        let position = |it: Self| (it.broker_epoch, it.synced, it.start);
+        position(self) < position(other)
+    }
+}
+
 pub struct Leader {
     rules: Rules,
     has_enough_in_sync: bool,
@@ -125,6 +133,10 @@ impl Leader {
     ) -> Result<(), ErrorCode> {
         let follower = self.followers.iter_mut().find(|it| it.id == id);
         let follower = follower.ok_or(ErrorCode::UnknownLeaderEpoch)?;
+        // A fetch on a connection that the follower has given up may arrive after a later one.
+        if follower.report.is_some_and(|known| report.precedes(known)) {
+            return Ok(());
+        }
         follower.report = Some(report);
         if follower
             .goal

@@ -203,6 +203,17 @@ fn a_report_from_before_a_restart_admits_nobody() {
 }
 
 #[test]
+fn a_fetch_that_was_overtaken_takes_nothing_back() {
+    let mut partition = Fixture::new(&[1, 2], 2, 0);
+    partition.append(10);
+    partition.fetch(2, 10);
+    partition.fetch(2, 4);
+    partition.review_after(Duration::ZERO);
+    partition.review_after(LAG_MAX * 2);
+    assert_eq!(partition.proposal(), None);
+}
+
+#[test]
 fn cleaning_waits_for_replicas_that_are_out_of_sync_too() {
     let mut partition = Fixture::new(&[1, 2], 2, 0);
     partition.append(10);

@@ -8,16 +8,18 @@
 //! is merely not assigned stays open, and serves nobody.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::future::join_all;
 
+use super::Shard;
 use super::node::Node;
 use super::replicas::Assignment;
 use super::view::{Home, Route, View};
 use crate::config::TopicConfig;
 use crate::metadata::{Image, Partitions, Topic, TopicChange};
-use crate::model::PartitionId;
+use crate::model::{PartitionId, ShardId};
 use crate::storage::LogState;
 
 pub struct Placement {
@@ -71,7 +73,10 @@ impl Placement {
         let (mut deleted, mut changed) = (Vec::new(), Vec::new());
         for change in image.topics_changed_since(&old.image) {
             match change {
-                TopicChange::Deleted(topic) => deleted.push(topic),
+                TopicChange::Deleted(topic) => {
+                    assert!(image.was_deleted(topic.id), "only a record ends a topic");
+                    deleted.push(topic);
+                }
                 TopicChange::Created(topic) | TopicChange::Changed { new: topic, .. } => {
                     changed.push(topic)
                 }
@@ -82,6 +87,7 @@ impl Placement {
         }
         // A new topic may need the folder names of a deleted one.
         self.delete(&mut view, &deleted).await;
+        self.discard_recovered(&image).await;
         let mut assignments = self.by_shard();
         for topic in changed {
             self.route(&mut view, topic, reconfigured, &mut assignments);
@@ -134,6 +140,16 @@ impl Placement {
                 .run_on(shard, async move |shard| shard.delete(ids).await)
         }))
         .await;
+    }
+
+    /// Deletes the logs of topics that were deleted while they were being recovered.
+    async fn discard_recovered(&mut self, image: &Image) {
+        let deleted = (self.recovered).extract_if(.., |id, _| image.was_deleted(id.topic));
+        let logs = Vec::from_iter(deleted);
+        if !logs.is_empty() {
+            let discard = async move |shard: Rc<Shard>| shard.discard(logs).await;
+            self.node.run_on(ShardId(0), discard).await;
+        }
     }
 
     fn route(

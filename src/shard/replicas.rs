@@ -97,6 +97,14 @@ impl Shard {
         deleted.await.unwrap_or_else(|error| fail(&error));
     }
 
+    /// For recovered logs of deleted topics, each with its log dir, that were never opened.
+    pub(super) async fn discard(&self, logs: Vec<(PartitionId, (usize, LogState))>) {
+        for (id, (log_dir, state)) in logs {
+            let deleted = self.stores[log_dir].discard(id, state).await;
+            deleted.unwrap_or_else(|error| fail(&error));
+        }
+    }
+
     /// Makes a change, and has the partition fetched from the leader that it has afterwards.
     fn change_role<T>(
         self: &Rc<Self>,

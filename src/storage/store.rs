@@ -96,6 +96,12 @@ impl Store {
         log
     }
 
+    /// Deletes a log that recovery found, in place of opening it. See [`Self::delete`].
+    pub async fn discard(self: &Rc<Self>, id: PartitionId, recovered: LogState) -> io::Result<()> {
+        let log = Log::restore(self.volume.clone(), id, recovered);
+        self.delete(log).await
+    }
+
     /// Whether memory and the journal can take more. Appending regardless overdraws them.
     pub fn has_room(&self) -> bool {
         self.volume.tails.room() > 0 && !self.is_checkpoint_overdue()

@@ -276,6 +276,28 @@ fn records_are_deleted_on_every_live_replica_and_a_new_one_starts_inside_a_batch
     }
 }
 
+#[test]
+fn an_emptied_follower_whose_epoch_the_leader_never_saw_starts_anew() {
+    let mut cluster = Cluster::prepare(&Role::APART, &PATIENT).launched();
+    let unclean = ["unclean.leader.election.enable=true"];
+    let topic = cluster.create_assigned("events", &[&[1, 2]], &unclean);
+    cluster.stop(2);
+    let kept = Batch::of(["a", "b", "c"]);
+    cluster[1].client().append(&topic, 0, kept);
+    cluster.stop(1);
+    cluster.launch(&[2]);
+    let mut leader = cluster.leader_client(&topic, 0);
+    leader.append(&topic, 0, Batch::of(["lost"]));
+    leader.call(&topic.delete_records([(0, 1)]));
+    cluster.stop(2);
+    cluster.launch(&[1]);
+    assert_eq!(cluster.leader(&topic, 0), 1);
+
+    cluster.launch(&[2]);
+    let stored = cluster.identical_replicas(&topic, 0);
+    assert_eq!(values(&stored), ["a", "b", "c"]);
+}
+
 fn stored_size(cluster: &Cluster, broker: NodeId, topic: &Topic) -> Option<usize> {
     let request = DescribeLogDirsRequest::default().with_topics(None);
     let topics = cluster[broker]
