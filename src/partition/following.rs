@@ -46,14 +46,16 @@ impl Partition {
         !self.is_in_sync() && throttled.contains(self.id.index, self.node)
     }
 
-    /// Whether the log may date from before the replica was assigned anew, by a removal that this
-    /// broker missed. Its keys may have been deleted since, by tombstones that are gone too.
+    /// Whether a compacted log that is being filled may hold keys whose tombstones its leader has
+    /// dropped. Those were kept for it only by the leader that it began with, and only since it was
+    /// assigned; its broker may have missed an earlier removal.
     pub fn is_outdated_by(&self, Mandate { config, state, .. }: Mandate) -> bool {
-        let refills = |state: &metadata::Partition| {
-            state.refilling.contains(&self.node) && state.leader.is_some_and(|it| it != self.node)
+        let filler = |state: &metadata::Partition| {
+            let leader = state.leader.filter(|&leader| leader != self.node);
+            leader.filter(|_| state.refilling.contains(&self.node))
         };
-        refills(state)
-            && !refills(&self.state.borrow())
+        filler(state).is_some()
+            && filler(state) != filler(&self.state.borrow())
             && config.cleanup_policy.compact
             && self.log.end_offset() > Offset(0)
     }

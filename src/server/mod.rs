@@ -121,6 +121,7 @@ impl Server {
             mailboxes,
             meters: Default::default(),
             throttles: Default::default(),
+            turned_away: Default::default(),
         });
         let (runs, logs) = block_on(recover(&node, &folders, &node.quorum.image()))?;
         node.quorum.report_recovery()?;

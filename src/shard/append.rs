@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::Shard;
+use super::{Shard, TopicRef};
 use crate::metrics::Moment;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
 use crate::partition::{Partition, Role};
-use crate::record::Batch;
+use crate::record::{Batch, ProducerStamp};
 use crate::runtime;
 use crate::storage::{self, Appended, CommitTimes, Committed, WARMING_RUN, Wait, WaitState};
 
@@ -74,6 +74,8 @@ pub struct Appends {
     outcomes: Vec<AppendOutcome>,
     syncs: Syncs,
     appended: Moment,
+    /// Whether the node has lately turned a batch away.
+    is_wary: bool,
     replication: Option<Box<Replication>>,
 }
 
@@ -104,6 +106,7 @@ impl Shard {
             outcomes: Vec::with_capacity(batches.len()),
             syncs: Syncs::default(),
             appended: Moment::now(),
+            is_wary: self.node.turned_away.is_any(terms.now),
             replication: None,
         };
         let partitions = self.partitions.borrow();
@@ -127,6 +130,26 @@ impl Shard {
         appends
     }
 
+    #[cold]
+    fn note_turned_away(&self, partition: &Partition, batch: &Batch, now: Timestamp) {
+        if let Some(stamp) = unknown_producer(partition, batch) {
+            let PartitionId { topic, index } = partition.id();
+            (self.node.turned_away).note(&stamp, TopicRef::Id(topic), index, now);
+        }
+    }
+
+    /// The earlier batch is known by its topic's name if the topic did not exist yet.
+    #[cold]
+    fn is_overtaking(&self, partition: &Partition, batch: &Batch, now: Timestamp) -> bool {
+        let PartitionId { topic, index } = partition.id();
+        let topics = [TopicRef::Id(topic), TopicRef::Name(partition.log().topic())];
+        unknown_producer(partition, batch).is_some_and(|stamp| {
+            let overtakes =
+                |topic| (self.node.turned_away).is_overtaking(&stamp, topic, index, now);
+            topics.into_iter().any(overtakes)
+        })
+    }
+
     /// Producers and followers take turns here. Room comes from writing, never from replicating.
     pub(super) async fn wait_for_room(&self) {
         if !(self.stores.iter().all(|store| store.has_room()) && self.admission.try_lock().is_ok())
@@ -137,6 +160,15 @@ impl Shard {
             }
         }
     }
+}
+
+fn unknown_producer(partition: &Partition, batch: &Batch) -> Option<ProducerStamp> {
+    let is_unknown = |id| {
+        partition
+            .log()
+            .producers(|producers| producers.row(id).is_none())
+    };
+    batch.header.producer().filter(|stamp| is_unknown(stamp.id))
 }
 
 impl AppendOutcome {
@@ -155,8 +187,18 @@ impl Appends {
             Err(code @ ErrorCode::NotEnoughReplicas) if terms.acks == Acks::InSync => {
                 Err(explained(code))
             }
+            _ if self.is_wary && shard.is_overtaking(partition, batch, terms.now) => {
+                let message = "an earlier batch of this producer has yet to be sent again";
+                Err(Refusal::new(ErrorCode::NotLeaderOrFollower, message))
+            }
             _ => partition.enqueue_at(batch, terms.now),
         };
+        if result
+            .as_ref()
+            .is_err_and(|refusal| refusal.code.is_retriable())
+        {
+            shard.note_turned_away(partition, batch, terms.now);
+        }
         if result.is_ok() {
             self.syncs.include(partition);
             if partition.role() == Role::Leader && terms.acks != Acks::Nobody {

@@ -14,6 +14,7 @@ mod peer;
 mod placement;
 mod replicas;
 mod throttles;
+mod turned_away;
 mod view;
 
 use std::any::{Any, TypeId};

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::throttles::Throttles;
+use super::turned_away::TurnedAway;
 use super::{Memory, Shard};
 use crate::config::BrokerConfig;
 use crate::model::ShardId;
@@ -21,6 +22,7 @@ pub struct Node {
     pub mailboxes: Vec<Arc<Mailbox>>,
     pub meters: Meters,
     pub throttles: Throttles,
+    pub turned_away: TurnedAway,
 }
 
 impl Node {

@@ -100,7 +100,7 @@ impl Shard {
     /// For recovered logs of deleted topics, each with its log dir, that were never opened.
     pub(super) async fn discard(&self, logs: Vec<(PartitionId, (usize, LogState))>) {
         for (id, (log_dir, state)) in logs {
-            let deleted = self.stores[log_dir].discard(id, state).await;
+            let deleted = self.stores[log_dir].delete_recovered(id, state).await;
             deleted.unwrap_or_else(|error| fail(&error));
         }
     }

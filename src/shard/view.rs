@@ -37,7 +37,7 @@ pub(super) struct Home {
 }
 
 /// How a request names a topic.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub enum TopicRef<'a> {
     Name(&'a str),
     Id(TopicId),

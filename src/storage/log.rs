@@ -156,6 +156,10 @@ impl Log {
         })
     }
 
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
     pub fn start_offset(&self) -> Offset {
         self.state.borrow().start_offset
     }

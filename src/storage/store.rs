@@ -97,7 +97,11 @@ impl Store {
     }
 
     /// Deletes a log that recovery found, in place of opening it. See [`Self::delete`].
-    pub async fn discard(self: &Rc<Self>, id: PartitionId, recovered: LogState) -> io::Result<()> {
+    pub async fn delete_recovered(
+        self: &Rc<Self>,
+        id: PartitionId,
+        recovered: LogState,
+    ) -> io::Result<()> {
         let log = Log::restore(self.volume.clone(), id, recovered);
         self.delete(log).await
     }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{BrokerId, DescribeLogDirsRequest, FetchRequest, ProduceRequest};
+use kafka_protocol::messages::{
+    ApiKey, BrokerId, DescribeLogDirsRequest, FetchRequest, ProduceRequest,
+};
 
 use crate::fixture::batch::{now, values};
 use crate::fixture::cluster::{NodeId, Role, Trap};
@@ -189,6 +191,35 @@ fn a_broker_that_does_not_lead_names_the_one_that_does() {
         assert_eq!(refused.error_code, error.code());
         assert_eq!((hint.leader_id, hint.leader_epoch), leader);
         assert_eq!((endpoint.node_id, endpoint.port), (leader.0, port));
+    }
+}
+
+#[test]
+fn a_new_producers_second_batch_does_not_overtake_a_first_that_came_too_early() {
+    let cluster = prepare(&[]).launched();
+    let mut client = cluster[2].client();
+    client.pin(ApiKey::Produce, 12);
+    let producer = client.new_producer();
+    let mut send = |topic: &Topic, partition, sequence| {
+        let batch = Batch::of(["value"]).from_producer(producer, 0, sequence);
+        error_of(&mut client, &topic.produce([(partition, batch)]))
+    };
+    let mut missing = Topic::unknown();
+    missing.name = text("events");
+    assert_eq!(send(&missing, 0, 0), Some(UnknownTopicOrPartition));
+    let topic = cluster.create_assigned("events", &[&[2, 1], &[1, 2], &[1, 3]], &[]);
+
+    // Broker 2 lacked the topic for partition 0, follows 1, and has no replica of 2.
+    for partition in 0..3 {
+        if partition > 0 {
+            assert_eq!(send(&topic, partition, 0), Some(NotLeaderOrFollower));
+            cluster.reassign(&topic, partition, &[2, 1]);
+            cluster.wait_for_in_sync(&topic, partition, &[1, 2]);
+            cluster.elect(&topic, partition, 2);
+        }
+        assert_eq!(send(&topic, partition, 1), Some(NotLeaderOrFollower));
+        assert_eq!(send(&topic, partition, 0), None);
+        assert_eq!(send(&topic, partition, 1), None);
     }
 }
 

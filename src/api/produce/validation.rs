@@ -15,10 +15,10 @@ use crate::api::dispatch::Call;
 use crate::metadata::Topic;
 use crate::metrics::Moment;
 use crate::model::{ErrorCode, PartitionId, ShardId, Timestamp};
-use crate::record::{self, Batch, BatchError, Codec, TimestampType};
+use crate::record::{self, Batch, BatchError, Codec, Header, TimestampType};
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{Place, Route};
+use crate::shard::{Place, Route, TopicRef};
 
 /// How long one request may validate before the rest of the shard has a turn.
 const TURN: Duration = Duration::from_micros(500);
@@ -97,7 +97,13 @@ pub async fn validate(
                 .with_index(partition.index)
                 .with_base_offset(-1);
             let answer = answers.push_mut(answer);
-            match route.and_then(|route| validation.check(route, partition, answer)) {
+            let placed = route.and_then(|route| Ok((route, route.place(partition.index)?)));
+            if placed.is_err_and(|code| code.is_retriable()) {
+                note_turned_away(call, named, &partition, now);
+            }
+            match placed
+                .and_then(|(route, place)| Ok((place, validation.check(route, partition, answer)?)))
+            {
                 Ok((place, batch)) => share_of(&mut validation.shares, place.shard, count).add(
                     place,
                     batch,
@@ -126,8 +132,7 @@ impl Validation {
         route: &Route,
         partition: PartitionProduceData,
         answer: &mut PartitionProduceResponse,
-    ) -> Result<(Place, Batch), ErrorCode> {
-        let place = route.place(partition.index)?;
+    ) -> Result<Batch, ErrorCode> {
         check_writable(route, self.acks)?;
         let records = partition.records.unwrap_or_default();
         let sent = records.len();
@@ -147,7 +152,7 @@ impl Validation {
             .bytes_left
             .checked_sub(size)
             .ok_or(ErrorCode::MessageTooLarge)?;
-        Ok((place, batch))
+        Ok(batch)
     }
 
     fn explain(&mut self, error: &BatchError, answer: &mut PartitionProduceResponse) -> ErrorCode {
@@ -176,6 +181,15 @@ impl Share {
             tells_time,
         });
         self.batches.push((place.id, batch));
+    }
+}
+
+#[cold]
+fn note_turned_away(call: &Call, topic: TopicRef, sent: &PartitionProduceData, now: Timestamp) {
+    let header = Header::parse(sent.records.as_deref().unwrap_or_default());
+    if let Some(stamp) = header.ok().and_then(|header| header.producer()) {
+        let turned_away = &call.context.shard.node().turned_away;
+        turned_away.note(&stamp, topic, sent.index, now);
     }
 }
 
