@@ -165,7 +165,7 @@ impl Producers {
         now: Timestamp,
     ) -> Option<Aborted> {
         let transactions = self.transactions.get_or_insert_default();
-        let aborted = transactions.end(marker, batch.base_offset);
+        let aborted = transactions.end(marker, batch.base_offset, batch.timestamp);
         match self.table.get_mut(marker.producer) {
             Some(producer) if producer.epoch == marker.epoch => {
                 producer.last_active = now;
@@ -219,16 +219,11 @@ impl Producers {
 
     pub fn row(&self, id: ProducerId) -> Option<ProducerRow> {
         let (producer, transactor) = (self.table.get(id)?, self.transactor(id));
-        let ended_last = transactor.open_since.is_none() && transactor.coordinator_epoch.is_some();
         Some(ProducerRow {
             id,
             epoch: producer.epoch,
             last_sequence: producer.last_sequence,
-            last_timestamp: match ended_last {
-                // A marker bears the time at which it was appended.
-                true => producer.last_active,
-                false => producer.latest().timestamp,
-            },
+            last_timestamp: transactor.ended_at.unwrap_or(producer.latest().timestamp),
             coordinator_epoch: transactor.coordinator_epoch,
             transaction_start: transactor.open_since,
         })

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::verification::Verifications;
-use crate::model::{Offset, ProducerId};
+use crate::model::{Offset, ProducerId, Timestamp};
 use crate::record::Marker;
 
 /// Kafka's `transaction.version`, as far as a partition can tell them apart.
@@ -38,6 +38,8 @@ pub struct Transactor {
     pub open_since: Option<Offset>,
     /// That of its last marker.
     pub coordinator_epoch: Option<i32>,
+    /// The time of that marker, until another transaction opens.
+    pub ended_at: Option<Timestamp>,
 }
 
 /// A marker that is not yet below the high watermark.
@@ -75,17 +77,23 @@ impl Transactions {
     pub fn join(&mut self, id: ProducerId, offset: Offset) {
         let transactor = self.transactors.entry(id).or_default();
         if transactor.open_since.is_none() {
-            transactor.open_since = Some(offset);
+            (transactor.open_since, transactor.ended_at) = (Some(offset), None);
             self.open.insert(offset);
             self.verifications.void(id, None);
         }
     }
 
     /// Notes a marker, and describes the transaction if the marker aborts one that has records.
-    pub fn end(&mut self, marker: &Marker, marker_offset: Offset) -> Option<Aborted> {
+    pub fn end(
+        &mut self,
+        marker: &Marker,
+        marker_offset: Offset,
+        time: Timestamp,
+    ) -> Option<Aborted> {
         self.verifications.void(marker.producer, Some(marker.epoch));
         let transactor = self.transactors.entry(marker.producer).or_default();
         transactor.coordinator_epoch = Some(marker.coordinator_epoch);
+        transactor.ended_at = Some(time);
         let first_offset = transactor.open_since.take()?;
         self.undecided.push_back(Undecided {
             marker_offset,

@@ -21,7 +21,7 @@ use crate::producer::Producers;
 use crate::record::checksum;
 use crate::runtime::Disk;
 
-const TAG: &[u8] = b"corelog checkpoint 2\n";
+const TAG: &[u8] = b"corelog checkpoint 3\n";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checkpoint {
