@@ -39,7 +39,7 @@ fn pass(log: &[Batch]) -> usize {
     let retention = Retention {
         now: NOW,
         tombstone_ms: 0,
-        latest_batches: HashSet::new(),
+        landmarks: HashSet::new(),
         cleaning_bound: None,
     };
     let mut filter = Filter::new(map, retention);

@@ -17,9 +17,9 @@ pub struct Retention {
     pub now: Timestamp,
     /// `delete.retention.ms`.
     pub tombstone_ms: i64,
-    /// The base offset of each idempotent producer's latest batch. Such a batch stays even
-    /// when empty, so that a replica can learn the producer's sequence number from the log.
-    pub latest_batches: HashSet<Offset>,
+    /// The base offsets of the batches that stay even when empty, because a replica learns from
+    /// their headers: a producer's sequence number, or where a leader epoch begins.
+    pub landmarks: HashSet<Offset>,
     /// Some replica may lack the batches from here on.
     pub cleaning_bound: Option<Offset>,
 }
@@ -55,10 +55,7 @@ impl Filter {
             return Ok(Some(batch));
         }
         let needed = header.next_offset() >= self.map.end()
-            || self
-                .retention
-                .latest_batches
-                .contains(&header.base_offset());
+            || self.retention.landmarks.contains(&header.base_offset());
         let transactor = header.producer().filter(|_| header.is_transactional());
         let rewritten = if header.is_control() {
             let awaited = transactor.is_some_and(|stamp| self.awaiting_markers.remove(&stamp.id));

@@ -54,7 +54,7 @@ struct Log {
     batches: Vec<Batch>,
     end: Offset,
     clean_end: Offset,
-    latest_batches: HashSet<Offset>,
+    landmarks: HashSet<Offset>,
     tombstones_due: Option<Timestamp>,
 }
 
@@ -85,7 +85,7 @@ impl Log {
         let retention = Retention {
             now: Timestamp(now),
             tombstone_ms: TOMBSTONE_MS,
-            latest_batches: self.latest_batches.clone(),
+            landmarks: self.landmarks.clone(),
             cleaning_bound: None,
         };
         let mut filter = Filter::new(map, retention);
@@ -264,13 +264,13 @@ fn another_implementation_reads_headers_and_times_under_a_delete_horizon() {
 #[test]
 fn an_empty_batch_stays_only_while_it_is_a_producers_or_the_logs_last() {
     let mut log = Log::of(Codec::Lz4, &["a=1", "a=2", "a"]);
-    log.latest_batches.insert(Offset(1));
+    log.landmarks.insert(Offset(1));
     log.clean(0, ROOMY);
     log.clean(TOMBSTONE_MS, ROOMY);
     assert_eq!(log.record_counts(), [0, 0]);
     assert_eq!(log.batches[0].header.base_offset(), Offset(1));
 
-    log.latest_batches.clear();
+    log.landmarks.clear();
     log.append(batch(Codec::Lz4, "b=1"));
     log.clean(TOMBSTONE_MS, ROOMY);
     assert_eq!(log.record_counts(), [1]);

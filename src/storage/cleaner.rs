@@ -124,7 +124,7 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
             let retention = Retention {
                 now,
                 tombstone_ms: policy.tombstone_ms,
-                latest_batches: state.producers.latest_batches().collect(),
+                landmarks: state.landmarks().collect(),
                 cleaning_bound: state.cleaning.bound,
             };
             (Vec::from_iter(sources), retention)

@@ -66,6 +66,15 @@ impl State {
         self.cleaning.progress.clean_end.max(self.start_offset)
     }
 
+    /// The batches that tell a follower who copies the compacted log what it must know: each
+    /// producer's latest, and the first of each epoch that some replica has yet to reach. Without
+    /// the latter it could, as leader, let that replica keep what an earlier epoch never committed.
+    pub fn landmarks(&self) -> impl Iterator<Item = Offset> {
+        let is_unreached = |start: &Offset| self.cleaning.bound.is_some_and(|it| it <= *start);
+        let epochs = self.epochs.changes().filter(is_unreached);
+        self.producers.latest_batches().chain(epochs)
+    }
+
     /// Whether the active segment holds a record that should have been compacted by now.
     pub fn is_active_overdue(&self, policy: &CompactionPolicy, now: Timestamp) -> bool {
         now.millis_since(self.active().summary.oldest()) > policy.max_lag_ms

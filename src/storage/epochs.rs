@@ -40,6 +40,12 @@ impl Epochs {
         self.0.last()
     }
 
+    /// The offsets at which an epoch may follow another.
+    pub fn changes(&self) -> impl Iterator<Item = Offset> {
+        let starts = self.0.iter().map(|&(_, start)| start);
+        starts.filter(|&start| start > Offset(0))
+    }
+
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let later = self.0.partition_point(|&(_, start)| start <= offset);
         later.checked_sub(1).map(|index| self.0[index].0)

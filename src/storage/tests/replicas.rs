@@ -333,6 +333,28 @@ fn a_log_that_compacted_past_an_unclean_leaders_end_gets_the_replaced_values_bac
 }
 
 #[test]
+fn a_leader_that_copied_a_compacted_log_knows_where_an_earlier_epoch_ended() {
+    let (first, second) = pair();
+    first.write(None, "a=1");
+    second.follow(&first);
+    first.write(None, "b=never committed");
+
+    second.lead(1);
+    second.partition().set_cleaning_bound(Some(Offset(0)));
+    second.write(None, "c=1");
+    second.write(None, "c=2");
+    second.commit();
+    second.compact();
+    let third = Replica::new(3);
+    third.follow(&second);
+
+    third.lead(2);
+    third.commit();
+    first.follow(&third);
+    assert_eq!(first.committed(), ["a=1", "c=2"]);
+}
+
+#[test]
 fn a_gap_too_wide_for_an_index_survives_compaction_and_a_crash() {
     let mut replica = Replica::new(0);
     for base in [1 << 32, 1 << 40] {
