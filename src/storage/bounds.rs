@@ -26,11 +26,6 @@ impl Log {
         self.bound(Bound::End)
     }
 
-    /// The records below this are durable here.
-    pub fn synced_offset(&self) -> Offset {
-        self.state.borrow().synced_offset
-    }
-
     /// The records below this are durable on every in-sync replica.
     pub fn high_watermark(&self) -> Offset {
         self.bound(Bound::HighWatermark)
@@ -58,12 +53,11 @@ impl Log {
         }
     }
 
-    /// Has `subscription` notified when its bound or the log's start moves, and when the log is
-    /// cut or closed. Followers, who read to the end, also hear of the high watermark and the
-    /// cleaning bound.
+    /// Has `subscription` notified when the high watermark or the log's start moves, and when the
+    /// log is cut or closed. One that reads to the end also hears of appends and the cleaning bound.
     pub fn subscribe(&self, subscription: Rc<Subscription>) {
         let state = &mut *self.state.borrow_mut();
-        state.is_followed |= subscription.bound == Bound::End;
+        state.is_followed |= subscription.reads_to_end;
         state.subscriptions.push(subscription);
     }
 
@@ -76,8 +70,8 @@ impl Log {
         let state = &mut *self.state.borrow_mut();
         let subscriptions = &mut state.subscriptions;
         subscriptions.retain(|known| !Rc::ptr_eq(known, subscription));
-        if subscription.bound == Bound::End {
-            state.is_followed = subscriptions.iter().any(|known| known.bound == Bound::End);
+        if subscription.reads_to_end {
+            state.is_followed = subscriptions.iter().any(|known| known.reads_to_end);
         }
     }
 }
@@ -125,11 +119,9 @@ impl State {
         if reached <= self.high_watermark || !self.is_writable() {
             return false;
         }
-        let was_stable = self.bound(Bound::Stable);
         self.high_watermark = reached;
         self.producers.advance(reached, self.end_offset);
-        let more_is_stable = self.bound(Bound::Stable) > was_stable;
-        self.notify(|bound| bound != Bound::Stable || more_is_stable);
+        self.notify_all();
         self.waiters.release(reached);
         true
     }
@@ -137,18 +129,12 @@ impl State {
     #[inline]
     pub fn notify_followers(&self) {
         if self.is_followed {
-            self.notify(|bound| bound == Bound::End);
+            let followers = self.subscriptions.iter().filter(|it| it.reads_to_end);
+            followers.for_each(|subscription| subscription.notify());
         }
     }
 
     pub fn notify_all(&self) {
-        self.notify(|_| true);
-    }
-
-    fn notify(&self, has_moved: impl Fn(Bound) -> bool) {
-        let subscriptions = self.subscriptions.iter();
-        subscriptions
-            .filter(|subscription| has_moved(subscription.bound))
-            .for_each(|subscription| subscription.notify());
+        self.subscriptions.iter().for_each(|it| it.notify());
     }
 }

@@ -26,7 +26,7 @@ pub struct Subscription {
     key: usize,
     changes: Rc<Changes>,
     listed: Cell<bool>,
-    pub(super) bound: Bound,
+    pub(super) reads_to_end: bool,
     /// What the reader will ask for next. Cached pages from here on are kept if memory allows.
     pub offset: Cell<Offset>,
 }
@@ -37,7 +37,7 @@ impl Subscription {
             key,
             changes,
             listed: Cell::new(false),
-            bound,
+            reads_to_end: bound == Bound::End,
             offset: Cell::new(offset),
         }
     }

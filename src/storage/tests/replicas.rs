@@ -388,7 +388,7 @@ fn retention_and_compaction_stop_at_the_high_watermark() {
 }
 
 #[test]
-fn a_reader_is_woken_only_when_its_own_bound_moves() {
+fn an_append_wakes_only_followers_and_the_high_watermark_wakes_all() {
     let replica = Replica::new(0);
     let readers = [Bound::End, Bound::HighWatermark, Bound::Stable].map(|bound| {
         let changes = Rc::new(Changes::default());
@@ -398,10 +398,6 @@ fn a_reader_is_woken_only_when_its_own_bound_moves() {
     });
     let woken = || readers.each_ref().map(|changes| changes.signal.lower());
     replica.write(Some(ProducerId(2)), "a=1");
-    assert_eq!(woken(), [true, false, false]);
-    replica.commit();
-    assert_eq!(woken(), [true, true, false]);
-    replica.end(ProducerId(2), true);
     assert_eq!(woken(), [true, false, false]);
     replica.commit();
     assert_eq!(woken(), [true, true, true]);
