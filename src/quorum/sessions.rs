@@ -116,8 +116,10 @@ impl Consensus {
     /// Whether another living process is registered as the claimant's broker. That takes until
     /// its next heartbeat, or until its session ends.
     pub async fn has_rival_broker(&self, claim: &Claim) -> bool {
+        // A lone node keeps no sessions, and its only broker is its own earlier run.
+        let is_alone = self.myself.known.borrow().is_alone(self.myself.voter.node);
         let image = self.myself.applied().image;
-        let Some(broker) = image.broker(claim.voter.node) else {
+        let Some(broker) = image.broker(claim.voter.node).filter(|_| !is_alone) else {
             return false;
         };
         // The claimant could not have its folder and ports if that process still did.

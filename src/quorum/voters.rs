@@ -36,8 +36,15 @@ pub struct Admission {
 impl Consensus {
     /// Refuses a node whose id a living one has.
     pub async fn check_claim(&self, claim: &Claim) -> Result<Admission, Fault> {
-        self.confirm_lead().await?;
-        if self.has_rival_controller(claim).await || self.has_rival_broker(claim).await {
+        let reign = Some(self.confirm_lead().await?);
+        let search =
+            async { self.has_rival_controller(claim).await || self.has_rival_broker(claim).await };
+        let has_rival = tokio::select! {
+            biased;
+            found = search => found,
+            () = self.until(|it| own_reign(it) != reign) => return Err(Fault::NotController),
+        };
+        if has_rival {
             let message = format!("Another running node has the id {}.", claim.voter.node);
             return Err(Fault::refused(
                 ErrorCode::DuplicateBrokerRegistration,

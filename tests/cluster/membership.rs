@@ -8,6 +8,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, UnregisterControllerReque
 
 use crate::fixture::batch::values;
 use crate::fixture::cluster::{Cluster, IMPATIENT, NodeId, Role};
+use crate::fixture::process::Port;
 use crate::fixture::quorum::{voter_addition, voter_removal};
 use crate::fixture::topics::metadata_of;
 use crate::fixture::{Batch, Broker, Client, eventually, wait_until};
@@ -105,6 +106,31 @@ fn brokers_and_controllers_may_be_nodes_of_their_own() {
     cluster.restart(1);
     cluster.create_topic("later", 1, 2, &[]);
     assert_eq!(values(&cluster[1].client().read_all(&topic, 0)), ["a"]);
+}
+
+#[test]
+fn nodes_may_come_back_at_other_addresses() {
+    let mut cluster = Cluster::start(&IMPATIENT);
+    cluster.nodes().into_iter().for_each(|id| cluster.kill(id));
+    let ports = [(); 3].map(|()| [Port::reserve(), Port::reserve()]);
+    let mut voters = Vec::new();
+    for (id, [replication, controller]) in (1..).zip(&ports) {
+        let listeners = format!(
+            "listeners=PLAINTEXT://{},REPLICATION://{},CONTROLLER://{}",
+            cluster[id].address(),
+            replication.address(),
+            controller.address()
+        );
+        cluster[id].set(&listeners);
+        cluster[id].unset("advertised.listeners");
+        voters.push(format!("{id}@{}", controller.address()));
+    }
+    cluster.set(&format!("controller.quorum.voters={}", voters.join(",")));
+
+    let cluster = cluster.launched();
+    let topic = cluster.create_topic("events", 1, 3, &[]);
+    let mut client = cluster.leader_client(&topic, 0);
+    assert_eq!(client.append(&topic, 0, Batch::of(["a"])), 0);
 }
 
 #[test]

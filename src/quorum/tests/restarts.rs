@@ -90,6 +90,16 @@ fn the_log_of_another_broker_stops_the_start() {
 }
 
 #[test]
+fn a_lone_node_may_come_back_at_another_address() {
+    let root = tempfile::tempdir().unwrap();
+    drop(Node::start(root.path()).unwrap());
+    let mut config = super::config(root.path(), &["data"]);
+    config.listeners[0].advertised_port = 1;
+    let image = Node::join(config, Vec::new()).unwrap().quorum.image();
+    assert_eq!(image.brokers().next().unwrap().endpoints[0].port, 1);
+}
+
+#[test]
 fn a_lone_node_starts_with_one_commit_and_stops_with_none() {
     let root = tempfile::tempdir().unwrap();
     let end = || {
