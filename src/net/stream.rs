@@ -189,10 +189,8 @@ impl Tls {
         self.has_ended |= state.peer_has_closed();
         let mut reader = self.connection.reader();
         while let Ok(plaintext @ [_, ..]) = reader.fill_buf() {
-            let (size, (fitting, rest)) = (
-                plaintext.len(),
-                plaintext.split_at(plaintext.len().min(*room)),
-            );
+            let size = plaintext.len();
+            let (fitting, rest) = plaintext.split_at(size.min(*room));
             buffer.extend_from_slice(fitting);
             self.surplus.extend_from_slice(rest);
             *room -= fitting.len();
