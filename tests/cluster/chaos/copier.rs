@@ -1,22 +1,24 @@
 //! A client that reads the input and writes a record for each to the output, in transactions
 //! that also commit its offsets. Some it aborts, and some it walks away from.
 
-use std::thread::sleep;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::producer::Producer;
+use rdkafka::producer::{Producer, ThreadedProducer};
 
 use super::readers::{CONSUMING, POLL_TIMEOUT, partition_list};
 use super::run::{INPUT, OUTPUT};
 use super::scout::Scout;
 use super::workload::Shift;
-use super::writers::Sender;
+use super::writers::{Receipts, Sender};
 use crate::history::{Consumer, GroupId, Outcome, Place, Transaction, TransactionId, Value};
 
 /// For each of librdkafka's calls.
 const TIMEOUT: Duration = Duration::from_secs(5);
+const STUCK: Duration = Duration::from_secs(8);
 /// How long the input of one transaction is gathered.
 const GATHERING: Duration = Duration::from_millis(150);
 const INPUTS_MAX: usize = 200;
@@ -55,13 +57,23 @@ pub fn copy(mut shift: Shift, group: GroupId) {
     }
 }
 
-/// Repeats a call of librdkafka for as long as it asks for that.
-fn persist(call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+/// Repeats a call of librdkafka for as long as it asks for that, and tells whether it succeeded.
+///
+/// A call that outstays [`STUCK`] is left behind. librdkafka ignores its timeout while it looks
+/// for a group's coordinator, and may stop looking.
+fn persist(
+    sender: &Sender,
+    call: impl Fn(&ThreadedProducer<Receipts>) -> KafkaResult<()> + Send + Sync + 'static,
+) -> bool {
+    let call = Arc::new(call);
     loop {
-        match call() {
-            Err(KafkaError::Transaction(error)) if error.is_retriable() => {}
-            Err(KafkaError::Flush(_)) => {}
-            outcome => return outcome,
+        let (producer, call) = (sender.0.clone(), call.clone());
+        let (report, outcome) = mpsc::channel();
+        thread::spawn(move || report.send(call(&producer)).ok());
+        match outcome.recv_timeout(STUCK) {
+            Ok(Err(KafkaError::Transaction(error))) if error.is_retriable() => {}
+            Ok(Err(KafkaError::Flush(_))) => {}
+            outcome => return matches!(outcome, Ok(Ok(()))),
         }
     }
 }
@@ -70,7 +82,7 @@ impl Copier {
     fn work_with_a_new_producer(&mut self) {
         let id = format!("transactional.id={}", self.transactional_id);
         let sender = Sender::new(&self.shift.run, &[&id, "transaction.timeout.ms=5000"]);
-        if persist(|| sender.0.init_transactions(TIMEOUT)).is_err() {
+        if !persist(&sender, |producer| producer.init_transactions(TIMEOUT)) {
             return;
         }
         self.rewind();
@@ -145,21 +157,16 @@ impl Copier {
         let send = |_| sender.send(&mut self.last, self.shift.any_partition(OUTPUT), Some(id));
         sender.0.begin_transaction().is_ok()
             && transaction.inputs.iter().all(send)
-            && persist(|| {
-                sender
-                    .0
-                    .send_offsets_to_transaction(&offsets, &group, TIMEOUT)
-            })
-            .is_ok()
+            && persist(sender, move |producer| producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT))
     }
 
     fn commit(&self, sender: &Sender, id: TransactionId) -> Ending {
         let run = &self.shift.run;
         let start = run.now();
-        let (ending, outcome) = match persist(|| sender.0.commit_transaction(TIMEOUT)) {
-            Ok(()) => (Ending::Commit, Outcome::Ok),
-            Err(_) if abort(sender) == Ending::Abort => (Ending::Abort, Outcome::Failed),
-            Err(_) => (Ending::Crash, Outcome::Unknown),
+        let (ending, outcome) = match persist(sender, |producer| producer.commit_transaction(TIMEOUT)) {
+            true => (Ending::Commit, Outcome::Ok),
+            false if abort(sender) == Ending::Abort => (Ending::Abort, Outcome::Failed),
+            false => (Ending::Crash, Outcome::Unknown),
         };
         let mut history = run.history();
         history.transactions[id].commit = Some(start..history.tick());
@@ -180,8 +187,8 @@ impl Copier {
 
 /// A producer that cannot abort is of no more use.
 fn abort(sender: &Sender) -> Ending {
-    match persist(|| sender.0.abort_transaction(TIMEOUT)) {
-        Ok(()) => Ending::Abort,
-        Err(_) => Ending::Crash,
+    match persist(sender, |producer| producer.abort_transaction(TIMEOUT)) {
+        true => Ending::Abort,
+        false => Ending::Crash,
     }
 }
