@@ -16,7 +16,7 @@ use super::auto_creation::create_missing;
 use super::create_topics::check_creation;
 use super::reachable::Reachable;
 use super::topic_lists::{broker_ids, topic_name};
-use super::{Gate, Handler, Rights};
+use super::{Context, Gate, Handler, Rights};
 use crate::metadata::{Image, Partition, Topic, check_topic_name};
 use crate::model::{ErrorCode, NodeId, TopicId};
 use crate::runtime;
@@ -67,7 +67,7 @@ impl Handler for MetadataRequest {
             self.include_cluster_authorized_operations,
         );
         MetadataResponse::default()
-            .with_brokers(brokers(image, &context.client.listener.name))
+            .with_brokers(brokers(image, context))
             .with_cluster_id(Some(image.cluster_id.clone().into()))
             .with_controller_id(lookup.reachable.controller())
             .with_topics(topics)
@@ -219,8 +219,21 @@ pub(super) fn absence(name: &str) -> ErrorCode {
     check_topic_name(name).map_or_else(|it| it.code, |()| ErrorCode::UnknownTopicOrPartition)
 }
 
-fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
-    let described = image.endpoints(listener).map(|(broker, endpoint)| {
+/// While all are fenced it lists this one, since librdkafka forgets the brokers that an answer
+/// leaves out, and never dials again once it has none.
+fn brokers(image: &Image, context: &Context) -> Vec<MetadataResponseBroker> {
+    let listener = &context.client.listener.name;
+    let mut listed = Vec::from_iter(image.endpoints(listener));
+    if listed.is_empty()
+        && let Some(this_one) = image.broker(context.shard.view().config.node_id)
+    {
+        listed.extend(
+            this_one
+                .endpoint(listener)
+                .map(|endpoint| (&**this_one, endpoint)),
+        );
+    }
+    let described = listed.into_iter().map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(broker.id.0))
             .with_host(endpoint.host.clone().into())

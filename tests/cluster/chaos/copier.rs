@@ -157,17 +157,20 @@ impl Copier {
         let send = |_| sender.send(&mut self.last, self.shift.any_partition(OUTPUT), Some(id));
         sender.0.begin_transaction().is_ok()
             && transaction.inputs.iter().all(send)
-            && persist(sender, move |producer| producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT))
+            && persist(sender, move |producer| {
+                producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT)
+            })
     }
 
     fn commit(&self, sender: &Sender, id: TransactionId) -> Ending {
         let run = &self.shift.run;
         let start = run.now();
-        let (ending, outcome) = match persist(sender, |producer| producer.commit_transaction(TIMEOUT)) {
-            true => (Ending::Commit, Outcome::Ok),
-            false if abort(sender) == Ending::Abort => (Ending::Abort, Outcome::Failed),
-            false => (Ending::Crash, Outcome::Unknown),
-        };
+        let (ending, outcome) =
+            match persist(sender, |producer| producer.commit_transaction(TIMEOUT)) {
+                true => (Ending::Commit, Outcome::Ok),
+                false if abort(sender) == Ending::Abort => (Ending::Abort, Outcome::Failed),
+                false => (Ending::Crash, Outcome::Unknown),
+            };
         let mut history = run.history();
         history.transactions[id].commit = Some(start..history.tick());
         history.transactions[id].outcome = outcome;

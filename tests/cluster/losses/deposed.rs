@@ -5,8 +5,9 @@ use kafka_protocol::messages::ProduceRequest;
 
 use super::{A_WHILE, Stage, TWO_IN_SYNC, outcome};
 use crate::fixture::batch::values;
-use crate::fixture::cluster::IMPATIENT;
+use crate::fixture::cluster::{IMPATIENT, NO_LEADER};
 use crate::fixture::requests::{LATEST, batches};
+use crate::fixture::topics::metadata_of;
 use crate::fixture::transactions::READ_COMMITTED;
 use crate::fixture::{Batch, Client, wait_until};
 
@@ -173,4 +174,17 @@ fn the_tail_is_readable_after_a_crash_of_all_without_another_write() {
             answer.error_code == 0 && values(&batches(answer)) == ["first", "the tail"]
         });
     }
+}
+
+/// librdkafka forgets every broker that an answer leaves out, its bootstrap servers too.
+#[test]
+fn a_client_is_left_one_broker_to_ask_while_all_are_fenced() {
+    let stage = Stage::new(&[1], &IMPATIENT);
+    let silenced = (stage.cluster.network()).hold(|message| message.call.purpose == "heartbeat");
+    let what = "the only broker is fenced";
+    (stage.cluster).wait_for(&stage.topic, 0, what, |state| state.leader == NO_LEADER);
+    let listed = stage.cluster[1].client().call(&metadata_of(&[])).brokers;
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| it.node_id.0)), [1]);
+    drop(silenced);
+    stage.append("second");
 }
