@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::channel::oneshot;
 use rustc_hash::FxHashMap;
 
 use super::Coordinator;
@@ -13,6 +12,7 @@ use super::loaded::{Failure, Loaded, Term};
 use crate::model::ErrorCode;
 use crate::runtime;
 use crate::shard::{Place, Shard};
+use crate::state_machine::{Waiter, enlist};
 
 /// The wait before loading again. It doubles while loading fails.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -22,8 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub(super) struct Host<M>(RefCell<FxHashMap<i32, Slot<M>>>);
 
 enum Slot<M> {
-    /// Dropping the senders wakes the requests that wait.
-    Loading(Vec<oneshot::Sender<()>>),
+    /// Dropping these wakes the requests that wait.
+    Loading(Vec<Waiter<()>>),
     Serving(Rc<Loaded<M>>),
     Failed,
 }
@@ -47,14 +47,7 @@ impl<M: Coordinator> Host<M> {
                 Some(Slot::Serving(loaded)) => return Ok(loaded.clone()),
                 Some(Slot::Failed) => return Err(ErrorCode::CoordinatorNotAvailable),
                 None => return Err(ErrorCode::NotCoordinator),
-                Some(Slot::Loading(waiters)) => {
-                    let (waiter, loading) = oneshot::channel();
-                    if waiters.len() == waiters.capacity() {
-                        waiters.retain(|waiter| !waiter.is_canceled());
-                    }
-                    waiters.push(waiter);
-                    loading
-                }
+                Some(Slot::Loading(waiters)) => enlist(waiters),
             };
             let waited = runtime::until(super::deadline(shard), loading).await;
             waited.ok_or(ErrorCode::CoordinatorLoadInProgress)?.ok();

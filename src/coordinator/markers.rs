@@ -28,12 +28,12 @@ pub struct Verdict {
     pub version: TransactionVersion,
 }
 
-/// Tries each partition once, and gives those that must be tried again.
+/// Tries each partition once, and gives those that must be tried again, and why.
 pub(super) async fn deliver(
     shard: &Rc<Shard>,
     verdict: Verdict,
     mut partitions: Vec<PartitionId>,
-) -> Vec<PartitionId> {
+) -> Vec<(PartitionId, ErrorCode)> {
     let view = shard.view();
     partitions.retain(|partition| !view.image.was_deleted(partition.topic));
     let by_leader = partitions.iter().map(|&id| {
@@ -46,11 +46,13 @@ pub(super) async fn deliver(
         }
         Ok(write_markers(shard, ids.iter().map(|&id| Ok((id, verdict)))).await)
     });
+    let outcomes = outcomes.await;
+    let failures =
+        (partitions.into_iter().zip(outcomes)).filter_map(|(id, it)| Some((id, it.err()?)));
     // Where the producer has a later epoch or a later transaction, this one has ended already.
-    let is_settled = |outcome| matches!(outcome, Ok(()) | Err(ErrorCode::InvalidProducerEpoch));
-    let mut outcomes = outcomes.await.into_iter();
-    partitions.retain(|_| !outcomes.next().is_some_and(is_settled));
-    partitions
+    failures
+        .filter(|(_, code)| *code != ErrorCode::InvalidProducerEpoch)
+        .collect()
 }
 
 /// Writes markers to partitions of this broker, and waits until they are committed.

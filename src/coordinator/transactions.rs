@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::loaded::Loaded;
 use super::markers::{self, Verdict};
 use super::{Access, Coordinator, new_producer_id, place_of, visit};
-use crate::model::ErrorCode;
+use crate::model::{ErrorCode, PartitionId};
 use crate::record::Marker;
 use crate::runtime;
 use crate::shard::Shard;
@@ -17,6 +17,9 @@ use crate::transaction::{Ending, Obstacle, Transactions, check_id};
 /// The wait before markers are sent again. It doubles, and a change of the metadata ends it.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Markers that are missing for this long are worth a line in the log.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Who asks, which decides for how long a request may be held.
 #[derive(Clone, Copy)]
@@ -84,13 +87,27 @@ impl Coordinator for Transactions {
             version: ending.version,
         };
         let (shard, mut partitions, mut pause) = (&loaded.shard, ending.partitions, FIRST_PAUSE);
+        let mut complaint_due = Some(runtime::now() + PATIENCE);
         while loaded.check().is_ok() {
-            partitions = markers::deliver(shard, verdict, partitions).await;
-            if partitions.is_empty() {
+            let failures = markers::deliver(shard, verdict, partitions).await;
+            let Some((PartitionId { topic, index }, cause)) = failures.first() else {
                 let finish = |machine: &mut Self, turn: &mut Turn| machine.finish(&ending.id, turn);
                 loaded.turn(finish).ok();
                 return;
+            };
+            if complaint_due
+                .take_if(|due| *due <= runtime::now())
+                .is_some()
+            {
+                let id = &ending.id;
+                tracing::warn!(
+                    "{id:?} cannot yet end in partition {index} of topic {topic}: {cause}"
+                );
             }
+            partitions = failures
+                .into_iter()
+                .map(|(partition, _)| partition)
+                .collect();
             runtime::until(runtime::now() + pause, shard.view_changed()).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }

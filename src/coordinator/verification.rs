@@ -106,6 +106,10 @@ pub async fn run_in_transaction<Reply: Send + 'static>(
     claim: Claim,
     decide: impl FnOnce(&mut Groups, &mut Turn) -> Reply + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
+    // With verification off, nothing else would refuse a producer that cannot be stored.
+    if claim.producer.id.0 < 0 || claim.producer.epoch.0 < 0 {
+        return Err(ErrorCode::InvalidProducerIdMapping);
+    }
     let place = place_of::<Groups>(&shard.view(), group)?;
     visit(shard, place, async move |loaded| {
         loaded.admit_writer().await?;

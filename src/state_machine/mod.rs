@@ -14,6 +14,8 @@ mod text;
 
 use std::time::{Duration, Instant};
 
+use futures::channel::oneshot;
+
 #[cfg(test)]
 pub use bench::Bench;
 pub use deadlines::Deadlines;
@@ -70,11 +72,21 @@ pub struct Turn<'a> {
 
 /// A request that a later turn may answer. Dropping it tells the client to look for its
 /// coordinator again.
-pub type Waiter<Reply> = futures::channel::oneshot::Sender<Reply>;
+pub type Waiter<Reply> = oneshot::Sender<Reply>;
 
 /// Answers a waiting request, whose client may have left meanwhile.
 pub fn answer<Reply>(waiter: Waiter<Reply>, reply: Reply) {
     waiter.send(reply).ok();
+}
+
+/// Adds a waiter that is woken by being dropped, and forgets those whose clients have left.
+pub fn enlist(waiters: &mut Vec<Waiter<()>>) -> oneshot::Receiver<()> {
+    if waiters.len() == waiters.capacity() {
+        waiters.retain(|waiter| !waiter.is_canceled());
+    }
+    let (waiter, woken) = oneshot::channel();
+    waiters.push(waiter);
+    woken
 }
 
 impl Turn<'_> {

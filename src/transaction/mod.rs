@@ -28,7 +28,7 @@ use self::stored::{State, Transaction};
 use crate::metadata::Image;
 use crate::model::{ErrorCode, PartitionId, ProducerId, ProducerIdentity, TRANSACTIONS_TOPIC};
 use crate::producer::TransactionVersion;
-use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable, Waiter};
+use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable, Waiter, enlist};
 
 /// A kept copy of a transactional id.
 type Name = Arc<str>;
@@ -125,13 +125,7 @@ impl Transactions {
     }
 
     fn hold(&mut self, id: Name) -> Obstacle {
-        let (waiter, finished) = oneshot::channel();
-        let waiters = self.held.entry(id).or_default();
-        if waiters.len() == waiters.capacity() {
-            waiters.retain(|waiter| !waiter.is_canceled());
-        }
-        waiters.push(waiter);
-        Obstacle::Ending(finished)
+        Obstacle::Ending(enlist(self.held.entry(id).or_default()))
     }
 
     fn schedule_expiry_check(&mut self, turn: &Turn) {

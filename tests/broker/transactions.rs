@@ -383,6 +383,18 @@ fn verification_can_be_turned_off_and_an_administrator_ends_what_then_hangs() {
 }
 
 #[test]
+fn offsets_of_no_producer_are_refused_also_without_verification() {
+    let (broker, topic) = start(&["transaction.partition.verification.enable=false"]);
+    let mut client = Flow::Classic.connect(broker.address());
+    let group = client.find_group("group");
+    let producer = Transactor::start(&broker.address(), "id", Flow::Classic);
+    let nobody = producer.changed(|it| it.producer_id = -1);
+    let answer = client.call(&nobody.offsets(&group, &topic, &[(0, 1)]));
+    let refusal = ResponseError::InvalidProducerIdMapping.code();
+    assert_eq!(answer.topics[0].partitions[0].error_code, refusal);
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let (broker, topic) = start(&[]);
     let (invalid, mut client) = (ResponseError::InvalidRequest.code(), broker.client());

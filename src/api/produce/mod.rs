@@ -5,26 +5,24 @@
 //! starts as soon as this one's batches are on their way, so appends keep their order.
 
 mod validation;
+mod verification;
 
 use std::time::Duration;
 
 use futures::FutureExt;
 use kafka_protocol::messages::produce_response::{LeaderIdAndEpoch, NodeEndpoint};
-use kafka_protocol::messages::{
-    ApiKey, ProduceRequest, ProduceResponse, TopicName, TransactionalId,
-};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
 use uuid::Uuid;
 
 use super::Context;
 use super::dispatch::{Answer, Api, Call, Closing};
 use super::leader_hints::LeaderHints;
-use super::transactions::verify_batches;
 use crate::metrics::{Stage, Timeline};
 use crate::model::{ErrorCode, Offset, TopicId};
-use crate::record::Batch;
 use crate::runtime;
-use crate::shard::{Acks, AppendOutcome, AppendTimes, Place, Terms, TopicRef};
+use crate::shard::{Acks, AppendOutcome, AppendTimes, Terms, TopicRef};
 use validation::{Share, Slot, validate};
+use verification::verify;
 
 /// Versions 0 to 2 are advertised but refused, as in Kafka: librdkafka compresses only if it
 /// sees version 0.
@@ -105,53 +103,6 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     match partitions.find_map(|partition| ErrorCode::try_from_code(partition.error_code)) {
         Some(code) => Err(Closing::SilentFailure(code)),
         None => Ok(call.finish(None)),
-    }
-}
-
-/// Takes out the batches that claim to be part of a transaction and are not.
-async fn verify(
-    id: TransactionalId,
-    shares: &mut [Share],
-    response: &mut ProduceResponse,
-    context: &Context,
-) {
-    let stamp = |batch: &Batch| {
-        batch
-            .header
-            .producer()
-            .filter(|_| batch.header.is_transactional())
-    };
-    let claims = shares.iter().flat_map(|Share { owner, batches, .. }| {
-        let batches = batches.iter();
-        batches.filter_map(|(id, batch)| {
-            Some((
-                Place {
-                    shard: *owner,
-                    id: *id,
-                },
-                stamp(batch)?,
-            ))
-        })
-    });
-    let mut verdicts = (verify_batches(context, id.0, &Vec::from_iter(claims)).await).into_iter();
-    for share in shares {
-        let sent = std::mem::take(&mut share.batches).into_iter();
-        for (batch, slot) in sent.zip(std::mem::take(&mut share.slots)) {
-            if let Some(Err(refusal)) = stamp(&batch.1).and_then(|_| verdicts.next()) {
-                let (result, start_offset) = (Err(refusal), None);
-                report(
-                    response,
-                    &slot,
-                    AppendOutcome {
-                        result,
-                        start_offset,
-                    },
-                );
-            } else {
-                share.batches.push(batch);
-                share.slots.push(slot);
-            }
-        }
     }
 }
 
