@@ -3,7 +3,10 @@
 
 use std::io;
 
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 
 use super::*;
 
@@ -116,6 +119,33 @@ fn a_server_must_be_trusted_current_and_for_the_host_unless_that_check_is_off() 
     authority.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let expired = self_signed(authority);
     assert!(!connects(&expired, &expired, "broker.example"));
+}
+
+#[test]
+fn only_an_authority_in_the_trust_store_vouches_for_others() {
+    use KeyUsagePurpose::{DigitalSignature, KeyCertSign};
+    let authority = || IsCa::Ca(BasicConstraints::Unconstrained);
+    for (is_ca, key_usages, vouches) in [
+        (authority(), vec![], true),
+        (authority(), vec![KeyCertSign], true),
+        (authority(), vec![DigitalSignature], false),
+        (IsCa::NoCa, vec![], false),
+        (IsCa::ExplicitNoCa, vec![KeyCertSign], false),
+    ] {
+        let mut signer = parameters(&[(DnType::CommonName, "alice")], &[]);
+        (signer.is_ca, signer.key_usages) = (is_ca, key_usages);
+        let signer = CertifiedIssuer::self_signed(signer, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let signed = parameters(&[(DnType::CommonName, "node")], &[]).signed_by(&key, &signer);
+
+        let mut node = named("node", &[]);
+        let mut claimant = node.clone();
+        claimant.set("ssl.keystore.key", &key.serialize_pem());
+        claimant.set("ssl.keystore.certificate.chain", &signed.unwrap().pem());
+        node.set("ssl.truststore.certificates", &signer.pem());
+        assert_eq!(connects(&claimant, &node, "node"), vouches);
+        assert_eq!(connects(&node, &claimant, "node"), vouches);
+    }
 }
 
 #[test]

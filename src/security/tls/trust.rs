@@ -4,6 +4,8 @@
 //! - A certificate that is itself in the trust store needs no chain.
 //! - One of X.509 version 1 counts if an authority in the trust store signed it directly.
 //! - One without alternative host names is for the host of its common name.
+//!
+//! rustls lets any root sign, so only the trust store's authorities are given to it as roots.
 
 use std::sync::Arc;
 
@@ -29,22 +31,31 @@ use crate::security::SetupError;
 #[derive(Debug)]
 pub struct Trust {
     certificates: Certificates,
+    /// Of them all. A client chooses its certificate by these.
+    subjects: Vec<DistinguishedName>,
     roots: Arc<RootCertStore>,
-    clients: Arc<dyn ClientCertVerifier>,
+    /// `None` without a root.
+    clients: Option<Arc<dyn ClientCertVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
     pub fn new(certificates: Certificates) -> Result<Self, SetupError> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        let (roots, provider) = (Arc::new(roots), Arc::new(super::provider()));
+        let subjects = as_roots(certificates.iter()).subjects();
+        if subjects.is_empty() {
+            return Err("the trust store has no well-formed certificate".into());
+        }
+        let authorities = certificates
+            .iter()
+            .filter(|it| parse_x509_certificate(it).is_ok_and(|(_, parsed)| is_authority(&parsed)));
+        let (roots, provider) = (Arc::new(as_roots(authorities)), Arc::new(super::provider()));
         let algorithms = provider.signature_verification_algorithms;
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider).build();
         Ok(Self {
             certificates,
+            subjects,
             roots,
-            clients: clients.map_err(|_| "the trust store has no well-formed certificate")?,
+            clients: clients.ok(),
             algorithms,
         })
     }
@@ -81,7 +92,7 @@ impl Trust {
         let (signed, signature) = (&certificate.tbs_certificate, &certificate.signature_value);
         issuers.any(|(_, issuer)| {
             issuer.subject().as_raw() == certificate.issuer().as_raw()
-                && issuer.is_ca()
+                && is_authority(&issuer)
                 && matches!(issuer.name_constraints(), Ok(None))
                 && has_signed(
                     &issuer,
@@ -121,6 +132,21 @@ impl Trust {
         let key = old.public_key().raw.into();
         verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
+}
+
+fn as_roots<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.cloned());
+    roots
+}
+
+/// Whether it may sign others. One of version 1 cannot say, and may if it is its own issuer.
+fn is_authority(certificate: &X509Certificate) -> bool {
+    if certificate.version() == X509Version::V1 {
+        return certificate.subject().as_raw() == certificate.issuer().as_raw();
+    }
+    let usage = certificate.key_usage();
+    certificate.is_ca() && usage.is_ok_and(|it| it.is_none_or(|it| it.value.key_cert_sign()))
 }
 
 fn of_version_1(certificate: &[u8]) -> Option<X509Certificate<'_>> {
@@ -175,7 +201,7 @@ impl ClientCertVerifier for OfClients {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.trust.clients.root_hint_subjects()
+        &self.trust.subjects
     }
 
     fn verify_client_cert(
@@ -187,7 +213,8 @@ impl ClientCertVerifier for OfClients {
         if self.trust.allows(certificate, now) {
             return Ok(ClientCertVerified::assertion());
         }
-        (self.trust.clients).verify_client_cert(certificate, chain, now)
+        let clients = (self.trust.clients.as_ref()).ok_or(CertificateError::UnknownIssuer)?;
+        clients.verify_client_cert(certificate, chain, now)
     }
 
     signature_checks!();
