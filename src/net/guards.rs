@@ -25,6 +25,13 @@ pub struct GuardError {
     cause: SetupError,
 }
 
+impl GuardError {
+    /// For a running node, which goes on.
+    pub fn log(self) {
+        tracing::error!("{self}. It keeps what it had");
+    }
+}
+
 /// What this node does with the listeners of one name.
 struct Post {
     listener: String,
@@ -105,7 +112,8 @@ impl Guards {
     }
 
     /// Takes over an image's SCRAM users and dynamic settings. Images must come in order.
-    pub async fn follow(self: Arc<Self>, image: &Image) {
+    /// An error is that of the first listener that could not, and has kept its guard.
+    pub async fn follow(self: Arc<Self>, image: &Image) -> Result<(), GuardError> {
         let (users, overrides) = (
             image.scram_users(),
             image.broker_overrides(Some(self.config.node_id)),
@@ -116,27 +124,30 @@ impl Guards {
             if self.posts.is_empty()
                 || (older.decoy == users.decoy && in_force.overrides == *overrides)
             {
-                return;
+                return Ok(());
             }
             in_force.overrides.clone_from(overrides);
         }
         let config = self.config.with_dynamic(&Overrides::new(), overrides);
         let decoy = users.decoy.clone();
-        blocking::unblock(move || self.rebase(config, decoy)).await;
+        blocking::unblock(move || self.rebase(config, decoy)).await
     }
 
-    fn rebase(&self, config: BrokerConfig, decoy: Option<Decoy>) {
+    fn rebase(&self, config: BrokerConfig, decoy: Option<Decoy>) -> Result<(), GuardError> {
         let mut basis = locked(&self.basis);
         let new_decoy = decoy.filter(|decoy| *decoy != basis.decoy);
         basis.config = config;
         basis.decoy = new_decoy.clone().unwrap_or(basis.decoy.clone());
+        let mut outcome = Ok(());
         for post in &self.posts {
             let properties = basis.config.security_of(&post.listener);
             let is_same = self.guard_at(post).properties == properties;
             if !is_same || (new_decoy.is_some() && self.guard_at(post).has_realm()) {
-                self.install(post, post.make_guard(&basis.config, &basis.decoy));
+                let guard = post.make_guard(&basis.config, &basis.decoy);
+                outcome = outcome.and(guard.map(|guard| self.install(post, guard)));
             }
         }
+        outcome
     }
 
     /// Whether the listeners that are `chosen` could be secured by these settings in place of theirs.
@@ -154,7 +165,8 @@ impl Guards {
     pub fn reload(&self, chosen: impl Fn(&str) -> bool) {
         let basis = locked(&self.basis);
         for post in self.posts.iter().filter(|post| chosen(&post.listener)) {
-            self.install(post, self.successor(post, &basis.config, &basis.decoy));
+            let guard = self.successor(post, &basis.config, &basis.decoy);
+            guard.map_or_else(GuardError::log, |guard| self.install(post, guard));
         }
     }
 
@@ -178,15 +190,10 @@ impl Guards {
         Ok(new)
     }
 
-    fn install(&self, post: &Post, guard: Result<Guard, GuardError>) {
-        match guard {
-            Ok(guard) => {
-                let name = &post.listener;
-                (locked(&self.in_force).guards).insert(name.clone(), guard.into());
-                tracing::info!("reloaded the security settings of the listener {name}");
-            }
-            Err(error) => tracing::error!("{error}. It keeps what it had"),
-        }
+    fn install(&self, post: &Post, guard: Guard) {
+        let name = &post.listener;
+        (locked(&self.in_force).guards).insert(name.clone(), guard.into());
+        tracing::info!("reloaded the security settings of the listener {name}");
     }
 
     fn guard_at(&self, post: &Post) -> Arc<Guard> {

@@ -29,6 +29,11 @@ pub enum StartError {
     Bind(#[from] BindError),
     #[error(transparent)]
     Guard(#[from] GuardError),
+    #[error(
+        "{0}. This broker's dynamic settings apply to it: put back what they need, start, and \
+         then change them with kafka-configs"
+    )]
+    DynamicGuard(GuardError),
     #[error(transparent)]
     Runtime(#[from] runtime::StartError),
     #[error(transparent)]
@@ -132,14 +137,15 @@ impl Server {
             let (node, runs, view) = (node.clone(), runs.clone(), placement.view());
             block_on(mailbox.run(async move || Shard::install(shard, node, &runs, view)));
         }
-        block_on(node.guards.clone().follow(&image));
+        // The static settings alone may admit those whom the dynamic ones keep out.
+        block_on(guards.clone().follow(&image)).map_err(StartError::DynamicGuard)?;
         block_on(placement.publish(image));
         let placement = Arc::new(tokio::sync::Mutex::new(placement));
         let followed = guards.clone();
         node.quorum.subscribe(move |image| {
             let (placement, guards) = (placement.clone(), followed.clone());
             async move {
-                guards.follow(&image).await;
+                guards.follow(&image).await.unwrap_or_else(GuardError::log);
                 placement.lock().await.publish(image).await;
             }
             .boxed()

@@ -282,6 +282,30 @@ fn a_new_trust_store_admits_a_new_authority_and_no_longer_the_old() {
 }
 
 #[test]
+fn a_dynamic_demand_for_certificates_holds_after_a_restart_or_stops_it() {
+    let mut secured = Secured::start(&[]);
+    secured.broker.unset("ssl.truststore.certificates");
+    secured.broker.restart();
+    let store = secured.broker.scratch("trusted.pem");
+    fs::write(&store, secured.authority.certificate()).unwrap();
+    let demand = [
+        "listener.name.ssl.ssl.client.auth=required",
+        "listener.name.ssl.ssl.truststore.location=trusted.pem",
+    ];
+    (secured.broker.client()).edit_config(&Resource::new(BROKER, "0"), SET, &demand);
+
+    secured.broker.stop();
+    fs::remove_file(&store).unwrap();
+    let message = secured.broker.refusal();
+    assert!(message.contains("trusted.pem") && message.contains("dynamic settings"));
+
+    fs::write(&store, secured.authority.certificate()).unwrap();
+    secured.broker.launch();
+    assert!(!secured.serves(None));
+    assert!(secured.serves(Some(&secured.authority.issue("alice", &[]))));
+}
+
+#[test]
 fn a_hangup_reads_the_stores_again_and_keeps_the_old_one_for_a_bad_one() {
     let secured = Secured::start(&[]);
     let renewed = secured.issue_into("store.pem", "node");
