@@ -4,8 +4,9 @@
 //! With an authorizer, every call of a node needs `ClusterAction`.
 //!
 //! # Limits
-//! At most [`CONNECTIONS_MAX`] connections are open. Until one has named this cluster, its
-//! frames may have [`STRANGER_FRAME_SIZE_MAX`] bytes, and it may be idle for a minute.
+//! At most [`CONNECTIONS_MAX`] connections are open, or the listener's own `max.connections`.
+//! Until one has named this cluster, its frames may have [`STRANGER_FRAME_SIZE_MAX`] bytes, and
+//! it may be idle for a minute.
 
 use std::io;
 use std::net::SocketAddr;
@@ -51,7 +52,8 @@ pub async fn accept_all(
     member: Arc<Member>,
     consensus: Arc<Consensus>,
 ) {
-    let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let limit = member.myself.config.max_connections_of(&name);
+    let places = Arc::new(Semaphore::new(limit.unwrap_or(CONNECTIONS_MAX)));
     loop {
         let place = places.clone().acquire_owned().await;
         match listener.accept().await {

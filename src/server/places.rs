@@ -2,8 +2,8 @@
 //! the limit on open files.
 //!
 //! As in Kafka, a client beyond its address's limit is turned away, and one beyond any other
-//! waits. In a cluster, a listener that brokers have to themselves is held to nothing but its own `max.connections`,
-//! and has descriptors set aside, so that clients cannot stop replication.
+//! waits. In a cluster, a listener that brokers have to themselves is held to nothing but its own
+//! `max.connections`, and has descriptors set aside, so that clients cannot stop replication.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -34,16 +34,20 @@ fn past_the_brokers_limit_a_client_waits_until_another_leaves_or_the_limit_rises
 #[test]
 fn a_listeners_own_limit_holds_back_only_its_clients() {
     let mut broker = Broker::prepare(&[
-        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,FEW:PLAINTEXT",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,FEW:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "controller.listener.names=CONTROLLER",
         "listener.name.few.max.connections=1",
+        "listener.name.controller.max.connections=1",
     ]);
-    let few = broker.add_listener("FEW");
+    let limited = ["FEW", "CONTROLLER"].map(|name| broker.add_listener(name));
     broker.launch();
-    let first = served(Client::connect(few));
-    waits_until(Client::connect(few), || {
-        served(broker.client());
-        drop(first);
-    });
+    for address in limited {
+        let first = served(Client::connect(address));
+        waits_until(Client::connect(address), || {
+            served(broker.client());
+            drop(first);
+        });
+    }
 }
 
 #[test]
