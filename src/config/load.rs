@@ -62,7 +62,8 @@ pub fn load(inputs: &Inputs) -> Result<Loaded, ConfigError> {
     let http_listener = HttpListener::settle(http, &listeners, &mut notices)?;
     let config = BrokerConfig::at_start(layers, listeners, http_listener, topology);
     (config.check_combinations()).map_err(|refusal| ConfigError(refusal.message))?;
-    security::check_listeners(&given, &config, &mut notices)?;
+    security::check_listeners(&given, &config)?;
+    notices.extend(security::without_effect(&given, &config));
     notices.extend(overruled(&given));
     notices.extend(topology::replica_warnings(&given, &config));
     Ok(Loaded { config, notices })
@@ -154,6 +155,11 @@ fn judge_value(setting: &Setting, value: &str) -> Verdict {
 }
 
 fn judge_key(entry: &Entry) -> Verdict {
+    // Warnings would name the lines of a private key, one after another.
+    if entry.key == "-----begin" {
+        let cure = "PEM must follow its setting's `=`, with `\\` at the end of each line";
+        return Verdict::Invalid(cure.to_owned());
+    }
     if let Some((effect, reason)) = foreign::fate(&entry.key) {
         // Compose files leave a variable blank to turn off what it stands for.
         return match entry.value.is_empty() {

@@ -186,6 +186,15 @@ impl ListenerKey {
         is_by_listener(self.setting.name)
     }
 
+    fn applies_to(&self, protocol: Protocol) -> bool {
+        match self.setting.name {
+            CONNECTIONS_MAX => true,
+            name if name.starts_with("ssl.") => protocol.has_tls(),
+            "corelog.login.timeout.ms" => protocol != Protocol::Plaintext,
+            _ => protocol.has_sasl(),
+        }
+    }
+
     /// Without the listener's prefix.
     fn local(&self) -> String {
         let parts = self.mechanism.as_deref().into_iter();
@@ -305,11 +314,7 @@ impl BrokerConfig {
 }
 
 /// Refuses a key for a listener that does not exist, whose protection would silently be missing.
-pub fn check_listeners(
-    given: &Given,
-    config: &BrokerConfig,
-    notices: &mut Vec<Notice>,
-) -> Result<(), ConfigError> {
+pub fn check_listeners(given: &Given, config: &BrokerConfig) -> Result<(), ConfigError> {
     for entry in given.values() {
         if let Some(ListenerKey { listener, .. }) = ListenerKey::parse(&entry.key)
             && !config.knows_listener(&listener)
@@ -338,19 +343,46 @@ pub fn check_listeners(
         let problem = format!("is not the protocol of the inter-broker listener {name}");
         return Err(format!("{entry} {problem}: remove it").into());
     }
+    Ok(())
+}
+
+/// Warns of settings that look like protection and, as in Kafka, give none.
+pub fn without_effect(given: &Given, config: &BrokerConfig) -> Vec<Notice> {
+    let mut messages = Vec::new();
+    for entry in given.values() {
+        if let Some(key) = ListenerKey::parse(&entry.key)
+            && let protocol = config.protocol_of(&key.listener)
+            && !key.applies_to(protocol)
+        {
+            let (listener, protocol) = (key.listener, protocol.name());
+            messages.push(format!(
+                "{entry} has no effect: the protocol of {listener} is {protocol}"
+            ));
+        }
+    }
     let demand = given.get(CLIENT_AUTH);
     let demand = demand.filter(|entry| !entry.value.eq_ignore_ascii_case("none"));
-    for name in config.listeners.iter().map(|listener| &listener.name) {
+    for Listener { name, .. } in config.listeners.iter().chain(&config.topology.listeners) {
         let own = format!("{PREFIX}{}.{CLIENT_AUTH}", name.to_lowercase());
         if let Some(entry) = demand
             && config.protocol_of(name) == Protocol::SaslSsl
             && !given.contains_key(&own)
         {
-            let message = format!("{entry} does not apply to the SASL listener {name}: set {own}");
-            notices.push(Notice::Warning(message));
+            messages.push(format!(
+                "{entry} does not apply to the SASL listener {name}: set {own}"
+            ));
         }
     }
-    Ok(())
+    let for_acls = ["super.users", "allow.everyone.if.no.acl.found"];
+    if let Some(entry) = for_acls.iter().find_map(|key| given.get(*key))
+        && !config.has_authorizer()
+    {
+        let cure = entry.spell_alike("authorizer.class.name");
+        messages.push(format!(
+            "{entry} has no effect, and everyone may do anything: set {cure}"
+        ));
+    }
+    messages.into_iter().map(Notice::Warning).collect()
 }
 
 /// As in Kafka, security changes while a broker runs only for one listener of one broker.

@@ -62,6 +62,34 @@ fn a_sasl_listener_demands_certificates_only_by_its_own_setting_and_says_so() {
 }
 
 #[test]
+fn a_setting_that_protects_nothing_is_warned_of() {
+    let listeners = "listeners=OPEN://:1,SSL://:2,VOTERS://:3\ncontroller.listener.names=VOTERS\n\
+        listener.security.protocol.map=OPEN:PLAINTEXT,SSL:SSL,VOTERS:SASL_SSL";
+    for (setting, cause) in [
+        ("listener.name.open.ssl.client.auth=required", "PLAINTEXT"),
+        ("listener.name.ssl.sasl.enabled.mechanisms=PLAIN", "is SSL"),
+        ("ssl.client.auth=required", "listener.name.voters."),
+        ("super.users=User:admin", "authorizer.class.name"),
+        (
+            "allow.everyone.if.no.acl.found=false",
+            "authorizer.class.name",
+        ),
+    ] {
+        let loaded = start(&format!("{listeners}\n{setting}"), &[]);
+        let key = setting.split('=').next().unwrap();
+        assert_says(only_warning(&loaded), &[key, cause]);
+    }
+}
+
+#[test]
+fn a_key_that_is_pasted_below_its_setting_is_refused_and_not_repeated() {
+    let file = "ssl.keystore.key=\n-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----";
+    let message = refusal(file, &[]);
+    assert_says(&message, &["line 2", "PEM"]);
+    assert!(!message.contains("hunter2"), "{message}");
+}
+
+#[test]
 fn a_password_is_taken_as_written_and_shown_nowhere() {
     let file = "ssl.key.password='hunter2 #1'\nlistener.name.ssl.ssl.keystore.password=hunter2";
     let Loaded { config, notices } = secured(file, &[]);
