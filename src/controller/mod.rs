@@ -14,6 +14,7 @@ mod elections;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod in_sync;
+mod incidents;
 mod internal_topics;
 mod placement;
 mod producer_ids;
@@ -41,6 +42,7 @@ pub use self::create_topics::{CreateTopics, NewTopic};
 pub use self::delete_topics::{DeleteTopics, TopicKey};
 pub use self::elections::{ElectLeaders, Elected, Election, Rebalance};
 pub use self::in_sync::{AlterInSync, InSyncChange};
+use self::incidents::Incident;
 pub use self::internal_topics::has_coordinator;
 pub use self::placement::PARTITIONS_PER_REQUEST_MAX;
 pub use self::producer_ids::AllocateProducerIds;
@@ -63,6 +65,7 @@ pub trait Request: Clone + Serialize + DeserializeOwned + Send + 'static {
 pub struct Draft {
     image: Image,
     records: Vec<Record>,
+    incidents: Vec<Incident>,
     /// The settings that this node was started with.
     base_config: Arc<BrokerConfig>,
     voters: usize,
@@ -74,6 +77,7 @@ impl Draft {
         Self {
             image,
             records: Vec::new(),
+            incidents: Vec::new(),
             base_config,
             voters: 1,
             rng,
@@ -87,6 +91,11 @@ impl Draft {
 
     pub fn decide<R: Request>(&mut self, request: R) -> Result<R::Reply, Refusal> {
         self.attempt(|draft| request.decide(draft), Result::is_ok)
+    }
+
+    /// The lines to log once the records are committed.
+    pub fn warnings(&self) -> Vec<String> {
+        incidents::summarize(&self.incidents)
     }
 
     pub fn into_records(self) -> Vec<Record> {
@@ -130,11 +139,13 @@ impl Draft {
         decide: impl FnOnce(&mut Self) -> T,
         keep: impl FnOnce(&T) -> bool,
     ) -> T {
-        let (image, record_count) = (self.image.clone(), self.records.len());
+        let image = self.image.clone();
+        let (record_count, incident_count) = (self.records.len(), self.incidents.len());
         let outcome = decide(self);
         if !keep(&outcome) {
             self.image = image;
             self.records.truncate(record_count);
+            self.incidents.truncate(incident_count);
         }
         outcome
     }

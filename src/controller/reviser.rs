@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::incidents::{Harm, Incident};
 use super::revision::{Policy, Revision};
 use super::{Draft, TopicKey};
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
@@ -41,9 +42,10 @@ impl<'a> Reviser<'a> {
         let old = topic.partition(id.index).ok_or_else(super::unknown_topic)?;
         let mut revision = Revision::new(old, self.policy(&topic), self.image());
         edit(&mut revision)?;
-        let Some(new) = revision.finish() else {
+        let Some((new, harm)) = revision.finish() else {
             return Ok(old.clone());
         };
+        self.note(harm, &topic, id.index);
         self.draft.push(Record::PartitionsChanged {
             topic: id.topic,
             partitions: vec![(id.index, new.clone())],
@@ -64,7 +66,9 @@ impl<'a> Reviser<'a> {
             let policy = *policy.get_or_insert_with(|| self.policy(topic));
             let mut revision = Revision::new(old, policy, self.image());
             edit(index, &mut revision);
-            Some((index, revision.finish()?))
+            let (new, harm) = revision.finish()?;
+            self.note(harm, topic, index);
+            Some((index, new))
         });
         let partitions: Vec<_> = revised.collect();
         if !partitions.is_empty() {
@@ -91,6 +95,14 @@ impl<'a> Reviser<'a> {
                 || partition.is_being_reassigned()
         };
         self.all(is_waiting, |_| ());
+    }
+
+    fn note(&mut self, harm: Option<Harm>, topic: &Topic, index: i32) {
+        self.draft.incidents.extend(harm.map(|harm| Incident {
+            harm,
+            topic: topic.name.clone(),
+            index,
+        }));
     }
 
     fn policy(&mut self, topic: &Topic) -> Policy {

@@ -17,6 +17,7 @@
 
 use std::sync::Arc;
 
+use super::incidents::Harm;
 use crate::metadata::{Image, Partition};
 use crate::model::NodeId;
 
@@ -27,6 +28,7 @@ pub struct Revision<'a> {
     old: &'a Partition,
     /// Whether the leader epoch rises even if the leader stays.
     needs_new_epoch: bool,
+    is_unclean: bool,
 }
 
 /// What a broker that starts may lack of the records that it had.
@@ -52,6 +54,7 @@ impl<'a> Revision<'a> {
             image,
             old,
             needs_new_epoch: false,
+            is_unclean: false,
         }
     }
 
@@ -90,6 +93,7 @@ impl<'a> Revision<'a> {
 
     /// Makes `leader` the only measure of the log. Any other replica may have to truncate.
     pub fn elect_unclean(&mut self, leader: NodeId) {
+        self.is_unclean = true;
         let partition = &mut self.partition;
         partition.leader = Some(leader);
         partition.in_sync = vec![leader];
@@ -123,7 +127,7 @@ impl<'a> Revision<'a> {
     }
 
     /// `None` if nothing has changed.
-    pub fn finish(mut self) -> Option<Arc<Partition>> {
+    pub fn finish(mut self) -> Option<(Arc<Partition>, Option<Harm>)> {
         self.elect();
         if self.is_reassigned() {
             self.end_reassignment(&self.partition.removing.clone());
@@ -150,7 +154,11 @@ impl<'a> Revision<'a> {
             return None;
         }
         partition.epoch.0 = self.old.epoch.0 + 1;
-        Some(Arc::new(partition))
+        let harm = match partition.leader {
+            Some(_) => self.is_unclean.then_some(Harm::UncleanElection),
+            None => self.old.leader.map(|_| Harm::Offline),
+        };
+        Some((Arc::new(partition), harm))
     }
 
     fn elect(&mut self) {

@@ -92,9 +92,12 @@ impl Consensus {
             // Raft's heartbeats share this thread.
             tokio::task::yield_now().await;
         }
-        let records = draft.into_records();
+        let (warnings, records) = (draft.warnings(), draft.into_records());
         if !records.is_empty() {
             self.commit(records, reign).await?;
+        }
+        for warning in warnings {
+            tracing::warn!("{warning}");
         }
         Ok(outcomes)
     }

@@ -5,6 +5,7 @@
 mod brokers;
 mod elections;
 mod in_sync;
+mod incidents;
 mod internal_topics;
 mod placement;
 mod reassignments;
