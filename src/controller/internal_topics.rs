@@ -47,8 +47,14 @@ pub(super) fn default_factor(draft: &Draft) -> usize {
 }
 
 impl NewTopic {
-    /// The topic that is made when a client merely names it.
+    /// The topic that is made when a client merely names it. As in Kafka, the counts that the
+    /// asking broker was given come before the controller's.
     pub fn automatic(name: &str, config: &BrokerConfig) -> Self {
+        let replication_factor = match has_coordinator(name) {
+            true => given_factors(config).remove(name),
+            false => (config.was_given("default.replication.factor"))
+                .then_some(config.default_replication_factor),
+        };
         let (partition_count, configs) = match name {
             OFFSETS_TOPIC => {
                 let segment_bytes = config.offsets_topic_segment_bytes;
@@ -69,13 +75,16 @@ impl NewTopic {
                 ];
                 (Some(config.transaction_state_log_num_partitions), configs)
             }
-            _ => (None, Vec::new()),
+            _ => {
+                let is_given = config.was_given("num.partitions");
+                (is_given.then_some(config.num_partitions), Vec::new())
+            }
         };
         let given = |(key, value): (&str, String)| (key.to_owned(), Some(value));
         Self {
             name: name.to_owned(),
             partition_count,
-            replication_factor: given_factors(config).remove(name),
+            replication_factor,
             assignments: Vec::new(),
             configs: configs.into_iter().map(given).collect(),
         }

@@ -90,3 +90,17 @@ fn more_replicas_than_brokers_or_no_running_broker_is_refused_with_the_cause() {
         assert!(refusal.message.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn an_automatic_topic_takes_the_counts_that_its_broker_was_given_and_else_the_controllers() {
+    let given = ["num.partitions=6", "default.replication.factor=3"];
+    for (brokers_settings, expected) in [(&given[..], (6, 3)), (&[], (4, 2))] {
+        let mut cluster = cluster_of(3);
+        cluster.restart_controller(&["num.partitions=4", "default.replication.factor=2"]);
+        let broker = BrokerConfig::from_overrides(brokers_settings).unwrap();
+        let created = create(&mut cluster, [NewTopic::automatic(TOPIC, &broker)]).remove(0);
+        let created = created.unwrap();
+        let counts = (created.partitions.len(), created.replication_factor());
+        assert_eq!(counts, expected);
+    }
+}
