@@ -1,6 +1,7 @@
 //! A broker's life: it registers at each start, is unfenced once ready, and shuts down or is
 //! fenced. Each step carries the elections that follow from it, and is harmless to repeat.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use super::revision::Loss;
 use super::{Draft, Request, internal_topics};
 use crate::config::{BrokerConfig, Listener};
 use crate::metadata::{Broker, Endpoint, Image, Partition, Record, Standing};
-use crate::model::{BrokerEpoch, ErrorCode, NodeId, Refusal};
+use crate::model::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
 /// Gives the cluster its id, or checks the one that it has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub struct RegisterBroker {
     pub broker: Broker,
     /// Whether its logs may lack records that it has reported to a leader or acknowledged.
     pub may_have_lost_records: bool,
+    /// If it has given up a log dir: the replicas that it has in the others. The rest are empty.
+    pub survivors: Option<BTreeSet<PartitionId>>,
     /// Whether it needs no [`UnfenceBroker`], because it has no metadata to catch up on.
     pub ready: bool,
 }
@@ -77,6 +80,7 @@ impl RegisterBroker {
                 ..Broker::default()
             },
             may_have_lost_records: false,
+            survivors: None,
             ready: false,
         }
     }
@@ -129,7 +133,13 @@ impl Request for RegisterBroker {
             standing,
             ..self.broker
         })));
-        Reviser::new(draft).all(held_by(id), |revision| revision.restart(id, loss));
+        let loss_of = |partition| match &self.survivors {
+            Some(survivors) if !survivors.contains(&partition) => Loss::Everything,
+            _ => loss,
+        };
+        Reviser::new(draft).all(held_by(id), |revision| {
+            revision.restart(id, loss_of(revision.id));
+        });
         internal_topics::widen(draft);
         Ok(epoch)
     }

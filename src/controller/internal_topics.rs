@@ -101,8 +101,8 @@ pub(super) fn widen(draft: &mut Draft) {
         let wanted = wanted_factor(&draft.image, name).min(brokers.len());
         // An operator's move is left to finish first.
         let is_narrow = |it: &Partition| it.replicas.len() < wanted && it.removing.is_empty();
-        Reviser::new(draft).topic(&topic, is_narrow, |index, revision| {
-            let turn = index as usize;
+        Reviser::new(draft).topic(&topic, is_narrow, |revision| {
+            let turn = revision.id.index as usize;
             let mut target = brokers.complete(revision.partition.replicas.clone(), wanted, turn);
             // Otherwise the first broker would stay the coordinator of everything.
             target.sort();

@@ -40,7 +40,7 @@ impl<'a> Reviser<'a> {
     ) -> Result<Arc<Partition>, Refusal> {
         let topic = TopicKey::Id(id.topic).find(self.image())?.clone();
         let old = topic.partition(id.index).ok_or_else(super::unknown_topic)?;
-        let mut revision = Revision::new(old, self.policy(&topic), self.image());
+        let mut revision = Revision::new(id, old, self.policy(&topic), self.image());
         edit(&mut revision)?;
         let Some((new, harm)) = revision.finish() else {
             return Ok(old.clone());
@@ -58,14 +58,18 @@ impl<'a> Reviser<'a> {
         &mut self,
         topic: &Topic,
         concerns: impl Fn(&Partition) -> bool,
-        edit: impl Fn(i32, &mut Revision),
+        edit: impl Fn(&mut Revision),
     ) {
         let mut policy = None;
         let concerned = topic.partitions.indexed().filter(|(_, it)| concerns(it));
         let revised = concerned.filter_map(|(index, old)| {
             let policy = *policy.get_or_insert_with(|| self.policy(topic));
-            let mut revision = Revision::new(old, policy, self.image());
-            edit(index, &mut revision);
+            let id = PartitionId {
+                topic: topic.id,
+                index,
+            };
+            let mut revision = Revision::new(id, old, policy, self.image());
+            edit(&mut revision);
             let (new, harm) = revision.finish()?;
             self.note(harm, topic, index);
             Some((index, new))
@@ -82,7 +86,7 @@ impl<'a> Reviser<'a> {
     /// Revises those partitions of all topics that `concerns` picks.
     pub fn all(&mut self, concerns: impl Fn(&Partition) -> bool, edit: impl Fn(&mut Revision)) {
         for topic in self.image().clone().topics() {
-            self.topic(topic, &concerns, |_, revision| edit(revision));
+            self.topic(topic, &concerns, &edit);
         }
     }
 

@@ -19,9 +19,10 @@ use std::sync::Arc;
 
 use super::incidents::Harm;
 use crate::metadata::{Image, Partition};
-use crate::model::NodeId;
+use crate::model::{NodeId, PartitionId};
 
 pub struct Revision<'a> {
+    pub id: PartitionId,
     pub partition: Partition,
     pub policy: Policy,
     pub image: &'a Image,
@@ -47,8 +48,9 @@ pub struct Policy {
 }
 
 impl<'a> Revision<'a> {
-    pub fn new(old: &'a Partition, policy: Policy, image: &'a Image) -> Self {
+    pub fn new(id: PartitionId, old: &'a Partition, policy: Policy, image: &'a Image) -> Self {
         Self {
+            id,
             partition: old.clone(),
             policy,
             image,

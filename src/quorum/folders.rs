@@ -111,9 +111,14 @@ impl Folders {
 
     /// Whether the node is new or wiped, has given up a log dir, or crashed with sync off.
     pub(super) fn may_have_lost_records(&self) -> bool {
+        markers::intact_log_dirs(&self.metadata).is_none() || self.has_given_up_log_dir()
+    }
+
+    /// Whether a log dir that was vouched for is no longer listed.
+    pub(super) fn has_given_up_log_dir(&self) -> bool {
         let present = &self.shared().log_dirs;
         markers::intact_log_dirs(&self.metadata)
-            .is_none_or(|intact| intact.iter().any(|id| !present.contains_key(id)))
+            .is_some_and(|intact| intact.iter().any(|id| !present.contains_key(id)))
     }
 
     /// Records whether a crash from now on would leave every acknowledged record in place.

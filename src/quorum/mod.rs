@@ -50,6 +50,7 @@ mod tools;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -72,7 +73,7 @@ use self::registration::Registration;
 pub use self::requests::Named;
 use crate::config::BrokerConfig;
 use crate::metadata::Image;
-use crate::model::{BrokerEpoch, ErrorCode, Refusal};
+use crate::model::{BrokerEpoch, ErrorCode, PartitionId, Refusal};
 use crate::net::Guards;
 
 pub const WAITING_REQUESTS_MAX: usize = 16 * 1024;
@@ -119,16 +120,16 @@ impl Quorum {
         };
         let mut started = quorum.block_on(quorum.member.clone().join());
         if started.is_ok() && quorum.member.myself.config.topology.is_broker {
-            started = quorum.block_on(quorum.registration.clone().announce(false));
+            started = quorum.block_on(quorum.registration.clone().announce(None));
         }
         started.inspect_err(|_| quorum.stop())?;
         Ok(quorum)
     }
 
-    /// Says that the broker's logs are recovered. From here on the image holds this start's
+    /// Says which logs the broker has recovered. From here on the image holds this start's
     /// registration, which gives each partition that the broker leads a new epoch.
-    pub fn report_recovery(&self) -> Result<(), StartError> {
-        self.block_on(self.registration.clone().announce(true))
+    pub fn report_recovery(&self, logs: BTreeSet<PartitionId>) -> Result<(), StartError> {
+        self.block_on(self.registration.clone().announce(Some(logs)))
     }
 
     /// Blocks until the broker is unfenced. It stays so for as long as `health_check` resolves.

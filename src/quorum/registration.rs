@@ -7,6 +7,7 @@
 //! - A broker is unfenced only at its own request, after its shards have seen it fenced.
 //! - A lone node sends no heartbeat, and neither its start nor its stop fences it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ use super::sessions::Renewal;
 use super::{REQUEST_PATIENCE, StartError};
 use crate::controller::{FenceBroker, RegisterBroker, ShutDownBroker, UnfenceBroker};
 use crate::metadata::Standing;
-use crate::model::{BrokerEpoch, ErrorCode, NodeId};
+use crate::model::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
 
 const PURPOSE: &str = "heartbeat";
 
@@ -79,14 +80,26 @@ impl Registration {
     }
 
     /// Registers before the logs are recovered if there are other brokers to lead meanwhile.
-    /// A lone node waits until afterwards, and so starts with one commit.
-    pub async fn announce(self: Arc<Self>, is_recovered: bool) -> Result<(), StartError> {
+    /// A lone node waits until afterwards, and so starts with one commit. So does one that has
+    /// given up a log dir, since only then can it say which replicas it still has.
+    pub async fn announce(
+        self: Arc<Self>,
+        recovered: Option<BTreeSet<PartitionId>>,
+    ) -> Result<(), StartError> {
         let is_alone = self.member.myself.known.borrow().is_alone(self.node);
-        if self.epoch().0 != UNREGISTERED || (is_alone && !is_recovered) {
+        let folders = &self.member.folders;
+        let has_given_up_log_dir = folders.has_given_up_log_dir();
+        let is_early = recovered.is_none() && (is_alone || has_given_up_log_dir);
+        if self.epoch().0 != UNREGISTERED || is_early {
             return Ok(());
         }
-        let folders = &self.member.folders;
-        (self.register(folders.may_have_lost_records(), is_recovered && is_alone)).await?;
+        let request = RegisterBroker {
+            may_have_lost_records: folders.may_have_lost_records(),
+            survivors: recovered.filter(|_| has_given_up_log_dir),
+            ready: is_alone,
+            ..self.member.myself.registration()
+        };
+        self.register(request).await?;
         folders.vouch_for_records(self.member.myself.config.sync)?;
         // A registration touches every partition of the broker, so replays should meet few.
         if let Some(consensus) = &self.member.consensus
@@ -128,12 +141,7 @@ impl Registration {
         }
     }
 
-    async fn register(&self, may_have_lost_records: bool, ready: bool) -> Result<(), StartError> {
-        let request = RegisterBroker {
-            may_have_lost_records,
-            ready,
-            ..self.member.myself.registration()
-        };
+    async fn register(&self, request: RegisterBroker) -> Result<(), StartError> {
         loop {
             let refusal = match self.member.ask(request.clone(), REQUEST_PATIENCE).await {
                 Ok(epoch) => {
@@ -184,7 +192,7 @@ impl Registration {
     async fn register_again(&self) -> Result<(), StartError> {
         tracing::warn!("this broker's registration was removed or replaced: registering again");
         self.member.claim_id(true).await?;
-        self.register(false, false).await
+        self.register(self.member.myself.registration()).await
     }
 
     async fn send_heartbeats(self: Arc<Self>) {

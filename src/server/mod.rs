@@ -129,7 +129,8 @@ impl Server {
             turned_away: Default::default(),
         });
         let (runs, logs) = block_on(recover(&node, &folders, &node.quorum.image()))?;
-        node.quorum.report_recovery()?;
+        node.quorum
+            .report_recovery(logs.keys().copied().collect())?;
 
         let image = node.quorum.image();
         let mut placement = Placement::new(node.clone(), logs);

@@ -343,3 +343,32 @@ fn voters_are_added_and_removed_on_request() {
     assert_eq!(client.call(&unregistration).error_code, 0);
     assert_eq!(ids(&client.quorum().unwrap().observers), [removed]);
 }
+
+#[test]
+fn a_replica_that_went_with_its_log_dir_does_not_lead_and_empty_the_others() {
+    let mut cluster = Cluster::prepare(&Role::APART, &[]);
+    let (kept, lost) = (cluster[1].data(), cluster[1].scratch("lost"));
+    cluster[1].set(&format!("log.dirs={},{}", kept.display(), lost.display()));
+    let mut cluster = cluster.launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2], &[1, 2]], &[]);
+    for partition in 0..2 {
+        let mut client = cluster.leader_client(&topic, partition);
+        client.append(&topic, partition, Batch::of(["a"]));
+    }
+    cluster.stop(2);
+    cluster.stop(1);
+
+    let gone = i32::from(lost.join("events-1").exists());
+    fs::remove_dir_all(&lost).unwrap();
+    let identity = kept.join("corelog/identity.properties");
+    let text = fs::read_to_string(&identity).unwrap();
+    let lines = Vec::from_iter(text.lines().filter(|line| !line.ends_with("lost")));
+    fs::write(&identity, lines.join("\n")).unwrap();
+    cluster.launch(&[1, 2]);
+
+    let states = cluster.view_of(1, &topic).unwrap();
+    assert_eq!(states[gone as usize].leader, -1);
+    assert_eq!(states[1 - gone as usize].leader, 1);
+    assert_eq!(values(&cluster.replica(2, &topic, gone)), ["a"]);
+    assert!(cluster[4].log().contains("partitions offline"));
+}

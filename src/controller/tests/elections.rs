@@ -170,3 +170,21 @@ fn leadership_returns_by_itself_unless_that_is_turned_off() {
         assert_eq!(cluster.leader(), Some(expected));
     }
 }
+
+#[test]
+fn the_last_leader_returns_from_giving_up_a_log_dir_only_if_it_still_has_the_replica() {
+    for (has_replica, expected) in [(true, Some(1)), (false, None)] {
+        let mut cluster = partition_on(&[1, 2], &[]);
+        cluster.set_in_sync(&[1]);
+        cluster.fence(&[1]);
+        let topic = cluster.image.topic_by_name(TOPIC).unwrap().id;
+        let survivor = has_replica.then_some(PartitionId { topic, index: 0 });
+        let request = RegisterBroker {
+            may_have_lost_records: true,
+            survivors: Some(survivor.into_iter().collect()),
+            ..registration(&cluster, 1)
+        };
+        cluster.decide(request).unwrap();
+        assert_eq!(cluster.leader(), expected);
+    }
+}

@@ -155,7 +155,7 @@ fn a_vanished_log_dir_stops_the_start_until_its_line_is_deleted() {
     put(&root, identity, kept.join("\n"));
     let folders = claim(&root, &["a", "lost"]);
     assert_eq!(folders.paths().len(), 2);
-    assert!(folders.may_have_lost_records());
+    assert!(folders.may_have_lost_records() && folders.has_given_up_log_dir());
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Node {
         let quorum = Quorum::start(config, guards, folders.clone(), sockets)?;
         let node = Self { quorum, folders };
         if is_broker {
-            node.quorum.report_recovery()?;
+            node.quorum.report_recovery(Default::default())?;
         }
         Ok(node)
     }
