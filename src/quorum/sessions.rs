@@ -153,6 +153,7 @@ impl Consensus {
             tokio::select! {
                 () = self.sweep_sessions() => {}
                 () = self.rebalance_leaders() => {}
+                () = self.finish_changes() => {}
                 () = self.hand_over_when_stalled(self.session_timeout()) => {}
                 () = self.until(|metrics| own_reign(metrics) != reign) => {}
                 () = self.myself.until(|known| known.is_alone(node)) => {}

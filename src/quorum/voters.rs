@@ -4,6 +4,8 @@
 //! - A controller votes only once it has caught up. One that was wiped is another [`Voter`],
 //!   so the votes that its old self gave cannot be given again.
 //! - Each change adds or removes one voter, and leaves the quorum whole if the next never comes.
+//! - A change takes two commits. If its caller leaves between them, the active controller makes
+//!   the second, since until then both the old voters and the new must give a majority.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,11 +13,12 @@ use std::time::Duration;
 use openraft::errors::RaftError;
 use openraft::{ChangeMembers, Instant, LogIdOptionExt, RaftMetrics};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::calls::{Claim, Fault, Link};
 use super::consensus::{Consensus, own_reign};
+use super::member::RETRY_INTERVAL;
 use super::raft::{Intent, Membership, Seat, Types, Voter};
 use crate::config::Address;
 use crate::model::{ErrorCode, NodeId};
@@ -247,6 +250,19 @@ impl Consensus {
         Ok(())
     }
 
+    /// Never returns.
+    pub async fn finish_changes(&self) {
+        loop {
+            self.until(is_half_changed).await;
+            drop(self.reseating.lock().await);
+            if self.metrics(is_half_changed) {
+                // If this fails, it is tried again here or by the next controller.
+                let _ = self.change(Change::AddVoterIds(BTreeSet::new())).await;
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
+    }
+
     async fn change(&self, change: Change) -> Result<(), Fault> {
         let _one_at_a_time = self.reseating.lock().await;
         match self.raft.change_membership(change, true).await {
@@ -259,6 +275,10 @@ impl Consensus {
 
 pub fn is_voter(members: &Membership, voter: Voter) -> bool {
     members.voter_ids().any(|it| it == voter)
+}
+
+fn is_half_changed(metrics: &RaftMetrics<Types>) -> bool {
+    metrics.membership_config.get_joint_config().len() > 1
 }
 
 fn replicated_end(metrics: &RaftMetrics<Types>, voter: Voter) -> u64 {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use futures::FutureExt;
 use futures::executor::block_on;
+use openraft::ChangeMembers;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
@@ -200,4 +201,21 @@ fn a_call_for_another_cluster_or_another_voter_is_refused() {
         });
         assert!(matches!(outcome, Err(Fault::Stranger)), "{outcome:?}");
     }
+}
+
+#[test]
+fn a_change_of_voters_whose_caller_leaves_half_way_is_finished() {
+    let plan = Plan::new(&["controller.quorum.election.timeout.ms=600000"]);
+    let nodes = plan.start_voters();
+    let leads = |node: &&Node| node.quorum.member.greeting().is_active;
+    wait_until(|| nodes.iter().any(|node| leads(&node)));
+    let (leader, others): (Vec<_>, Vec<_>) = nodes.iter().partition(leads);
+    let consensus = leader[0].quorum.member.consensus.clone().unwrap();
+    let change = ChangeMembers::RemoveVoters([others[0].folders.voter].into());
+    let raft = consensus.raft.clone();
+    leader[0].quorum.block_on(async move {
+        let changed = raft.change_membership(change, true).now_or_never();
+        assert!(changed.is_none());
+    });
+    wait_until(|| consensus.membership().voter_ids().count() == 2);
 }
