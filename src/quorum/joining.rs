@@ -41,6 +41,7 @@ impl Member {
         let is_listed = self.settle_cluster().await?;
         tokio::select! {
             joined = self.take_part(is_listed) => joined,
+            never = self.listen_for_successors(PURPOSE) => never,
             never = remind() => never,
         }
     }

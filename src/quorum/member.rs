@@ -37,6 +37,9 @@ const SEARCH_INTERVAL_MAX: Duration = Duration::from_millis(400);
 /// How long a controller that has been succeeded may still answer what it was asked.
 const LAST_WORDS: Duration = Duration::from_millis(250);
 
+/// A call that takes longer may have met a silent controller.
+const SUSPICION: Duration = Duration::from_secs(2);
+
 pub type Subscriber = Box<dyn FnMut(Arc<Image>) -> BoxFuture<'static, ()> + Send>;
 
 pub struct Member {
@@ -171,6 +174,15 @@ impl Member {
                     interval = RETRY_INTERVAL / 8;
                 }
             }
+        }
+    }
+
+    /// Never returns. Finding a later controller ends the calls that wait for an earlier one, and
+    /// a node that Raft does not call has no other way to hear of it.
+    pub async fn listen_for_successors<Never>(&self, purpose: &str) -> Never {
+        loop {
+            sleep(SUSPICION).await;
+            self.reach_controller(purpose).await;
         }
     }
 

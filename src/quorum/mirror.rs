@@ -28,8 +28,7 @@ const PURPOSE: &str = "metadata";
 /// A fetch that finds nothing new is answered after this long.
 const FETCH_WAIT: Duration = Duration::from_secs(1);
 
-/// A fetch that takes longer may be bringing a snapshot, or may have met a silent controller.
-const FETCH_SUSPICION: Duration = Duration::from_secs(2);
+/// A fetch may be bringing a snapshot.
 const FETCH_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The brokers that fetch from this node.
@@ -110,17 +109,9 @@ impl Member {
             };
             let update = tokio::select! {
                 update = within(FETCH_PATIENCE, self.call_on(&mut line, PURPOSE, call)) => update?,
-                never = self.listen_for_successors() => never,
+                never = self.listen_for_successors(PURPOSE) => never,
             };
             self.take_in(update).await?;
-        }
-    }
-
-    /// Finding a later controller ends the calls that wait for an earlier one.
-    async fn listen_for_successors(&self) -> Update {
-        loop {
-            sleep(FETCH_SUSPICION).await;
-            self.reach_controller(PURPOSE).await;
         }
     }
 

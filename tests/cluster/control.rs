@@ -199,3 +199,18 @@ fn the_controller_listener_closes_on_bad_frames_and_carries_on() {
     let mut client = Client::connect(cluster.controller_address(1));
     assert_eq!(client.quorum().unwrap().leader_id.0, 1);
 }
+
+#[test]
+fn a_start_goes_on_if_the_controller_falls_silent_in_the_middle_of_its_answer() {
+    let mut cluster = Cluster::prepare_with_network(&[Role::Both; 3], &[]).launched();
+    let (silent, newcomer) = (cluster.active_controller(), cluster.add(Role::Broker));
+    let claim = cluster.network().hold(move |message: &Message| {
+        // A greeting does not name the caller's listeners.
+        let is_claim = message.contents.windows(11).any(|it| it == b"REPLICATION");
+        message.is_request_from(newcomer) && message.call.callee == silent && is_claim
+    });
+    cluster.spawn(newcomer);
+    claim.wait_for_catch();
+    cluster.pause(silent);
+    cluster[newcomer].wait_until_ready();
+}
