@@ -5,7 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, UnregisterBrokerRequest};
+use kafka_protocol::messages::{
+    BrokerId, DescribeClusterRequest, InitProducerIdRequest, UnregisterBrokerRequest,
+};
 
 use crate::fixture::cluster::{Cluster, IMPATIENT, Message, NodeId, Role};
 use crate::fixture::topics::{creatable, creation};
@@ -213,4 +215,19 @@ fn a_start_goes_on_if_the_controller_falls_silent_in_the_middle_of_its_answer() 
     claim.wait_for_catch();
     cluster.pause(silent);
     cluster[newcomer].wait_until_ready();
+}
+
+#[test]
+fn without_a_quorum_producers_that_want_an_id_do_not_wait_for_one_another() {
+    let settings = ["offsets.commit.timeout.ms=500"];
+    let mut cluster = Cluster::prepare(&[Role::Broker, Role::Controller], &settings).launched();
+    cluster.kill(2);
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    // One after another, they would outlast a client's patience.
+    let mut clients = Vec::from_iter((0..100).map(|_| cluster.client()));
+    let calls = Vec::from_iter(clients.iter_mut().map(|client| client.send(&request)));
+    for (client, call) in clients.iter_mut().zip(calls).rev() {
+        let try_again = ResponseError::CoordinatorLoadInProgress.code();
+        assert_eq!(client.receive(call).error_code, try_again);
+    }
 }
