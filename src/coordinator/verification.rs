@@ -82,6 +82,11 @@ async fn verify_here(shard: &Rc<Shard>, claim: &Claim, batches: &[(Place, i32)])
         let answers = ask(shard, claim, partitions).await;
         let is_held_up = answers.contains(&unsettled);
         for ((outcome, guard), answer) in doubts.into_iter().zip(answers) {
+            if let Some((partition, guard)) = &guard
+                && let Err(ErrorCode::InvalidProducerIdMapping | ErrorCode::ProducerFenced) = answer
+            {
+                partition.log().withdraw_verification(*guard);
+            }
             let confirm = |(partition, guard): (Rc<Partition>, Guard)| {
                 partition.log().confirm_verification(guard)
             };

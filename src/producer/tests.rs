@@ -199,6 +199,19 @@ fn an_abort_that_overtakes_the_coordinators_answer_keeps_the_batch_out() {
 }
 
 #[test]
+fn a_question_that_is_withdrawn_is_forgotten_unless_it_was_confirmed() {
+    let mut log = Log::default();
+    let refused = log.begin(0, 0, Classic).unwrap().unwrap();
+    log.producers.withdraw_verification(refused);
+    assert!(!log.producers.confirm_verification(refused));
+
+    let shared = log.begin(0, 0, Classic).unwrap().unwrap();
+    assert!(log.producers.confirm_verification(shared));
+    log.producers.withdraw_verification(shared);
+    assert_eq!(log.send_transactional(0, 0), Ok(0));
+}
+
+#[test]
 fn a_batch_cannot_overtake_an_earlier_one_that_is_still_being_verified() {
     let mut log = Log::default();
     log.begin(0, 5, Classic).unwrap();

@@ -5,6 +5,7 @@
 //! the coordinator's answer cannot leave a transaction open for ever.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{ProducerError, Producers, TransactionVersion};
@@ -111,6 +112,17 @@ impl Producers {
             }
             // Another batch may have opened the transaction meanwhile.
             _ => self.is_in_transaction(guard.producer, guard.epoch) == Ok(true),
+        }
+    }
+
+    /// Forgets a question about a producer that its coordinator does not know, so that made-up
+    /// ones take no memory.
+    pub fn withdraw_verification(&mut self, guard: Guard) {
+        let verifications = &mut self.transactions.get_or_insert_default().verifications;
+        if let Entry::Occupied(entry) = verifications.0.entry((guard.producer, guard.epoch))
+            && !entry.get().confirmed
+        {
+            entry.remove();
         }
     }
 }

@@ -238,6 +238,12 @@ impl Log {
             .confirm_verification(guard)
     }
 
+    /// See [`Producers::withdraw_verification`].
+    pub fn withdraw_verification(&self, guard: Guard) {
+        let producers = &mut self.state.borrow_mut().producers;
+        producers.withdraw_verification(guard);
+    }
+
     pub(super) fn segment_paths(&self, base: Offset) -> PerKind<PathBuf> {
         let folder = self.path();
         layout::Kind::ALL.map(|kind| folder.join(kind.file_name(base)))
