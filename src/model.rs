@@ -20,6 +20,9 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// The topic that holds the state of transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
+/// The name under which Kafka's tools ask for the metadata log. No topic has it.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
 macro_rules! numbers {
     ($($(#[$doc:meta])* $name:ident($number:ty);)*) => {$(
         $(#[$doc])*

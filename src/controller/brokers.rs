@@ -14,30 +14,6 @@ use crate::config::{BrokerConfig, Listener};
 use crate::metadata::{Broker, Endpoint, Image, Partition, Record, Standing};
 use crate::model::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
-/// Gives the cluster its id, or checks the one that it has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FoundCluster {
-    pub cluster_id: String,
-}
-
-impl Request for FoundCluster {
-    type Reply = ();
-
-    fn decide(self, draft: &mut Draft) -> Result<(), Refusal> {
-        let Self { cluster_id } = self;
-        let founded = &draft.image.cluster_id;
-        if founded.is_empty() {
-            draft.push(Record::ClusterFounded { cluster_id });
-        } else if *founded != cluster_id {
-            return Err(Refusal::new(
-                ErrorCode::InconsistentClusterId,
-                format!("Expected cluster ID {founded:?}, but got cluster ID {cluster_id:?}"),
-            ));
-        }
-        Ok(())
-    }
-}
-
 /// A broker has started. Each partition that it led takes a new leader epoch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RegisterBroker {
@@ -97,6 +73,20 @@ impl RegisterBroker {
     }
 }
 
+/// Gives the cluster its id, or checks the one that it has.
+fn found_cluster(draft: &mut Draft, cluster_id: String) -> Result<(), Refusal> {
+    let founded = &draft.image.cluster_id;
+    if founded.is_empty() {
+        draft.push(Record::ClusterFounded { cluster_id });
+    } else if *founded != cluster_id {
+        return Err(Refusal::new(
+            ErrorCode::InconsistentClusterId,
+            format!("Expected cluster ID {founded:?}, but got cluster ID {cluster_id:?}"),
+        ));
+    }
+    Ok(())
+}
+
 fn duplicate(holder: &Broker) -> Refusal {
     let endpoint = holder.endpoints.first();
     let address = endpoint.map(|it| format!(" at {}:{}", it.host, it.port));
@@ -114,8 +104,7 @@ impl Request for RegisterBroker {
     type Reply = BrokerEpoch;
 
     fn decide(self, draft: &mut Draft) -> Result<BrokerEpoch, Refusal> {
-        let cluster_id = self.cluster_id.clone();
-        FoundCluster { cluster_id }.decide(draft)?;
+        found_cluster(draft, self.cluster_id.clone())?;
         let id = self.broker.id;
         if let Some(earlier) = draft.image.broker(id)
             && earlier.incarnation == self.broker.incarnation

@@ -10,10 +10,7 @@ use super::placement::{self, PARTITIONS_PER_REQUEST_MAX, invalid_assignment};
 use super::{Draft, Request, has_coordinator, internal_topics, random_id};
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
 use crate::metadata::{Image, Partition, Record, Topic, check_topic_name};
-use crate::model::{ErrorCode, NodeId, Refusal, TopicId};
-
-/// The name under which Kafka's tools ask for the metadata log.
-const METADATA_TOPIC: &str = "__cluster_metadata";
+use crate::model::{ErrorCode, METADATA_TOPIC, NodeId, Refusal, TopicId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateTopics {

@@ -34,7 +34,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::acls::{CreateAcls, DeleteAcls};
 pub use self::brokers::{
-    FenceBroker, FoundCluster, RegisterBroker, ShutDownBroker, UnfenceBroker, UnregisterBroker,
+    FenceBroker, RegisterBroker, ShutDownBroker, UnfenceBroker, UnregisterBroker,
 };
 pub use self::configs::{AlterConfigs, Alteration, ConfigResource};
 pub use self::create_partitions::{CreatePartitions, Growth};

@@ -18,11 +18,8 @@ use super::member::{Member, by_deadline};
 use super::raft::Voter;
 use super::report::{Progress, Report};
 use super::{REQUEST_PATIENCE, patience_for};
-use crate::model::{ErrorCode, NodeId, Refusal};
+use crate::model::{ErrorCode, METADATA_TOPIC, NodeId, Refusal};
 use crate::security::acl::Operation;
-
-/// Under this name Kafka's tools ask for the metadata log.
-const METADATA_TOPIC: &str = "__cluster_metadata";
 
 const FIRST_VERSION_WITH_TIMES: i16 = 1;
 const FIRST_VERSION_WITH_NODES: i16 = 2;
