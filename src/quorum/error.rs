@@ -120,6 +120,14 @@ pub enum StartError {
     },
 
     #[error(
+        "controller.quorum.bootstrap.servers has only {address}, which leads to this node but may \
+         lead to others too, and each would found a cluster. List every controller by its own \
+         address. If this node is to be alone, give {address} for its controller listener in \
+         advertised.listeners"
+    )]
+    PerhapsShared { address: Address },
+
+    #[error(
         "the metadata in {path:?} lacks changes that this node has acknowledged, as a backup \
          would. Start it with empty folders in log.dirs, and it refills itself from the others"
     )]

@@ -3,6 +3,8 @@
 //! # Invariants
 //! - A cluster is founded only when every listed controller says that it is empty, and only by
 //!   the one with the lowest id. So a wiped node never founds a second cluster beside its own.
+//! - A node founds one alone only under its own address. Under a name that several share, each
+//!   could reach itself.
 //! - A node that names others does not serve before one of them has answered.
 
 use std::collections::BTreeMap;
@@ -11,7 +13,7 @@ use super::StartError;
 use super::calls::Greeting;
 use super::identity::Cluster;
 use super::raft::{Seat, Voter};
-use crate::config::Contact;
+use crate::config::{Address, Contact};
 
 /// What came of greeting one of the addresses in the settings.
 pub struct Answer {
@@ -24,6 +26,8 @@ pub struct Survey {
     pub own: Greeting,
     /// Whether the settings list this node, under its id or an address at which it answered.
     pub is_listed: bool,
+    /// A listed address at which this node answered, although it gives another as its own.
+    alias: Option<Address>,
     others: Vec<Answer>,
 }
 
@@ -51,7 +55,10 @@ impl Survey {
                 configured: own.voter.node,
             });
         }
+        let mut addresses = selves.iter().map(|it| &it.contact.address);
+        let alias = addresses.find(|it| Some(*it) != own.address.as_ref());
         Ok(Self {
+            alias: alias.cloned(),
             is_listed: is_listed || !selves.is_empty(),
             own,
             others,
@@ -92,6 +99,9 @@ impl Survey {
         let node = self.own.voter.node;
         if self.greetings().any(|other| other.voter.node == node) {
             return Err(StartError::DuplicateNode { node });
+        }
+        if let Some(address) = self.alias.clone().filter(|_| self.others.is_empty()) {
+            return Err(StartError::PerhapsShared { address });
         }
         let founders = self.greetings().chain([&self.own]);
         let seats = BTreeMap::from_iter(founders.map(|it| {

@@ -98,8 +98,25 @@ fn a_node_founds_by_bootstrap_servers_only_if_it_is_one_of_them() {
     let own = greeting(1, EMPTY);
     let survey = |answered| Survey::new(own.clone(), false, vec![answer(None, Some(answered))]);
     assert!(waits(survey(greeting(2, EMPTY)).unwrap().verdict()));
-    let founded = survey(own.clone()).unwrap().verdict();
-    assert!(matches!(founded, Ok(Verdict::Found(seats)) if seats.len() == 1));
+    let both = [own.clone(), greeting(2, EMPTY)].map(|it| answer(None, Some(it)));
+    let founded = Survey::new(own, false, both.into()).unwrap().verdict();
+    assert!(matches!(founded, Ok(Verdict::Found(seats)) if seats.len() == 2));
+}
+
+#[test]
+fn a_node_does_not_found_a_cluster_alone_under_a_name_that_others_may_share() {
+    let judge = |advertised| {
+        let own = Greeting {
+            address: Address::parse(advertised),
+            ..greeting(1, EMPTY)
+        };
+        Survey::new(own.clone(), false, vec![answer(None, Some(own))])?.verdict()
+    };
+    assert!(matches!(judge("host:1"), Ok(Verdict::Found(seats)) if seats.len() == 1));
+    assert!(matches!(
+        judge("pod:1"),
+        Err(StartError::PerhapsShared { .. })
+    ));
 }
 
 #[test]
