@@ -8,7 +8,7 @@ use crate::metadata;
 use crate::model::{LeaderEpoch, NodeId, Offset, Timestamp};
 use crate::record::{Batch, BatchError, Header};
 use crate::replication::{EpochEnd, Repair};
-use crate::storage::{AppendError, ReadError};
+use crate::storage::{self, AppendError, ReadError};
 
 /// A leader's answer for one partition.
 pub struct Delivery {
@@ -91,8 +91,12 @@ impl Partition {
 
     /// Appends the records and takes the leader's bounds. The logs must not have diverged.
     pub fn copy(&self, delivery: Delivery, now: Timestamp) -> Result<(), CopyError> {
-        for batch in Batch::split(delivery.records) {
+        let mut batches = Batch::split(delivery.records).peekable();
+        while let Some(batch) = batches.next() {
             let batch = batch?;
+            if let Some(Ok(next)) = batches.peek() {
+                storage::warm_producer(&self.log, &next.header);
+            }
             if batch.header.leader_epoch() > self.leader_epoch() {
                 return Err(CopyError::FutureEpoch(batch.header.leader_epoch()));
             }

@@ -60,4 +60,4 @@ pub use store::Store;
 pub use subscription::{Changes, Subscription};
 pub use volume::Resources;
 pub use wait::{Wait, WaitState};
-pub use warming::{WARMING_RUN, warm};
+pub use warming::{WARMING_RUN, warm, warm_producer};

@@ -25,16 +25,22 @@ pub(super) fn warm_logs<'a>(logs: impl Iterator<Item = &'a Log> + Clone) {
     logs.for_each(|log| log.state.borrow().active().prefetch_ends());
 }
 
+/// Loads what the log knows of the batch's producer.
+#[inline]
+pub fn warm_producer(log: &Log, header: &Header) {
+    let state = log.state.borrow();
+    state
+        .producers
+        .entry_of(header)
+        .into_iter()
+        .for_each(prefetch);
+}
+
 /// Also loads each batch's producer, and the memory that the batch will be copied to.
 pub fn warm<'a>(appends: impl Iterator<Item = (&'a Log, &'a Header)> + Clone) {
     warm_logs(appends.clone().map(|(log, _)| log));
     for (log, header) in appends.clone() {
-        let state = log.state.borrow();
-        state
-            .producers
-            .entry_of(header)
-            .into_iter()
-            .for_each(prefetch);
+        warm_producer(log, header);
     }
     for (log, header) in appends {
         if let Some(page) = log.state.borrow().active().tail.last_page() {

@@ -8,13 +8,16 @@ use std::rc::Rc;
 use bytes::Buf;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use smallvec::SmallVec;
 
 use super::Fetcher;
 use super::sources::Source;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 use crate::partition::{CopyError, Delivery};
+use crate::record::Header;
 use crate::replication::{CLEANING_BOUND_TAG, Repair};
 use crate::runtime::{self, Lane};
+use crate::storage::{self, WARMING_RUN};
 
 /// How many bytes are copied before the rest of the shard has a turn, and what a partition
 /// counts for besides its records.
@@ -26,24 +29,23 @@ impl Fetcher {
         self.shard.wait_for_room().await;
         let now = runtime::wall_clock();
         let (mut repairs, mut copied) = (Vec::new(), 0);
-        for topic in response.responses {
-            for answer in topic.partitions {
-                if copied >= TURN_SIZE {
-                    runtime::yield_in(Lane::Records).await;
-                    copied = 0;
-                }
-                let id = PartitionId {
-                    topic: TopicId(topic.topic_id),
-                    index: answer.partition_index,
-                };
-                let Some(source) = self.sources.borrow().asked(id) else {
-                    continue;
-                };
-                if let Some(code) = ErrorCode::try_from_code(answer.error_code) {
-                    self.note_failure(&source, code);
-                    continue;
-                }
-                let delivery = delivery(answer);
+        let mut answers = response
+            .responses
+            .into_iter()
+            .flat_map(|topic| {
+                let id = TopicId(topic.topic_id);
+                topic.partitions.into_iter().map(move |answer| (id, answer))
+            })
+            .peekable();
+        while answers.peek().is_some() {
+            if copied >= TURN_SIZE {
+                runtime::yield_in(Lane::Records).await;
+                copied = 0;
+            }
+            let run = answers.by_ref().take(WARMING_RUN);
+            let run = Vec::from_iter(run.filter_map(|(topic, answer)| self.accept(topic, answer)));
+            warm(&run);
+            for (source, delivery) in run {
                 copied += PARTITION_WEIGHT + delivery.records.len();
                 match source.partition.needed_repair(&delivery) {
                     Some(repair) => repairs.push((source, repair, delivery)),
@@ -54,6 +56,17 @@ impl Fetcher {
         if !repairs.is_empty() {
             self.repair(repairs, now).await;
         }
+    }
+
+    /// `None` for an error, and for an answer to a question that no longer stands.
+    fn accept(&self, topic: TopicId, answer: PartitionData) -> Option<(Rc<Source>, Delivery)> {
+        let index = answer.partition_index;
+        let source = self.sources.borrow().asked(PartitionId { topic, index })?;
+        if let Some(code) = ErrorCode::try_from_code(answer.error_code) {
+            self.note_failure(&source, code);
+            return None;
+        }
+        Some((source, delivery(answer)))
     }
 
     fn copy(&self, source: &Rc<Source>, delivery: Delivery, now: Timestamp) {
@@ -102,6 +115,19 @@ impl Fetcher {
             let name = self.shard.with_view(|view| view.name_of(id));
             tracing::warn!("cannot copy {name} from broker {leader}, and keeps trying: {cause}");
         }
+    }
+}
+
+fn warm(run: &[(Rc<Source>, Delivery)]) {
+    if run.len() > 1 {
+        let firsts = run
+            .iter()
+            .filter(|(_, it)| !it.records.is_empty())
+            .filter_map(|(source, it)| {
+                Some((&**source.partition.log(), Header::parse(&it.records).ok()?))
+            });
+        let firsts: SmallVec<[_; WARMING_RUN]> = firsts.collect();
+        storage::warm(firsts.iter().map(|(log, header)| (*log, header)));
     }
 }
 
