@@ -111,12 +111,19 @@ impl Registration {
         Ok(())
     }
 
-    /// Resolves once the broker is unfenced, and keeps it so.
+    /// Resolves once the broker is unfenced and in session, and keeps it so.
     pub async fn serve(self: Arc<Self>, health_check: HealthCheck) {
         self.health_check.get_or_init(|| health_check);
         tokio::spawn(self.clone().keep_standing());
         self.until(|standing| standing == Some(Standing::Active))
             .await;
+        loop {
+            let answered = self.heartbeat_answered.notified();
+            if self.is_in_session(Instant::now()) {
+                return;
+            }
+            answered.await;
+        }
     }
 
     /// Has the partitions that this broker leads moved to others.
@@ -205,6 +212,7 @@ impl Registration {
                 biased;
                 () = myself.until(is_needless) => {
                     self.session_end.store(ENDLESS, Ordering::Relaxed);
+                    self.heartbeat_answered.notify_waiters();
                     myself.until(|known| !is_needless(known)).await;
                     self.session_end.store(0, Ordering::Relaxed);
                 }

@@ -130,6 +130,16 @@ impl Shard {
         appends
     }
 
+    /// A broker that is out of touch with the controller may have been deposed without knowing
+    /// it. Only the replicas can then confirm an append.
+    fn needs_replicas(&self, acks: Acks) -> bool {
+        match acks {
+            Acks::Nobody => false,
+            Acks::Leader => !self.quorum().is_in_session(runtime::now()),
+            Acks::InSync => true,
+        }
+    }
+
     #[cold]
     fn note_turned_away(&self, partition: &Partition, batch: &Batch, now: Timestamp) {
         if let Some(stamp) = unknown_producer(partition, batch) {
@@ -184,7 +194,7 @@ impl AppendOutcome {
 impl Appends {
     fn add(&mut self, shard: &Rc<Shard>, partition: &Rc<Partition>, batch: &Batch, terms: Terms) {
         let result = match partition.check_in_sync() {
-            Err(code @ ErrorCode::NotEnoughReplicas) if terms.acks == Acks::InSync => {
+            Err(code @ ErrorCode::NotEnoughReplicas) if shard.needs_replicas(terms.acks) => {
                 Err(explained(code))
             }
             _ if self.is_wary && shard.is_overtaking(partition, batch, terms.now) => {
@@ -232,15 +242,11 @@ impl Appends {
 }
 
 impl Replication {
-    /// A broker that is out of touch with the controller may have been deposed without knowing
-    /// it. Only the replicas can then confirm an append, whatever the producer asks for.
     fn new(shard: &Rc<Shard>, terms: Terms, capacity: usize) -> Self {
-        let now = runtime::now();
-        let waits = terms.acks == Acks::InSync || !shard.quorum().is_in_session(now);
         Self {
             shard: shard.clone(),
-            wait: waits.then(Wait::default),
-            deadline: now + terms.timeout,
+            wait: shard.needs_replicas(terms.acks).then(Wait::default),
+            deadline: runtime::now() + terms.timeout,
             appends: Vec::with_capacity(capacity),
         }
     }
@@ -257,7 +263,7 @@ impl Replication {
     }
 
     fn refuse_unconfirmed(&self, outcomes: &mut [AppendOutcome]) {
-        let is_trusted = self.wait.is_none() && self.shard.quorum().is_in_session(runtime::now());
+        let is_trusted = self.wait.is_none() && !self.shard.needs_replicas(Acks::Leader);
         for (ticket, append) in self.appends.iter().enumerate() {
             let partition = &append.partition;
             let still_leads = || partition.is_leader() && partition.leader_epoch() == append.epoch;
