@@ -374,20 +374,27 @@ fn either_throttle_slows_a_new_replica_until_it_is_lifted_and_never_one_in_sync(
     }
 }
 
-/// A cluster whose broker 3 has a key's value, and was down when the key was deleted.
-fn with_missed_tombstone() -> (Cluster, Topic) {
-    let mut cluster = prepare(&["log.cleaner.backoff.ms=20"]).launched();
-    let compacted = [
-        "cleanup.policy=compact",
-        "delete.retention.ms=1",
-        "segment.ms=1",
-        "min.cleanable.dirty.ratio=0",
-    ];
-    let (topic, mut leader) = begun_topic(&cluster, &compacted);
-    cluster.stop(3);
+const EAGER_CLEANER: &str = "log.cleaner.backoff.ms=20";
+
+const COMPACTED: [&str; 4] = [
+    "cleanup.policy=compact",
+    "delete.retention.ms=1",
+    "segment.ms=1",
+    "min.cleanable.dirty.ratio=0",
+];
+
+fn tombstone() -> Batch {
     let mut tombstone = Record::new("").keyed("key");
     tombstone.value = None;
-    leader.append(&topic, 0, Batch::new([tombstone]));
+    Batch::new([tombstone])
+}
+
+/// A cluster whose broker 3 has a key's value, and was down when the key was deleted.
+fn with_missed_tombstone() -> (Cluster, Topic) {
+    let mut cluster = prepare(&[EAGER_CLEANER]).launched();
+    let (topic, mut leader) = begun_topic(&cluster, &COMPACTED);
+    cluster.stop(3);
+    leader.append(&topic, 0, tombstone());
     (cluster, topic)
 }
 
@@ -445,6 +452,37 @@ fn a_replica_that_was_taken_away_and_given_back_unawares_revives_no_key() {
     cluster.launch(&[3]);
     cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
     assert!(!stir_and_read(&cluster, &topic, 3).iter().any(is_of_key));
+}
+
+#[test]
+fn a_replica_whose_leader_changes_while_it_is_filled_revives_no_key() {
+    let mut cluster = prepare(&[EAGER_CLEANER]);
+    cluster[1].set("log.cleaner.enable=false");
+    cluster[3].set("replica.fetch.max.bytes=1");
+    let mut cluster = cluster.launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2]], &COMPACTED);
+    for batch in [Batch::new([Record::new("first").keyed("key")]), tombstone()] {
+        cluster[1].client().append(&topic, 0, batch);
+    }
+    wait_until_key_is_gone(&cluster, &topic, 2);
+
+    // Broker 3 gets the value from broker 1, and the rest from broker 2, which has no tombstone.
+    let held = cluster.network().hold(|message| {
+        let topics = message.request::<FetchRequest>().map(|it| it.topics);
+        let mut asked = topics.iter().flatten().flat_map(|it| &it.partitions);
+        message.is_request_from(3)
+            && message.call.callee == 1
+            && asked.any(|it| it.fetch_offset > 0)
+    });
+    cluster.reassign(&topic, 0, &[1, 2, 3]);
+    held.wait_for_catch();
+    cluster.stop(1);
+    cluster.wait_for_in_sync(&topic, 0, &[2, 3]);
+    let first = eventually("broker 3 serves records", || {
+        let fetched = batches(&cluster[3].client().fetch(&topic, 0, 0));
+        fetched.into_iter().next()
+    });
+    assert!(!first.records.iter().any(is_of_key));
 }
 
 #[test]
