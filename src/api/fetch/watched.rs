@@ -41,9 +41,12 @@ impl Watched {
         reader: &Reader,
         changes: &Rc<Changes>,
     ) -> Self {
-        // A consumer may change its isolation level, and hears of the high watermark at either.
-        let bound = reader.replica.map_or(Bound::HighWatermark, |_| Bound::End);
-        let subscription = Rc::new(Subscription::new(key, changes.clone(), wish.offset, bound));
+        let subscription = Rc::new(Subscription::new(
+            key,
+            changes.clone(),
+            wish.offset,
+            reader.bound,
+        ));
         partition.log().subscribe(subscription.clone());
         subscription.notify();
         Self {
