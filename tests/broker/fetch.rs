@@ -170,6 +170,23 @@ fn a_session_waits_on_its_partitions_and_answers_with_those_that_changed() {
 }
 
 #[test]
+fn a_session_ends_rather_than_gather_partitions_that_do_not_exist() {
+    let broker = Broker::start(&[]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 1, &[]);
+    let made_up = |first| topic.fetch((first..first + 600).map(|index| (index, 0)));
+    let opened = client.call(&made_up(1).with_session_epoch(0));
+    assert_ne!(opened.session_id, 0);
+
+    let mut session = Session::from(&opened);
+    let last = client.call(&session.next(made_up(601)));
+    assert_eq!((last.error_code, last.session_id), (0, 0));
+    assert_eq!(last.responses[0].partitions.len(), 1200);
+    let error = client.call(&session.unchanged()).error_code;
+    assert_eq!(error, ResponseError::FetchSessionIdNotFound.code());
+}
+
+#[test]
 fn a_wrong_session_epoch_and_another_connection_s_session_are_refused() {
     let (broker, mut client, topic) = on_four_shards();
     let request =

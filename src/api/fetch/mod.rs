@@ -93,7 +93,7 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     }
     let throttle_time = allowance.map_or(0, |it| call.context.mute(ration(&mut offers, &it)));
     let message = response::encode(&call, session, offers, throttle_time);
-    client.fetch_session.set(kept);
+    (client.fetch_session).set(kept.filter(|session| !session.is_overgrown()));
     Ok(call.finish(Some(message)))
 }
 

@@ -27,8 +27,9 @@ const NO_SESSION: i32 = 0;
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 
-/// A session that grows past this many partitions is dropped.
-const PARTITIONS_MAX: usize = 250_000;
+/// A session with more partitions than this that have no owner ends with its response. A client
+/// can make up any number of them, and no budget pays for them between requests.
+const UNPLACED_MAX: usize = 1_000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum TopicKey {
@@ -103,7 +104,7 @@ impl Session {
     ) -> Result<&'a mut Self, ErrorCode> {
         let incremental = !matches!(request.session_epoch, OPENING_EPOCH | CLOSING_EPOCH);
         let uses_ids = context.version >= FIRST_WITH_TOPIC_IDS;
-        kept.take_if(|it| it.entries.len() > PARTITIONS_MAX || it.reader.replica != reader.replica);
+        kept.take_if(|it| it.reader.replica != reader.replica);
         let open = || Box::new(Self::new(&context.shard, &rights, &reader));
         let session = kept.get_or_insert_with(open);
         session.reader = reader;
@@ -119,7 +120,7 @@ impl Session {
         let view = context.shard.view();
         session.adopt(rights, &view);
         session.apply(request, &view);
-        if session.entries.is_empty() && incremental {
+        if (session.entries.is_empty() && incremental) || session.is_overgrown() {
             session.id = NO_SESSION;
         }
         Ok(session)
@@ -328,6 +329,10 @@ impl Session {
     /// of them at once, since they are about to become known.
     pub fn may_wait(&self) -> bool {
         !self.owners.is_empty() && (self.reader.replica.is_none() || self.unplaced.is_empty())
+    }
+
+    pub fn is_overgrown(&self) -> bool {
+        self.unplaced.len() > UNPLACED_MAX
     }
 
     pub fn is_placed(&self, key: usize) -> bool {
