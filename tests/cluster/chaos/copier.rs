@@ -6,7 +6,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{Producer, ThreadedProducer};
 
 use super::readers::{CONSUMING, POLL_TIMEOUT, partition_list};
@@ -71,7 +71,9 @@ fn persist(
         let (report, outcome) = mpsc::channel();
         thread::spawn(move || report.send(call(&producer)).ok());
         match outcome.recv_timeout(STUCK) {
-            Ok(Err(KafkaError::Transaction(error))) if error.is_retriable() => {}
+            // A call that was left behind bars all others.
+            Ok(Err(KafkaError::Transaction(error)))
+                if error.is_retriable() && error.code() != RDKafkaErrorCode::Conflict => {}
             Ok(Err(KafkaError::Flush(_))) => {}
             outcome => return matches!(outcome, Ok(Ok(()))),
         }
