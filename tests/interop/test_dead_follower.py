@@ -46,6 +46,7 @@ def test_a_write_succeeds_once_the_follower_has_left_the_in_sync_set(leader: Bro
     assert read_all(leader, "events") == [FIRST, SECOND]
 
 
+@pytest.mark.full
 def test_a_write_with_a_shorter_request_timeout_fails_and_is_stored_anyway(leader: Broker) -> None:
     signal_a_follower(leader, signal.SIGSTOP)
     with pytest.raises(KafkaException, match="TIMED_OUT"):
@@ -54,6 +55,7 @@ def test_a_write_with_a_shorter_request_timeout_fails_and_is_stored_anyway(leade
     eventually("it is committed", lambda: read_all(leader, "events") == [FIRST, SECOND])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("idempotence", ["true", "false"])
 def test_retries_repeat_the_write_only_without_idempotence(
     leader: Broker, idempotence: str

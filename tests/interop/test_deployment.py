@@ -2,14 +2,17 @@
 
 import os
 import pwd
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import pytest
 
 from brokers import Broker, Corelog, Port
-from clients import numbered, produce, read_all
+from clients import numbered, partitions, produce, read_all
 from conftest import only_corelog, prepared
+from programs import run
 
 pytestmark = only_corelog
 
@@ -94,6 +97,37 @@ def test_a_compose_file_s_variables_start_a_broker(broker: Broker) -> None:
     }
     broker.start([str(Corelog.binary()), "serve"], env=variables)
     assert_serves(broker)
+
+
+def test_three_compose_services_leave_zookeeper_by_the_lines_that_their_refusals_print() -> None:
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(prepared(Corelog)) for _ in range(3)]
+        voters = [f"{id}@{node.controller_port.address}" for id, node in enumerate(nodes, 1)]
+        command = [str(Corelog.binary()), "serve"]
+        for id, node in enumerate(nodes, 1):
+            variables = {
+                "KAFKA_BROKER_ID": str(id),
+                "KAFKA_ADVERTISED_LISTENERS": f"PLAINTEXT://{node.address}",
+                "KAFKA_LISTENERS": f"PLAINTEXT://{node.address}",
+                "KAFKA_LOG_DIRS": str(node.data),
+                "KAFKA_DEFAULT_REPLICATION_FACTOR": "3",
+                "KAFKA_CORELOG_HTTP_LISTENER": "",
+            }
+            old = variables | {"KAFKA_ZOOKEEPER_CONNECT": Port().address}
+            refusal = run(*command, env=old, check=False).stderr
+            cure = dict(re.findall(r"^ +(KAFKA_\w+)=(.*)$", refusal, re.MULTILINE))
+            # The user fills in the other brokers, and here a controller port that is free.
+            suggested = cure["KAFKA_CONTROLLER_QUORUM_VOTERS"].split(",")[0].removeprefix(f"{id}@")
+            listeners = cure["KAFKA_LISTENERS"].replace(suggested, node.controller_port.address)
+            cure |= {
+                "KAFKA_CONTROLLER_QUORUM_VOTERS": ",".join(voters),
+                "KAFKA_LISTENERS": listeners,
+            }
+            node.spawn(command, env=variables | cure)
+        for node in nodes:
+            node.wait_until_ready()
+        assert_serves(nodes[0])
+        assert sorted(partitions(nodes[2], "events")[0].replicas) == [1, 2, 3]
 
 
 def test_blocked_io_uring_stops_the_start_and_names_the_cure(broker: Broker) -> None:

@@ -56,7 +56,11 @@ def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
     }
     skipped = "|".join(f"^{name}$" for name in [*FRANZ_GO_UNSUPPORTED, *left_out])
     command = f"go test ./pkg/kgo -v -count=1 -timeout=2m -parallel=8 -run={FRANZ_GO_TESTS} -skip={skipped}"
-    report = run(*command.split(), cwd=franz_go_module(), env=environment).stdout.splitlines()
+    result = run(*command.split(), cwd=franz_go_module(), env=environment, check=False)
+    # pytest shows this if the check fails. The tests run side by side, so all of it matters.
+    print(result.stdout, result.stderr)
+    report = result.stdout.splitlines()
+    assert result.returncode == 0, [line for line in report if "--- FAIL" in line]
 
     # Against Apache Kafka too, this one skips because Produce is offered from version 0.
     skips = [line.split()[2] for line in report if "--- SKIP" in line]
