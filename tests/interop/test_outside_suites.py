@@ -44,7 +44,11 @@ KAFKA_PYTHON_UNSUPPORTED = {
     [
         pytest.param(1, ["TestGroupETL", "TestTxnEtl"], 28, id="short"),
         pytest.param(1, [], 30, id="whole", marks=pytest.mark.full),
-        pytest.param(3, [], 30, id="three nodes", marks=pytest.mark.full),
+        # That test stops at the first two topics that give records, and takes them for its own.
+        # With several brokers, __consumer_offsets may be one of the two.
+        pytest.param(
+            3, ["Test848RegexBrokerResolves"], 29, id="three nodes", marks=pytest.mark.full
+        ),
     ],
 )
 def test_franz_go(broker: Broker, left_out: list[str], passes: int) -> None:
