@@ -3,14 +3,14 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::{A_WHILE, Stage, TWO_IN_SYNC, outcome};
 use crate::fixture::batch::MAGIC_POSITION;
 use crate::fixture::cluster::{Message, NodeId, Trap};
 use crate::fixture::requests::LATEST;
-use crate::fixture::{Batch, eventually};
-use crate::librdkafka::{config, consume};
+use crate::fixture::{Batch, wait_until};
+use crate::librdkafka::config;
 
 impl Stage {
     /// Keeps from a follower that the high watermark has reached this offset.
@@ -139,16 +139,21 @@ fn a_consumer_without_a_reset_policy_notices_what_an_unclean_election_took() {
         .add_partition_offset("events", 0, Offset::Offset(0))
         .unwrap();
     consumer.assign(&start).unwrap();
-    consume(&consumer, 2);
+    // Its errors so far are about the brokers that are down.
+    wait_until(
+        "the consumer has read to the end",
+        || matches!(consumer.poll(A_WHILE), Some(Ok(record)) if record.offset() == 1),
+    );
 
     stage.kill(1);
     stage.cluster.launch(&[2]);
     stage.append("in its place");
     stage.append("where the consumer would go on");
-    eventually("the consumer reports the truncation", || {
-        let error = consumer.poll(A_WHILE)?.expect_err("the consumer read on");
-        let error = error.to_string().to_lowercase();
-        (error.contains("truncat") || error.contains("offsetreset")).then_some(())
+    wait_until("the consumer reports the truncation", || {
+        consumer.poll(A_WHILE).is_some_and(|polled| {
+            let error = polled.expect_err("the consumer read on").to_string();
+            error.contains("LogTruncation") || error.contains("AutoOffsetReset")
+        })
     });
 }
 
@@ -160,8 +165,8 @@ fn records_that_arrive_from_a_leader_who_has_truncated_them_are_not_appended() {
         .network()
         .hold(|message| position_of("withdrawn", message).is_some());
     stage.append_to_leader("withdrawn");
-    eventually("both followers' reads are on their way", || {
-        (late.caught() >= 2).then_some(())
+    wait_until("both followers' reads are on their way", || {
+        late.caught() >= 2
     });
     stage.elect(2);
     stage.append_to_leader("in its place");

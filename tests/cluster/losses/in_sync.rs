@@ -12,7 +12,7 @@ use crate::fixture::cluster::{Message, NO_LEADER, Trap};
 use crate::fixture::eventually;
 use crate::fixture::requests::LATEST;
 
-const SHORT_LAG: &str = "replica.lag.time.max.ms=1000";
+const SHORT_LAG: &str = "replica.lag.time.max.ms=2000";
 
 /// A greeting with the same purpose comes before each request to the controller.
 const GREETING_SIZE_MAX: usize = 120;
