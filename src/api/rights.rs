@@ -5,7 +5,7 @@
 //! one comparison.
 //!
 //! # Limits
-//! A connection remembers [`TOPICS_MAX`] topics. Each shard rations its [`Denials`].
+//! A connection remembers [`TOPICS_MAX`] topics.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -19,9 +19,8 @@ use crate::config::excerpt;
 use crate::metadata::{Image, Topic};
 use crate::model::{ErrorCode, TopicId};
 use crate::runtime;
-use crate::security::acl::{
-    Acls, Denials, Denied, Operation, Operations, Resource, ResourceType, Subject,
-};
+use crate::security::Complaint;
+use crate::security::acl::{Acls, Denied, Operation, Operations, Resource, ResourceType, Subject};
 use crate::shard::{Route, TopicRef, View};
 
 const TOPICS_MAX: usize = 3500;
@@ -44,7 +43,6 @@ struct Judge {
     subject: Subject,
     acls: Arc<Acls>,
     topics: RefCell<FxHashMap<TopicId, Operations>>,
-    denials: Rc<RefCell<Denials>>,
 }
 
 impl Rights {
@@ -63,7 +61,6 @@ impl Rights {
                 subject,
                 acls: view.image.acls().clone(),
                 topics: RefCell::default(),
-                denials: shard.state(),
             };
             let rights = kept.get_or_insert_with(|| {
                 let subject = Subject::new(&view.config, client.principal(), client.address.ip());
@@ -210,7 +207,7 @@ impl Judge {
 
     #[cold]
     fn log(&self, operation: Operation, resource: Resource) {
-        if self.denials.borrow_mut().admit(runtime::now()) {
+        if Complaint::Denial.may_be_logged(runtime::now()) {
             tracing::info!(
                 "denied {operation:?} on {:?} {:?} to {:?} from {}",
                 resource.kind,

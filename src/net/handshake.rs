@@ -5,7 +5,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -16,7 +16,7 @@ use crate::security::sasl::{
     ApiVersions, Door, Introduction, Login, Outcome, Progress, Session, StoredUsers,
 };
 use crate::security::tls::server_name;
-use crate::security::{ClientSide, Principal, ServerSide};
+use crate::security::{ClientSide, Complaint, Principal, ServerSide};
 
 /// Far above any answer to a login.
 const ANSWER_SIZE_MAX: usize = 64 << 10;
@@ -81,7 +81,9 @@ pub async fn admit(
     let too_slow = |_| Err(refusal("it did not log in within corelog.login.timeout.ms"));
     admitted.unwrap_or_else(too_slow).map_err(|cause| {
         // Any other cause is that it left, as a check of the port does.
-        if cause.kind() == ErrorKind::InvalidData {
+        if cause.kind() == ErrorKind::InvalidData
+            && Complaint::RefusedConnection.may_be_logged(Instant::now())
+        {
             tracing::warn!("refusing the connection from {address}: {cause}");
         }
         ErrorKind::ConnectionAborted.into()

@@ -3,19 +3,14 @@
 //! A node that has no metadata yet knows no ACL, so it heeds only `super.users`. Otherwise
 //! `allow.everyone.if.no.acl.found` would let any client talk an empty controller into anything.
 
-use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::myself::Myself;
 use crate::model::{ErrorCode, Refusal};
-use crate::security::Principal;
-use crate::security::acl::{Denials, Operation, Resource, Subject};
-
-thread_local! {
-    static DENIALS: RefCell<Denials> = RefCell::default();
-}
+use crate::security::acl::{Operation, Resource, Subject};
+use crate::security::{Complaint, Principal};
 
 pub struct Clearance {
     myself: Arc<Myself>,
@@ -45,7 +40,7 @@ impl Clearance {
             "{principal:?} at {address} is denied {operation:?} on the cluster; a node belongs in \
              super.users"
         );
-        if DENIALS.with_borrow_mut(|denials| denials.admit(Instant::now())) {
+        if Complaint::Denial.may_be_logged(Instant::now()) {
             tracing::warn!("{message}");
         }
         Err(Refusal::new(ErrorCode::ClusterAuthorizationFailed, message))

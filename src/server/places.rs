@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 
 use crate::config::{BrokerConfig, Listener};
 use crate::runtime;
+use crate::security::Complaint;
 use crate::shard::Shard;
 
 /// The share of the descriptors for connections that clients leave to brokers.
@@ -91,7 +92,11 @@ impl Places {
                 let limit = limits.by_address.get(&address).copied();
                 let count = self.counts.borrow().by_address.get(&address).copied();
                 if count.unwrap_or(0) >= limit.unwrap_or(config.max_connections_per_ip) {
-                    tracing::warn!("refusing {address}: max.connections.per.ip allows it no more");
+                    if Complaint::RefusedConnection.may_be_logged(runtime::now()) {
+                        tracing::warn!(
+                            "refusing {address}: max.connections.per.ip allows it no more"
+                        );
+                    }
                     return None;
                 }
             }

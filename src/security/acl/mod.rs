@@ -29,7 +29,6 @@ macro_rules! coded {
 }
 
 mod decision;
-mod denials;
 mod entry;
 mod filter;
 mod operation;
@@ -39,7 +38,6 @@ mod set;
 mod tests;
 
 pub use decision::Subject;
-pub use denials::Denials;
 pub use entry::{Acl, PatternType, Permission};
 pub use filter::{Filter, PatternFilter};
 pub use operation::{Operation, Operations};
