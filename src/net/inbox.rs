@@ -237,6 +237,9 @@ impl Inbox {
         if self.buffer.is_empty() {
             self.replace_buffer(BytesMut::new(), 0);
         }
+        // While others wait for its memory, a slow peer must be seen to move.
+        let awaited = self.announced().filter(|_| !self.claims_overdraft());
+        stream.expect(awaited.unwrap_or(0).saturating_sub(self.buffer.len()))?;
         let count = ready!(received)?;
         self.last_read = Moment::now();
         if held == 0 {

@@ -76,6 +76,12 @@ impl Stream {
         self.socket.lane()
     }
 
+    /// See [`Socket::expect`]. TLS may hold some of the bytes already, and most of a record.
+    pub fn expect(&self, bytes: usize) -> io::Result<()> {
+        let held = |tls: &RefCell<Tls>| tls.borrow().surplus.len() + 2 * RECORD_SIZE;
+        (self.socket).expect(bytes.saturating_sub(self.tls.as_deref().map_or(0, held)))
+    }
+
     /// Ready when a receive is likely to find bytes or the end of the stream.
     pub fn poll_readable(&self, context: &Context<'_>) -> Poll<()> {
         match &self.tls {

@@ -24,6 +24,11 @@ const BROKEN: u32 = (libc::POLLHUP | libc::POLLERR) as u32;
 /// The peer has stopped sending. It may still be receiving.
 const ENDED: u32 = libc::POLLRDHUP as u32 | BROKEN;
 
+/// A wait for fewer bytes than the first is not worth a call to the kernel. The second keeps
+/// the sender's window open, and the bytes in the processor's cache.
+const LOW_WATER_MIN: usize = 32 << 10;
+const LOW_WATER_MAX: usize = 256 << 10;
+
 /// The events after which a call in this direction will not block.
 fn unblocking(direction: u32) -> u32 {
     direction | if direction == READABLE { ENDED } else { BROKEN }
@@ -34,6 +39,7 @@ struct Readiness {
     events: Cell<u32>,
     waiter: Cell<Option<Waker>>,
     lane: Cell<Lane>,
+    low_water_mark: Cell<usize>,
     /// The watch in flight, until the socket is dropped.
     watch: Cell<Option<OperationKey>>,
 }
@@ -78,6 +84,7 @@ impl Socket {
             events: Cell::new(0),
             waiter: Cell::new(None),
             lane: Cell::new(Lane::Other),
+            low_water_mark: Cell::new(1),
             watch: Cell::new(None),
         });
         readiness.start_watch();
@@ -100,6 +107,19 @@ impl Socket {
     /// Where the socket's task waits for its turn once the socket is ready.
     pub fn lane(&self) -> &Cell<Lane> {
         &self.0.lane
+    }
+
+    /// Says that at least `bytes` more must come before the reader can do anything, so that a
+    /// large frame does not wake it for each packet. It holds until the next call.
+    pub fn expect(&self, bytes: usize) -> io::Result<()> {
+        let mark = match bytes {
+            ..LOW_WATER_MIN => 1,
+            _ => bytes.min(LOW_WATER_MAX),
+        };
+        if self.0.low_water_mark.replace(mark) == mark {
+            return Ok(());
+        }
+        super::system::set_low_water_mark(&self.0.socket, mark as libc::c_int)
     }
 
     /// Ready when a receive is likely to find bytes or the end of the stream.

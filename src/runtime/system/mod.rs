@@ -4,6 +4,7 @@ pub mod pages;
 pub mod ring;
 
 use std::io;
+use std::os::fd::AsRawFd;
 
 use bytes::BytesMut;
 
@@ -52,4 +53,16 @@ pub fn give_way_to_other_threads() -> io::Result<()> {
     // SAFETY: the kernel reads `size` bytes of `attributes`, which outlives the call.
     let status = unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
     Ok(nix::errno::Errno::result(status).map(drop)?)
+}
+
+/// Has the kernel report a socket as readable only once `bytes` wait, or it can take no more.
+pub fn set_low_water_mark(socket: &socket2::Socket, bytes: libc::c_int) -> io::Result<()> {
+    let (value, size) = (
+        (&raw const bytes).cast(),
+        size_of_val(&bytes) as libc::socklen_t,
+    );
+    let (descriptor, option) = (socket.as_raw_fd(), libc::SO_RCVLOWAT);
+    // SAFETY: the call only reads `bytes`, which outlives it. Neither nix nor socket2 has the option.
+    let status = unsafe { libc::setsockopt(descriptor, libc::SOL_SOCKET, option, value, size) };
+    Ok(nix::Error::result(status).map(drop)?)
 }
