@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use nix::sys::signal::{Signal, kill};
@@ -100,6 +101,26 @@ fn records_of_any_size_pass_through_either_version_however_short_memory_is() {
                     .map(|it| &it.records)
                     .eq(batches.iter().map(|it| &it.records))
             );
+        }
+    }
+}
+
+#[test]
+fn a_large_request_is_served_wherever_its_sender_pauses() {
+    let secured = Secured::start(&[]);
+    let topic = secured.client().create_topic("events", 1, &[]);
+    let mut offsets = 0..;
+    for mut client in [secured.client(), secured.broker.client()] {
+        for held_back in [1, 20_000, 40_000, 70_000, 300_000, 599_000] {
+            let (request, pending) = client.encode(&topic.produce([(0, Batch::noise(600_000))]));
+            let request = frame(&request);
+            let (first, rest) = request.split_at(request.len() - held_back);
+            client.write_bytes(first).unwrap();
+            std::thread::sleep(Duration::from_millis(20));
+            client.write_bytes(rest).unwrap();
+            let answer = &client.receive(pending).responses[0].partition_responses[0];
+            assert_eq!(Some(answer.base_offset), offsets.next());
+            assert!(client.is_usable(), "a small request follows");
         }
     }
 }
