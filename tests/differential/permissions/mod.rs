@@ -158,6 +158,8 @@ impl Row {
 
         // Kafka leaves some denials without a message.
         peer.ignore("error_message");
+        // It lists those of several topics in the order of their hashes.
+        peer.unordered("topics");
         let mut gists = Vec::new();
         for attempt in &attempts {
             let mut client = attempt.guest.connect(peer.address());
