@@ -17,6 +17,7 @@ use tokio::time::sleep;
 
 use super::calls::{Claim, Fault};
 use super::consensus::{Consensus, own_reign};
+use super::myself::Known;
 use super::wire;
 use crate::config::Address;
 use crate::controller::{FenceBroker, Rebalance};
@@ -144,7 +145,9 @@ impl Consensus {
     pub async fn supervise_brokers(self: Arc<Self>) {
         let node = self.myself.voter.node;
         loop {
-            self.myself.until(|known| !known.is_alone(node)).await;
+            // Before it knows any controller, a lone node cannot tell that it is alone.
+            let has_peers = |known: &Known| !known.controllers.is_empty() && !known.is_alone(node);
+            self.myself.until(has_peers).await;
             self.until(|metrics| own_reign(metrics).is_some()).await;
             let reign = self.reign();
             if !self.myself.known.borrow().is_alone(node) {
