@@ -12,7 +12,7 @@ use super::replay::replay;
 use super::{Access, Coordinator};
 use crate::metadata::Image;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, Refusal};
-use crate::partition::Partition;
+use crate::partition::{Partition, Role};
 use crate::runtime;
 use crate::shard::Shard;
 use crate::state_machine::{Log, Turn, Unreadable};
@@ -187,7 +187,12 @@ impl<M: Coordinator> Loaded<M> {
     pub(super) async fn committed(&self) -> Result<(), ErrorCode> {
         self.check()?;
         let committed = self.term.partition.committed();
-        match runtime::until(super::deadline(&self.shard), committed).await {
+        // The deadline is for other replicas.
+        let outcome = match self.term.partition.role() {
+            Role::Alone => Some(committed.await),
+            _ => runtime::until(super::deadline(&self.shard), committed).await,
+        };
+        match outcome {
             _ if !self.term.lasts() => Err(ErrorCode::NotCoordinator),
             Some(Ok(())) => Ok(()),
             Some(Err(_)) | None => Err(ErrorCode::CoordinatorNotAvailable),

@@ -219,11 +219,15 @@ async fn visit<M: Coordinator, Reply: Send + 'static>(
     place: Place,
     work: impl AsyncFnOnce(&Rc<Loaded<M>>) -> Result<Reply, ErrorCode> + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
-    let call = shard.call(place.shard, async move |shard: Rc<Shard>| {
+    let serve = async move |shard: Rc<Shard>| {
         let loaded = shard.state::<Host<M>>().loaded(&shard, place).await?;
         let reply = work(&loaded).await?;
         loaded.committed().await?;
         Ok(reply)
-    });
-    call.await
+    };
+    // Turns are synchronous, so a local visit may be dropped at any wait, and needs no task.
+    match place.shard == shard.id() {
+        true => serve(shard.clone()).await,
+        false => shard.call(place.shard, serve).await,
+    }
 }
