@@ -108,7 +108,7 @@ fn records_of_any_size_pass_through_either_version_however_short_memory_is() {
 #[test]
 fn a_large_request_is_served_wherever_its_sender_pauses() {
     let secured = Secured::start(&[]);
-    let topic = secured.client().create_topic("events", 1, &[]);
+    let topic = secured.broker.client().create_topic("events", 1, &[]);
     let mut offsets = 0..;
     for mut client in [secured.client(), secured.broker.client()] {
         for held_back in [1, 20_000, 40_000, 70_000, 300_000, 599_000] {

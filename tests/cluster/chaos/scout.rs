@@ -11,7 +11,7 @@ use fastrand::Rng;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::protocol::Request;
 
-use super::run::{INPUT, OUTPUT, Run, all_partitions, partition};
+use super::run::{INPUT, OUTPUT, PARTITIONS, Run, all_partitions, partition};
 use crate::fixture::cluster::NodeId;
 use crate::fixture::groups::Group;
 use crate::fixture::requests::LATEST;
@@ -124,7 +124,13 @@ impl Scout {
         )?;
         (proof.topics[0].partitions[0].error_code == 0).then_some(())?;
 
-        let request = group.fetch(self.connection(coordinator)?, None);
+        // A request for all leaves out a partition whose first offset still awaits its marker,
+        // as in Kafka. One that names it is told to wait.
+        let (run, indexes) = (self.run.clone(), Vec::from_iter(0..PARTITIONS));
+        let client = self.connection(coordinator)?;
+        let [mut request, mut rest] =
+            [INPUT, OUTPUT].map(|topic| group.fetch(client, Some((&run.topics[topic], &indexes))));
+        (request.groups[0].topics.as_mut()?).append(rest.groups[0].topics.as_mut()?);
         let answer = self.call(coordinator, &request.with_require_stable(true))?;
         let answer = answer
             .groups
