@@ -145,6 +145,8 @@ def test_kafka_python(secured: Secured, protocol: str, mechanism: str) -> None:
 @pytest.fixture(scope="module")
 def franz_go(stores: Path) -> Path:
     source = Path(__file__).with_name("franz_go_login.go")
+    # It is vetted here, where its imports resolve.
+    run("go", "vet", source, cwd=franz_go_module())
     run("go", "build", "-o", stores / "login", source, cwd=franz_go_module())
     return stores / "login"
 
