@@ -11,7 +11,6 @@ use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
-use nix::sys::statvfs::statvfs;
 
 use super::topic_lists::topic_name;
 use super::{Gate, Handler};
@@ -20,7 +19,7 @@ use crate::model::ErrorCode;
 use crate::partition::Partition;
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::Shard;
+use crate::shard::{Shard, log_dir_status};
 
 /// The partitions of one log dir, by topic name.
 type Contents<'a> = BTreeMap<&'a str, Vec<DescribeLogDirsPartition>>;
@@ -90,11 +89,9 @@ async fn measure(
 async fn described(log_dir: &Path, contents: Contents<'_>) -> DescribeLogDirsResult {
     let result =
         DescribeLogDirsResult::default().with_log_dir(log_dir.display().to_string().into());
-    let path = log_dir.to_owned();
-    let Ok(space) = runtime::remote(blocking::unblock(move || statvfs(&path))).await else {
+    let Ok(space) = runtime::remote(log_dir_status(log_dir.to_owned())).await else {
         return result.with_error_code(ErrorCode::KafkaStorageError.code());
     };
-    let bytes = |blocks: u64| (blocks * space.fragment_size()) as i64;
     let topics = contents.into_iter().map(|(name, partitions)| {
         DescribeLogDirsTopic::default()
             .with_name(topic_name(name))
@@ -102,6 +99,6 @@ async fn described(log_dir: &Path, contents: Contents<'_>) -> DescribeLogDirsRes
     });
     result
         .with_topics(topics.collect())
-        .with_total_bytes(bytes(space.blocks()))
-        .with_usable_bytes(bytes(space.blocks_available()))
+        .with_total_bytes(space.total_bytes as i64)
+        .with_usable_bytes(space.free_bytes as i64)
 }

@@ -60,6 +60,11 @@ impl Partition {
         self.replicas.len() - self.adding.len()
     }
 
+    /// As in Kafka, replicas that a reassignment is adding are not missed.
+    pub fn is_under_replicated(&self) -> bool {
+        self.in_sync.len() < self.settled_count()
+    }
+
     pub fn is_being_reassigned(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }

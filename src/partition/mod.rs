@@ -204,6 +204,11 @@ impl Partition {
         self.state.borrow().in_sync.contains(&self.node)
     }
 
+    /// Whether this is the leader, and a follower has fallen behind.
+    pub fn is_under_replicated(&self) -> bool {
+        self.role() == Role::Leader && self.state.borrow().is_under_replicated()
+    }
+
     /// Whether this is the leader, and an append can be committed as things stand.
     pub fn check_in_sync(&self) -> Result<(), ErrorCode> {
         match self.has_enough_in_sync.get() {

@@ -24,6 +24,7 @@ use super::mailbox::{Mailbox, Message};
 use super::system::ring::{Completion, Descriptor, Operation, Ring};
 use super::timer::Deadlines;
 use super::turns::{Lane, Turns};
+use crate::metrics::{self, Counter};
 
 /// How long a task may keep the shard before [`yield_if_needed`] lets others run.
 const TIME_SLICE: Duration = Duration::from_micros(200);
@@ -116,8 +117,9 @@ impl Driver {
     fn run_round(&self) -> bool {
         let now = Instant::now();
         let last_round = now - self.slice_began.replace(now);
+        Counter::BusyNanos.add(last_round.as_nanos() as usize);
         if last_round >= STALL {
-            crate::metrics::record_stall(last_round);
+            metrics::record_stall(last_round);
         }
         let mut found = self.deadlines.borrow_mut().wake_due(now);
         if let Some(deadline) = self.deadlines.borrow_mut().next_to_arm() {

@@ -12,6 +12,7 @@ use futures::executor::block_on;
 use super::places::Places;
 use super::{StartError, machine};
 use crate::config::{BrokerConfig, Listener};
+use crate::metrics::Counter;
 use crate::model::ShardId;
 use crate::net::{SocketOptions, bind};
 use crate::shard::{Node, Shard};
@@ -130,8 +131,10 @@ async fn accept(
             Ok((stream, address)) => {
                 if let Some(place) = places.take(&shard, &listener, address.ip()).await {
                     let listener = listener.clone();
-                    let served = shard.call(owner, move |shard| {
-                        api::serve(shard, stream, address, listener)
+                    let served = shard.call(owner, async move |shard| {
+                        Counter::ConnectionsOpened.add(1);
+                        api::serve(shard, stream, address, listener).await;
+                        Counter::ConnectionsClosed.add(1);
                     });
                     runtime::spawn(served.map(|()| drop(place)));
                 }

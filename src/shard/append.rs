@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::{Shard, TopicRef};
-use crate::metrics::Moment;
+use crate::metrics::{Counter, Moment};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
 use crate::partition::{Partition, Role};
 use crate::record::{Batch, ProducerStamp};
@@ -210,6 +210,8 @@ impl Appends {
             shard.note_turned_away(partition, batch, terms.now);
         }
         if result.is_ok() {
+            Counter::ProducedBytes.add(batch.header.size());
+            Counter::ProducedRecords.add(batch.header.record_count() as usize);
             self.syncs.include(partition);
             if partition.role() == Role::Leader && terms.acks != Acks::Nobody {
                 let (number, count) = (self.outcomes.len(), self.outcomes.capacity());

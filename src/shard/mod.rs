@@ -13,6 +13,7 @@ mod node;
 mod peer;
 mod placement;
 mod replicas;
+mod status;
 mod throttles;
 mod turned_away;
 mod view;
@@ -34,6 +35,7 @@ pub use fan_out::in_shares;
 pub use memory::Memory;
 pub use node::Node;
 pub use placement::Placement;
+pub use status::log_dir_status;
 pub use view::{Place, Route, TopicRef, View};
 
 use crate::model::{ErrorCode, NodeId, PartitionId, Refusal, ShardId};

@@ -265,6 +265,7 @@ impl Log {
         let records = Records {
             slices: stream.bytes.slices(start..taken.end).collect(),
             size: (taken.end - start) as usize,
+            span: (taken.next_offset.0 - offset.0) as usize,
             location: Some(Location {
                 segment: base,
                 position: start,

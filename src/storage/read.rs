@@ -49,6 +49,8 @@ pub struct Location {
 pub struct Records {
     pub slices: SmallVec<[PageSlice; 2]>,
     pub size: usize,
+    /// How many offsets they cover.
+    pub span: usize,
     /// Where they start.
     pub location: Option<Location>,
     /// Under [`Bound::Stable`], every aborted transaction that overlaps them, and perhaps a few
@@ -112,6 +114,15 @@ impl State {
         }
     }
 
+    /// How many offsets some cached `batches` cover, given that `end` is at the byte `extent`.
+    fn span(&self, segment: &Segment, batches: Range<u64>, extent: u64, end: Offset) -> usize {
+        let offset_at = |position| match position < extent {
+            true => segment.cached_header(position).base_offset(),
+            false => end.min(self.segment_end(segment.base())),
+        };
+        (offset_at(batches.end).0 - offset_at(batches.start).0) as usize
+    }
+
     /// The first batches within `offsets`, at least one, if the tail pages have them.
     fn read_tail(&self, offsets: Range<Offset>, max_bytes: usize) -> Option<Records> {
         let (segment, start) = self.find_cached(offsets.start)?;
@@ -126,6 +137,7 @@ impl State {
         Some(Records {
             slices: segment.tail.slices(start..end).collect(),
             size: (end - start) as usize,
+            span: self.span(segment, start..end, extent, offsets.end),
             location: Some(Location {
                 segment: segment.base(),
                 position: start,
@@ -141,9 +153,10 @@ impl State {
         let reaches_tail = (segment.tail.start()..extent).contains(&start);
         if reaches_tail {
             let room = max_bytes.saturating_sub(records.size) as u64;
-            let end = segment.cached_end(start..extent, room);
-            records.slices.extend(segment.tail.slices(start..end));
-            records.size += (end - start) as usize;
+            let batches = start..segment.cached_end(start..extent, room);
+            records.slices.extend(segment.tail.slices(batches.clone()));
+            records.size += (batches.end - start) as usize;
+            records.span += self.span(segment, batches, extent, end);
         }
         reaches_tail
     }

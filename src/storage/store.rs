@@ -18,7 +18,7 @@ use super::trash::Trash;
 use super::upkeep::Upkeep;
 use super::volume::{Resources, Volume};
 use crate::model::{Offset, PartitionId, ShardId};
-use crate::runtime::Signal;
+use crate::runtime::{Budget, Signal};
 
 pub struct Store {
     pub(super) volume: Rc<Volume>,
@@ -73,6 +73,14 @@ impl Store {
 
     pub fn log_dir(&self) -> &Path {
         &self.volume.root
+    }
+
+    pub fn tails_budget(&self) -> &Budget {
+        &self.volume.tails
+    }
+
+    pub fn cold_budget(&self) -> &Budget {
+        &self.volume.cold
     }
 
     /// Opens a log that recovery found, or else an empty one, whose folder is made later.

@@ -28,7 +28,7 @@ pub use session::Session;
 
 use super::dispatch::{Answer, Api, Call, Closing};
 use super::{Client, Rights};
-use crate::metrics::{Stage, Timeline};
+use crate::metrics::{Counter, Stage, Timeline};
 use crate::model::ShardId;
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
@@ -92,9 +92,19 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         shard.charge_as_leader(throttled.map(|offer| offer.records.size).sum());
     }
     let throttle_time = allowance.map_or(0, |it| call.context.mute(ration(&mut offers, &it)));
+    count(&offers, &session.reader);
     let message = response::encode(&call, session, offers, throttle_time);
     (client.fetch_session).set(kept.filter(|session| !session.is_overgrown()));
     Ok(call.finish(Some(message)))
+}
+
+fn count(offers: &[Offer], reader: &Reader) {
+    let size = offers.iter().map(|offer| offer.records.size).sum();
+    if reader.replica.is_some() {
+        return Counter::ReplicationOutBytes.add(size);
+    }
+    Counter::FetchedBytes.add(size);
+    Counter::FetchedRecords.add(offers.iter().map(|offer| offer.records.span).sum());
 }
 
 /// Counts the records against a quota, or drops them if they do not fit. Returns the pause due.
@@ -248,6 +258,7 @@ async fn read(session: &Session, offers: &mut [Offer], reads: Vec<(usize, Read)>
     for (index, outcome) in session.read(reads).await {
         match outcome {
             Ok((records, from_disk)) => {
+                Counter::ColdBytes.add(if from_disk { records.size } else { 0 });
                 (offers[index].records, cold) = (records, cold || from_disk)
             }
             Err(code) => offers[index].bounds = Err(code),

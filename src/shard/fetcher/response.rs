@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::Fetcher;
 use super::sources::Source;
+use crate::metrics::Counter;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 use crate::partition::{CopyError, Delivery};
 use crate::record::Header;
@@ -76,6 +77,7 @@ impl Fetcher {
         if size > 0 || delivery.start > partition.start_offset() {
             self.sources.borrow_mut().list(source);
             self.shard.charge_as_follower(partition, size);
+            Counter::ReplicationInBytes.add(size);
         }
         match partition.copy(delivery, now) {
             Ok(()) => source.failures.set(0),

@@ -1,0 +1,80 @@
+//! Takes a reading of the node, with one message to each shard.
+//!
+//! Nothing is kept up to date for it but the counters. A shard goes through its partitions when
+//! it is asked, and lets other work run in between.
+
+use std::io;
+use std::path::PathBuf;
+
+use futures::future::join_all;
+use nix::sys::statvfs::statvfs;
+
+use super::{Node, Shard};
+use crate::metrics::{Counts, LogDirStatus, MemoryShare, NodeStatus, Replicas, ShardStatus};
+use crate::runtime;
+
+/// How many partitions are looked at between two readings of the clock.
+const PARTITIONS_PER_STEP: usize = 256;
+
+impl Node {
+    /// For any thread but a shard's.
+    pub async fn status(&self) -> NodeStatus {
+        let shards = self.run_on_all(async |shard| shard.status().await);
+        let log_dirs = join_all(self.config.log_dirs.iter().cloned().map(log_dir_status)).await;
+        NodeStatus {
+            shards: shards.await,
+            log_dirs: log_dirs.into_iter().flatten().collect(),
+        }
+    }
+}
+
+/// Asks the file system on a thread that may block.
+pub async fn log_dir_status(path: PathBuf) -> io::Result<LogDirStatus> {
+    let measure = move || {
+        let space = statvfs(&path)?;
+        Ok(LogDirStatus {
+            path,
+            total_bytes: space.blocks() * space.fragment_size(),
+            free_bytes: space.blocks_available() * space.fragment_size(),
+        })
+    };
+    blocking::unblock(measure).await
+}
+
+impl Shard {
+    async fn status(&self) -> ShardStatus {
+        ShardStatus {
+            counts: Counts::of_this_thread(),
+            memory: self.memory_shares(),
+            replicas: self.count_replicas().await,
+        }
+    }
+
+    fn memory_shares(&self) -> Vec<MemoryShare> {
+        let stores = || self.stores.iter();
+        vec![
+            MemoryShare::of("tails", stores().map(|store| store.tails_budget())),
+            MemoryShare::of("read_ahead", stores().map(|store| store.cold_budget())),
+            MemoryShare::of("requests", [self.intake.budget()]),
+            MemoryShare::of("responses", [&self.responses]),
+            MemoryShare::of("followers", [self.followers_intake.budget()]),
+        ]
+    }
+
+    async fn count_replicas(&self) -> Replicas {
+        let mut replicas = Replicas::default();
+        for step in self.partitions().chunks(PARTITIONS_PER_STEP) {
+            for partition in step {
+                replicas.all += 1;
+                replicas.bytes += partition.log().size();
+                if partition.is_leader() {
+                    replicas.led += 1;
+                    replicas.under_replicated += usize::from(partition.is_under_replicated());
+                    replicas.under_min_in_sync += usize::from(partition.check_in_sync().is_err());
+                }
+            }
+            runtime::yield_if_needed().await;
+        }
+        replicas
+    }
+}
