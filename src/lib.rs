@@ -31,6 +31,7 @@ pub mod partition;
 pub mod shard;
 
 // Faces.
+pub mod admin;
 pub mod cli;
 pub mod server;
 pub mod web;

@@ -48,7 +48,7 @@ impl fmt::Debug for Edit {
 
 impl Edit {
     pub const SET: i8 = 0;
-    const DELETE: i8 = 1;
+    pub const DELETE: i8 = 1;
     const APPEND: i8 = 2;
     const SUBTRACT: i8 = 3;
 

@@ -45,7 +45,7 @@ pub struct HttpListener {
 }
 
 /// A `host:port`, in which an IPv6 address has brackets.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,

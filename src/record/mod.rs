@@ -34,7 +34,7 @@ pub use compression::EXPANDED_SIZE_MAX;
 pub use error::{BatchError, RecordError, RecordFault};
 pub use header::{HEADER_SIZE, Header, NO_SEQUENCE, ProducerStamp, sequence_after};
 pub use marker::Marker;
-pub use records::Record;
+pub use records::{Record, RecordHeader};
 pub use rewrite::Fate;
 pub use rules::{Codec, Compression, Rules, TimestampType};
 pub use validation::validate;

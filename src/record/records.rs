@@ -27,6 +27,20 @@ pub struct Record<'a> {
     pub(super) contents: &'a [u8],
 }
 
+/// A header's name and value.
+pub type RecordHeader<'a> = (&'a [u8], Option<&'a [u8]>);
+
+impl<'a> Record<'a> {
+    pub fn headers(&self) -> impl Iterator<Item = RecordHeader<'a>> + use<'a> {
+        // The record has been read once, so none of these steps fails.
+        let mut rest = self.contents;
+        let _offset_delta = varint::read_int(&mut rest);
+        let _key_and_value = (read_nullable(&mut rest), read_nullable(&mut rest));
+        let count = varint::read_int(&mut rest).unwrap_or(0);
+        (0..count).map_while(move |_| Some((read_bytes(&mut rest)?, read_nullable(&mut rest)?)))
+    }
+}
+
 /// Shows `visit` each record of the uncompressed `body` until it breaks.
 #[inline(always)]
 pub(super) fn walk<'a>(

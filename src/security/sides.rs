@@ -32,7 +32,7 @@ impl ServerSide {
 }
 
 /// The end that dials: a node that calls another, or a client.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ClientSide {
     pub tls: Option<TlsClient>,
     pub sasl: Option<Arc<Account>>,

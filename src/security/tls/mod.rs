@@ -130,6 +130,7 @@ impl TlsServer {
     }
 }
 
+#[derive(Clone)]
 pub struct TlsClient {
     pub config: Arc<ClientConfig>,
 }
