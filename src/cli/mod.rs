@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 pub mod latency;
 mod serve;
 pub mod settings;
@@ -17,6 +18,8 @@ use tracing_subscriber::prelude::*;
 enum Command {
     /// Run the broker
     Serve(settings::Settings),
+    /// Check that this machine and these settings are fit for a broker
+    Check(check::Arguments),
     /// Show where a running broker's time goes
     Latency(latency::Arguments),
 }
@@ -36,6 +39,7 @@ pub fn run() -> ExitCode {
 
     let outcome = match command {
         Command::Serve(settings) => serve::run(&settings),
+        Command::Check(arguments) => check::run(&arguments),
         Command::Latency(arguments) => latency::run(arguments).map_err(Into::into),
     };
     outcome.map_or_else(

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, BrokerConfig, ConfigError, Inputs, Notice, SettingsFile};
+use crate::config::{self, BrokerConfig, ConfigError, Inputs, Loaded, Notice, SettingsFile};
 
 /// Far above any real settings file, so that naming another file by mistake fails quickly.
 const FILE_BYTES_MAX: u64 = 256 * 1024;
@@ -34,16 +34,21 @@ pub enum SettingsError {
 }
 
 impl Settings {
-    /// Reads and checks the settings, and logs what the operator should know of them.
-    pub fn load(&self) -> Result<BrokerConfig, SettingsError> {
+    /// Reads and checks the settings.
+    pub fn read(&self) -> Result<Loaded, SettingsError> {
         let text = |text: OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        let loaded = config::load(&Inputs {
+        Ok(config::load(&Inputs {
             file: self.file.as_deref().map(read_file).transpose()?,
             variables: variables.collect(),
             overrides: self.overrides.clone(),
             host_name: text(nix::unistd::gethostname()?),
-        })?;
+        })?)
+    }
+
+    /// The same, and logs what the operator should know of them.
+    pub fn load(&self) -> Result<BrokerConfig, SettingsError> {
+        let loaded = self.read()?;
         for notice in loaded.notices {
             match notice {
                 Notice::Information(message) => tracing::info!("{message}"),

@@ -199,10 +199,10 @@ impl HttpListener {
         listeners: &[Listener],
         notices: &mut Vec<Notice>,
     ) -> Result<Option<Self>, ConfigError> {
-        let Some(first) = listeners.first() else {
-            return Ok(None);
-        };
         let Some(entry) = entry else {
+            let Some(first) = listeners.first() else {
+                return Ok(None);
+            };
             let port = first.port.checked_add(HTTP_PORT_DISTANCE);
             if port.is_none() {
                 let message = "HTTP is off, as its default port is above 65535";

@@ -21,6 +21,12 @@ pub struct BindError {
     cause: io::Error,
 }
 
+impl BindError {
+    pub fn is_taken(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::AddrInUse
+    }
+}
+
 /// What accepted connections inherit. An unset buffer size is left to the kernel's tuning.
 #[derive(Clone, Copy)]
 pub struct SocketOptions {

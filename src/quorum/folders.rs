@@ -59,14 +59,12 @@ struct LogDir {
     identity: Option<Identity>,
 }
 
+/// Opens a log dir, with or without locking it.
+type Take = fn(&Path) -> Result<File, StartError>;
+
 impl Folders {
     pub fn claim(config: &BrokerConfig) -> Result<Self, StartError> {
-        let mut log_dirs = Vec::new();
-        for path in &config.log_dirs {
-            let path = path::absolute(path).map_err(StartError::unusable(path))?;
-            check_distinct(&path, &log_dirs)?;
-            log_dirs.push(LogDir::inspect(path)?);
-        }
+        let mut log_dirs = LogDir::inspect_all(config, lock)?;
         let shared = agreed_identity(config, &log_dirs)?;
         let shared = adopt(shared, &mut log_dirs)?;
 
@@ -87,6 +85,16 @@ impl Folders {
             paths: log_dirs.iter().map(|it| it.path.clone()).collect(),
             locks: log_dirs.into_iter().filter_map(|it| it.lock).collect(),
         })
+    }
+
+    /// Refuses what [`Self::claim`] would, but for being in use. It locks and writes nothing.
+    pub fn examine(config: &BrokerConfig) -> Result<(), StartError> {
+        agreed_identity(config, &LogDir::inspect_all(config, open)?).map(drop)
+    }
+
+    /// Whether a running broker has this log dir.
+    pub fn is_claimed(path: &Path) -> bool {
+        open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Absolute, in the order of `log.dirs`. Each holds a folder named `corelog`.
@@ -158,8 +166,18 @@ impl Folders {
 }
 
 impl LogDir {
-    /// Locks and reads a log dir, and writes nothing.
-    fn inspect(path: PathBuf) -> Result<Self, StartError> {
+    fn inspect_all(config: &BrokerConfig, take: Take) -> Result<Vec<Self>, StartError> {
+        let mut log_dirs = Vec::new();
+        for path in &config.log_dirs {
+            let path = path::absolute(path).map_err(StartError::unusable(path))?;
+            check_distinct(&path, &log_dirs)?;
+            log_dirs.push(Self::inspect(path, take)?);
+        }
+        Ok(log_dirs)
+    }
+
+    /// Takes and reads a log dir, and writes nothing.
+    fn inspect(path: PathBuf, take: Take) -> Result<Self, StartError> {
         if !path.try_exists().map_err(StartError::unusable(&path))? {
             return Ok(Self {
                 path,
@@ -171,7 +189,7 @@ impl LogDir {
         if let Some(evidence) = KAFKA_FILES.into_iter().find(|it| is_kafkas(&path.join(it))) {
             return Err(StartError::ApacheKafka { path, evidence });
         }
-        let lock = Some(lock(&path)?);
+        let lock = Some(take(&path)?);
         check_writable(&path)?;
         let own = path.join(OWN_FOLDER);
         let identity = if own.exists() {
@@ -206,9 +224,13 @@ impl LogDir {
     }
 }
 
-fn lock(path: &Path) -> Result<File, StartError> {
+fn open(path: &Path) -> Result<File, StartError> {
     // Through `.`, a path that is not a folder fails to open.
-    let folder = File::open(path.join(".")).map_err(StartError::unusable(path))?;
+    File::open(path.join(".")).map_err(StartError::unusable(path))
+}
+
+fn lock(path: &Path) -> Result<File, StartError> {
+    let folder = open(path)?;
     let deadline = Instant::now() + LOCK_PATIENCE;
     loop {
         match folder.try_lock() {

@@ -152,6 +152,11 @@ impl Quorum {
         self.registration.is_in_session(now)
     }
 
+    /// Whether this broker is unfenced and in session, and is not stopping.
+    pub fn is_serving(&self, now: Instant) -> bool {
+        self.registration.is_serving(now)
+    }
+
     /// Has `subscriber` called and awaited, on the quorum's thread, with the present image and
     /// with later ones. While it is busy, all but the newest are passed over.
     pub fn subscribe(

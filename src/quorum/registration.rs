@@ -79,6 +79,12 @@ impl Registration {
         }
     }
 
+    pub fn is_serving(&self, now: Instant) -> bool {
+        self.standing(&self.member.myself.known.borrow()) == Some(Standing::Active)
+            && self.is_in_session(now)
+            && !self.is_leaving.load(Ordering::Relaxed)
+    }
+
     /// Registers before the logs are recovered if there are other brokers to lead meanwhile.
     /// A lone node waits until afterwards, and so starts with one commit. So does one that has
     /// given up a log dir, since only then can it say which replicas it still has.

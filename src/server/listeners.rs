@@ -16,7 +16,8 @@ use crate::metrics::Counter;
 use crate::model::ShardId;
 use crate::net::{SocketOptions, bind};
 use crate::shard::{Node, Shard};
-use crate::{api, metrics, runtime, web};
+use crate::web::Http;
+use crate::{api, runtime};
 
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(200);
@@ -36,12 +37,7 @@ pub struct Sockets {
 impl Sockets {
     /// Where a listener asks for any port, `config` gets the one that was chosen.
     pub fn bind(config: &mut BrokerConfig) -> Result<Self, StartError> {
-        let options = SocketOptions {
-            send_buffer: config.socket_send_buffer_bytes,
-            receive_buffer: config.socket_receive_buffer_bytes,
-            backlog: config.socket_listen_backlog_size,
-            patience: PORT_PATIENCE,
-        };
+        let options = socket_options(config, PORT_PATIENCE);
         let mut kafka = Vec::new();
         for listener in &mut config.listeners {
             let socket = kafka.push_mut(bind(&listener.host, listener.port, options, "listeners")?);
@@ -56,10 +52,7 @@ impl Sockets {
         let mut http = None;
         if let Some(listener) = &config.http_listener {
             // No ring holds this one.
-            let options = SocketOptions {
-                patience: Duration::ZERO,
-                ..options
-            };
+            let options = socket_options(config, Duration::ZERO);
             match bind(
                 &listener.host,
                 listener.port,
@@ -77,25 +70,15 @@ impl Sockets {
         })
     }
 
-    pub fn serve(self, node: &Arc<Node>) -> io::Result<()> {
-        if let Some(socket) = self.http {
+    pub fn start_http(&mut self) -> io::Result<Option<Http>> {
+        let start = |socket: TcpListener| {
             tracing::info!("serving HTTP on {}", socket.local_addr()?);
-            let advertised = node
-                .config
-                .listeners
-                .iter()
-                .map(|listener| listener.advertised_host.clone());
-            let names = advertised.chain(
-                node.config
-                    .http_listener
-                    .iter()
-                    .map(|listener| listener.host.clone()),
-            );
-            let node = node.clone();
-            web::start(socket, names.collect(), move || {
-                node.run_on_all(async |_| metrics::snapshot())
-            })?;
-        }
+            Http::start(socket)
+        };
+        self.http.take().map(start).transpose()
+    }
+
+    pub fn serve(self, node: &Arc<Node>) -> io::Result<()> {
         let descriptors = machine::connections_max(node.memory, node.shards().len())?;
         for (socket, listener) in self.kafka.iter().zip(&node.config.listeners) {
             let (name, address) = (&listener.name, socket.local_addr()?);
@@ -116,6 +99,15 @@ impl Sockets {
             }
             Ok(())
         }))
+    }
+}
+
+pub fn socket_options(config: &BrokerConfig, patience: Duration) -> SocketOptions {
+    SocketOptions {
+        send_buffer: config.socket_send_buffer_bytes,
+        receive_buffer: config.socket_receive_buffer_bytes,
+        backlog: config.socket_listen_backlog_size,
+        patience,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -9,6 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Pid, close};
 
 use crate::config::BrokerConfig;
+use crate::runtime::{self, Mailbox};
 use crate::shard::Memory;
 
 const SHARD_MEMORY_DEFAULT: u64 = 512 << 20;
@@ -40,6 +42,12 @@ pub fn shard_cpus(config: &BrokerConfig) -> io::Result<Vec<Option<usize>>> {
     })
 }
 
+/// Starts an executor for each of [`shard_cpus`].
+pub fn start_shards(cpus: Vec<Option<usize>>) -> Result<Vec<Arc<Mailbox>>, runtime::StartError> {
+    let start = |(shard, cpu)| runtime::start_executor(format!("shard-{shard}"), cpu);
+    cpus.into_iter().enumerate().map(start).collect()
+}
+
 /// Raises the limit on open files as far as it goes, and sets huge pages to suit the budget.
 pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> {
     let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -48,8 +56,7 @@ pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> 
     // of milliseconds. Taking a high descriptor now grows it at no cost.
     let highest = descriptors.min(DESCRIPTORS_PREPARED) as i32 - 1;
     close(fcntl(io::stderr(), FcntlArg::F_DUPFD(highest))?)?;
-    let machine = nix::sys::sysinfo::sysinfo()?.ram_total();
-    let available = cgroup_memory().map_or(machine, |limit| limit.min(machine));
+    let available = available_memory()?;
     let bytes = config
         .memory_bytes
         .unwrap_or((SHARD_MEMORY_DEFAULT * shards as u64).min(available / 2));
@@ -68,6 +75,12 @@ pub fn connections_max(memory: Memory, shards: usize) -> io::Result<usize> {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
     let kept = shards * (memory.open_files + OTHER_DESCRIPTORS);
     Ok(descriptors.saturating_sub(kept).max(descriptors / 8))
+}
+
+/// The machine's memory, or less if a cgroup says so.
+pub fn available_memory() -> io::Result<u64> {
+    let machine = nix::sys::sysinfo::sysinfo()?.ram_total();
+    Ok(cgroup_memory().map_or(machine, |limit| limit.min(machine)))
 }
 
 /// The lowest limit on this process's cgroup and those above it.

@@ -1,5 +1,6 @@
 //! Starts a node's parts in order, and stops them.
 
+mod check;
 mod listeners;
 mod machine;
 mod places;
@@ -18,9 +19,10 @@ use crate::metadata::Image;
 use crate::model::PartitionId;
 use crate::net::{BindError, GuardError, Guards};
 use crate::quorum::{self, Folders, Quorum};
-use crate::runtime::{self, Mailbox};
+use crate::runtime;
 use crate::shard::{Node, Placement, Shard};
 use crate::storage::{self, LogState, RecoveryError, Run};
+pub use check::{Finding, Outcome, check};
 use listeners::Sockets;
 
 #[derive(Debug, thiserror::Error)]
@@ -73,13 +75,21 @@ impl Server {
     /// Returns once the node serves, which in a cluster takes a majority of the voters.
     pub fn start(mut config: BrokerConfig) -> Result<Self, StartError> {
         // What can fail without touching the data comes first.
-        let sockets = Sockets::bind(&mut config)?;
+        let mut sockets = Sockets::bind(&mut config)?;
         let config = Arc::new(config);
         let guards = Arc::new(Guards::load(config.clone())?);
-        match config.topology.is_broker {
-            true => Self::start_broker(config, guards, sockets),
-            false => Self::start_controller(config, guards, sockets),
+        let http = sockets.start_http()?;
+        let server = match config.topology.is_broker {
+            true => Self::start_broker(config, guards, sockets)?,
+            false => Self::start_controller(config, guards, sockets)?,
+        };
+        if let Some(http) = http {
+            http.open(match &server.parts {
+                Parts::Broker(node) => Some(node.clone()),
+                Parts::Controller(_) => None,
+            });
         }
+        Ok(server)
     }
 
     fn start_controller(
@@ -104,12 +114,7 @@ impl Server {
     ) -> Result<Self, StartError> {
         let cpus = machine::shard_cpus(&config)?;
         let memory = machine::shard_memory(&config, cpus.len())?;
-        let start = |(shard, cpu)| runtime::start_executor(format!("shard-{shard}"), cpu);
-        let mailboxes = cpus
-            .into_iter()
-            .enumerate()
-            .map(start)
-            .collect::<Result<Vec<Arc<Mailbox>>, _>>()?;
+        let mailboxes = machine::start_shards(cpus)?;
 
         let folders = Arc::new(Folders::claim(&config)?);
         for mailbox in &mailboxes {

@@ -33,6 +33,8 @@ pub struct Resources {
 
 impl Resources {
     pub const JOURNAL_FILE_SIZE: u64 = 16 << 20;
+    /// The free space below which a store takes no records.
+    pub const SPACE_MIN: u64 = 3 * Self::JOURNAL_FILE_SIZE;
 }
 
 pub struct Volume {

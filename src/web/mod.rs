@@ -4,9 +4,9 @@
 
 mod client;
 mod hosts;
+mod probes;
+mod server;
 
-use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,21 +14,29 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use uuid::Uuid;
 
-use crate::metrics::{BrokerSnapshot, Snapshot};
+use crate::metrics::{self, BrokerSnapshot, Snapshot};
+use crate::shard::Node;
 pub use client::{Client, ClientError};
+pub use server::Http;
 
 /// Serves a [`BrokerSnapshot`] as JSON. The version is that of the format.
 const LATENCY_PATH: &str = "/api/v1/latency";
 
-/// Serves `listener` until the process ends.
-///
+fn router(node: Arc<Node>) -> Router {
+    let config = &node.config;
+    let advertised = config.listeners.iter().map(|it| it.advertised_host.clone());
+    let names = advertised.chain(config.http_listener.iter().map(|it| it.host.clone()));
+    latency_router(names.collect(), move || {
+        node.run_on_all(async |_| metrics::snapshot())
+    })
+}
+
 /// `collect` gathers a snapshot of each shard, in order. Requests must name the broker by
 /// an IP address, as `localhost` or by one of `host_names`.
-pub fn start<Collecting>(
-    listener: TcpListener,
+fn latency_router<Collecting>(
     host_names: Vec<String>,
     collect: impl Fn() -> Collecting + Send + Sync + 'static,
-) -> io::Result<()>
+) -> Router
 where
     Collecting: Future<Output = Vec<Snapshot>> + Send + 'static,
 {
@@ -42,25 +50,13 @@ where
         })
     };
     let guard = middleware::from_fn_with_state(Arc::from(host_names), hosts::refuse_foreign);
-    let router = Router::new().route(LATENCY_PATH, get(latency)).layer(guard);
-
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    listener.set_nonblocking(true)?;
-    let listener = {
-        let _inside_runtime = runtime.enter();
-        tokio::net::TcpListener::from_std(listener)?
-    };
-    let thread = std::thread::Builder::new().name("http".into());
-    thread.spawn(move || runtime.block_on(axum::serve(listener, router).into_future()))?;
-    Ok(())
+    Router::new().route(LATENCY_PATH, get(latency)).layer(guard)
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};
-    use std::net::TcpStream;
+    use std::net::{TcpListener, TcpStream};
     use std::time::Duration;
 
     use kafka_protocol::messages::ApiKey;
@@ -77,7 +73,8 @@ mod tests {
             Timeline::start(Moment::now()).finish(ApiKey::Fetch, "reader");
             vec![metrics::snapshot()]
         };
-        start(listener, vec!["broker.example".into()], collect).unwrap();
+        let router = latency_router(vec!["broker.example".into()], collect);
+        Http::start(listener).unwrap().show(router);
         address
     }
 

@@ -8,6 +8,7 @@ pub mod fixture;
 pub mod librdkafka;
 
 mod acls;
+mod check;
 mod cleanup;
 mod connection_limits;
 mod connections;

@@ -16,6 +16,7 @@ mod leadership;
 mod losses;
 mod membership;
 mod network;
+mod probes;
 mod replication;
 mod security;
 mod transactions;
