@@ -70,6 +70,20 @@ impl Distribution {
         }
     }
 
+    /// The sum of the values, and how many lie up to each bound and above the last. Each value
+    /// is first divided by `scale`.
+    pub(super) fn buckets(&self, scale: f64, bounds: &[f64]) -> (f64, Vec<(f64, u64)>) {
+        let bounds = bounds.iter().copied().chain([f64::INFINITY]);
+        let (mut sum, mut buckets) = (0.0, Vec::from_iter(bounds.map(|bound| (bound, 0))));
+        for (&value, &count) in &self.0 {
+            let value = value as f64 / scale;
+            let bucket = buckets.partition_point(|&(bound, _)| bound < value);
+            buckets[bucket].1 += count;
+            sum += value * count as f64;
+        }
+        (sum, buckets)
+    }
+
     pub(super) fn add(&mut self, other: &Self) {
         for (&value, &count) in &other.0 {
             let sum = self.0.entry(value).or_default();

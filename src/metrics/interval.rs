@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::Sum;
 use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
@@ -140,6 +141,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn since_start(&self) -> &Measurements {
+        &self.measurements
+    }
+
     /// What the shard measured after it took `earlier`.
     pub fn since(&self, earlier: &Self) -> Measurements {
         let mut change = self.measurements.clone();
@@ -194,9 +199,15 @@ pub struct Interval {
 impl Interval {
     /// All shards as one.
     pub fn merged(&self) -> Measurements {
+        self.shards.iter().sum()
+    }
+}
+
+impl<'a> Sum<&'a Measurements> for Measurements {
+    fn sum<I: Iterator<Item = &'a Self>>(shards: I) -> Self {
         let mut sums = BTreeMap::<Metric, Distribution>::new();
         let mut slowest = Vec::new();
-        for shard in &self.shards {
+        for shard in shards {
             for series in &shard.series {
                 sums.entry(series.metric).or_default().add(&series.values);
             }
@@ -205,7 +216,7 @@ impl Interval {
         keep_slowest(&mut slowest);
         let series = sums.into_iter();
         let series = series.map(|(metric, values)| Series { metric, values });
-        Measurements {
+        Self {
             series: series.collect(),
             slowest,
         }

@@ -12,6 +12,7 @@
 mod clock;
 mod counters;
 mod distribution;
+pub mod exposition;
 mod interval;
 mod recorder;
 mod slowest;

@@ -3,14 +3,20 @@
 //! Nothing is kept up to date for it but the counters. A shard goes through its partitions when
 //! it is asked, and lets other work run in between.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::future::join_all;
 use nix::sys::statvfs::statvfs;
+use rustc_hash::FxHashMap;
 
 use super::{Node, Shard};
 use crate::metrics::{Counts, LogDirStatus, MemoryShare, NodeStatus, Replicas, ShardStatus};
+use crate::model::TopicId;
+use crate::partition::Partition;
 use crate::runtime;
 
 /// How many partitions are looked at between two readings of the clock.
@@ -25,6 +31,18 @@ impl Node {
             shards: shards.await,
             log_dirs: log_dirs.into_iter().flatten().collect(),
         }
+    }
+
+    /// The bytes of this node's replicas, by topic.
+    pub async fn topic_sizes(&self) -> Vec<(Arc<str>, u64)> {
+        let mut sizes = BTreeMap::<Arc<str>, u64>::new();
+        let (image, shards) = (self.quorum.image(), self.run_on_all(Shard::topic_sizes));
+        for (id, size) in shards.await.into_iter().flatten() {
+            if let Some(topic) = image.topic_by_id(id) {
+                *sizes.entry(topic.name.clone()).or_default() += size;
+            }
+        }
+        sizes.into_iter().collect()
     }
 }
 
@@ -63,18 +81,30 @@ impl Shard {
 
     async fn count_replicas(&self) -> Replicas {
         let mut replicas = Replicas::default();
-        for step in self.partitions().chunks(PARTITIONS_PER_STEP) {
-            for partition in step {
-                replicas.all += 1;
-                replicas.bytes += partition.log().size();
-                if partition.is_leader() {
-                    replicas.led += 1;
-                    replicas.under_replicated += usize::from(partition.is_under_replicated());
-                    replicas.under_min_in_sync += usize::from(partition.check_in_sync().is_err());
-                }
+        let count = |partition: &Partition| {
+            replicas.all += 1;
+            replicas.bytes += partition.log().size();
+            if partition.is_leader() {
+                replicas.led += 1;
+                replicas.under_replicated += usize::from(partition.is_under_replicated());
+                replicas.under_min_in_sync += usize::from(partition.check_in_sync().is_err());
             }
+        };
+        self.look_at_each(count).await;
+        replicas
+    }
+
+    async fn topic_sizes(self: Rc<Self>) -> FxHashMap<TopicId, u64> {
+        let mut sizes = FxHashMap::default();
+        let add = |it: &Partition| *sizes.entry(it.id().topic).or_default() += it.log().size();
+        self.look_at_each(add).await;
+        sizes
+    }
+
+    async fn look_at_each(&self, mut look: impl FnMut(&Partition)) {
+        for step in self.partitions().chunks(PARTITIONS_PER_STEP) {
+            step.iter().for_each(|partition| look(partition));
             runtime::yield_if_needed().await;
         }
-        replicas
     }
 }
