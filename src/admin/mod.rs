@@ -22,6 +22,7 @@ mod offsets;
 mod positions;
 mod reader;
 mod resets;
+pub mod sizing;
 pub mod text;
 mod topics;
 pub mod units;
