@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::Lobby;
 use crate::config::{BrokerConfig, Listener, Overrides};
 use crate::metadata::Image;
 use crate::security::sasl::{Decoy, Mechanism, Realm, ScramUsers};
+use crate::security::tls::TlsClient;
 use crate::security::{ClientSide, Properties, Protocol, ServerSide, SetupError};
 
 /// Far above any store, so that naming another file by mistake fails quickly.
@@ -45,6 +46,7 @@ pub struct Guard {
     pub server: Option<ServerSide>,
     pub client: Option<ClientSide>,
     properties: Properties,
+    for_guests: OnceLock<Option<TlsClient>>,
 }
 
 /// Plaintext listeners have none.
@@ -107,6 +109,13 @@ impl Guards {
         Some((self.get(listener)?, lobby))
     }
 
+    /// Whether any listener of this node, a controller's too, admits only those who prove who
+    /// they are.
+    pub fn any_requires_authentication(&self) -> bool {
+        let requires = |guard: &Arc<Guard>| guard.realm().is_some() || guard.requires_certificate();
+        locked(&self.in_force).guards.values().any(requires)
+    }
+
     pub fn stored_users(&self) -> ScramUsers {
         locked(&self.in_force).stored_users.clone()
     }
@@ -142,7 +151,7 @@ impl Guards {
         for post in &self.posts {
             let properties = basis.config.security_of(&post.listener);
             let is_same = self.guard_at(post).properties == properties;
-            if !is_same || (new_decoy.is_some() && self.guard_at(post).has_realm()) {
+            if !is_same || (new_decoy.is_some() && self.guard_at(post).realm().is_some()) {
                 let guard = post.make_guard(&basis.config, &basis.decoy);
                 outcome = outcome.and(guard.map(|guard| self.install(post, guard)));
             }
@@ -202,8 +211,25 @@ impl Guards {
 }
 
 impl Guard {
-    fn has_realm(&self) -> bool {
-        self.server.as_ref().is_some_and(|side| side.sasl.is_some())
+    /// Its users, if clients log in by SASL.
+    pub fn realm(&self) -> Option<&Realm> {
+        self.server.as_ref()?.sasl.as_ref()
+    }
+
+    pub fn requires_certificate(&self) -> bool {
+        let tls = self.server.as_ref().and_then(|side| side.tls.as_ref());
+        tls.is_some_and(|tls| tls.requires_certificate)
+    }
+
+    /// The TLS by which this node dials the listener for someone else. The first call reads files.
+    pub fn tls_for_guests(&self) -> Result<Option<TlsClient>, SetupError> {
+        if let Some(made) = self.for_guests.get() {
+            return Ok(made.clone());
+        }
+        let tls = self.server.as_ref().and_then(|side| side.tls.as_ref());
+        let made = tls.map(|tls| TlsClient::for_guest(tls, &self.properties, &read_file));
+        let made = made.transpose()?;
+        Ok(self.for_guests.get_or_init(|| made).clone())
     }
 }
 
@@ -251,6 +277,7 @@ impl Post {
             server,
             client,
             properties,
+            for_guests: OnceLock::new(),
         })
     }
 

@@ -71,6 +71,13 @@ impl Subject {
         self.may(operation, Resource::new(kind, ""), acls) || grants.any(is_effective)
     }
 
+    /// Whether it could have other rights if it came from another address.
+    pub fn depends_on_address(&self, acls: &Acls) -> bool {
+        let of_kind = |&kind| self.names().flat_map(move |name| acls.of(name, kind));
+        let mut own = ResourceType::VALUES.iter().flat_map(of_kind);
+        own.any(|acl| *acl.host != *WILDCARD)
+    }
+
     fn judge<'a>(&self, patterns: impl Iterator<Item = Pattern<'a>>, acls: &Acls) -> Operations {
         let (mut allowed, mut denied) = (Operations::NONE, Operations::NONE);
         for pattern in patterns {

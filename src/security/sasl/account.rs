@@ -41,12 +41,22 @@ impl Account {
             let name = mechanism.name();
             format!("a login by {name} needs a username and a password in its sasl.jaas.config")
         })?;
-        Ok(Self {
+        let client_id = properties.get("client.id").unwrap_or("corelog");
+        Ok(Self::with_password(mechanism, &user, &password, client_id))
+    }
+
+    pub fn with_password(
+        mechanism: Mechanism,
+        user: &str,
+        password: &str,
+        client_id: &str,
+    ) -> Self {
+        Self {
             mechanism,
-            user,
-            password,
-            client_id: properties.get("client.id").unwrap_or("corelog").to_owned(),
-        })
+            user: user.to_owned(),
+            password: password.to_owned(),
+            client_id: client_id.to_owned(),
+        }
     }
 }
 

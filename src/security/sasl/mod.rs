@@ -16,7 +16,7 @@ use ring::rand::SystemRandom;
 
 pub use account::{Account, Introduction, Progress};
 pub use login::{ApiVersions, Door, Login, LoginError, Outcome, Session, Step, StoredUsers};
-pub use realm::Realm;
+pub use realm::{Proof, Realm};
 pub use scram::{Credential, ITERATIONS, ScramHash};
 pub use users::{Decoy, ScramEdit, ScramUsers};
 

@@ -23,6 +23,12 @@ pub struct Realm {
     pub frame_size_max: usize,
 }
 
+/// What a password was found to fit. It tells later whether the user still has that password.
+pub struct Proof {
+    pub mechanism: Mechanism,
+    verifier: Vec<u8>,
+}
+
 impl Realm {
     pub fn new(properties: &Properties, decoy: &Decoy, read: ReadFile) -> Result<Self, SetupError> {
         let unusable = || {
@@ -54,6 +60,49 @@ impl Realm {
             decoy: decoy.clone(),
             frame_size_max: frame_size_max.unwrap_or_default() as usize,
         })
+    }
+
+    /// The SCRAM users alone, whatever mechanisms `properties` enable.
+    pub fn of_scram_users(properties: &Properties) -> Result<Self, SetupError> {
+        let (decoy, mechanisms) = (Decoy::random(), ScramHash::ALL.map(Mechanism::Scram));
+        Ok(Self {
+            mechanisms: mechanisms.map(|it| (it, Duration::ZERO)).into(),
+            plain_users: HashMap::new(),
+            scram_users: parse_scram_users(
+                properties.get(SCRAM_USERS).unwrap_or_default(),
+                &decoy,
+            )?,
+            decoy,
+            frame_size_max: 0,
+        })
+    }
+
+    /// Checks a password that came by another way than SASL. This takes milliseconds, and as many
+    /// for an unknown user. Of the mechanisms that it fits, the proof names the strongest.
+    pub fn prove(&self, user: &str, password: &str, stored: &ScramUsers) -> Option<Proof> {
+        let fits = |mechanism: &&Mechanism| match **mechanism {
+            Mechanism::Plain => self.has_password(user, password),
+            Mechanism::Scram(hash) => self.credential(user, hash, stored).fits(hash, password),
+        };
+        let mechanism = *self.mechanisms.keys().rev().find(fits)?;
+        let verifier = self.verifier(user, mechanism, stored)?;
+        (!password.is_empty()).then_some(Proof {
+            mechanism,
+            verifier,
+        })
+    }
+
+    /// False once the user is deleted or has another password.
+    pub fn upholds(&self, user: &str, proof: &Proof, stored: &ScramUsers) -> bool {
+        self.offers(proof.mechanism)
+            && self.verifier(user, proof.mechanism, stored).as_ref() == Some(&proof.verifier)
+    }
+
+    fn verifier(&self, user: &str, mechanism: Mechanism, stored: &ScramUsers) -> Option<Vec<u8>> {
+        match mechanism {
+            Mechanism::Plain => self.plain_users.get(user).cloned(),
+            Mechanism::Scram(hash) => Some(self.credential(user, hash, stored).stored_key),
+        }
     }
 
     pub fn offers(&self, mechanism: Mechanism) -> bool {

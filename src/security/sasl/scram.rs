@@ -82,6 +82,12 @@ impl Credential {
             server_key: hash.sign(salted_password, b"Server Key"),
         }
     }
+
+    pub(super) fn fits(&self, hash: ScramHash, password: &str) -> bool {
+        let salted = hash.salt_password(password, &self.salt, self.iterations);
+        let given = Self::new(hash, &salted, &self.salt, self.iterations);
+        given.stored_key.ct_eq(&self.stored_key).into()
+    }
 }
 
 impl fmt::Debug for Credential {

@@ -31,6 +31,8 @@ const FLIGHTS_MAX: usize = 4;
 
 pub struct TlsServer {
     pub config: Arc<ServerConfig>,
+    /// Whether a client that shows no certificate is refused.
+    pub requires_certificate: bool,
     identity: Arc<CertifiedKey>,
     rules: MappingRules,
 }
@@ -44,6 +46,8 @@ impl TlsServer {
         )?;
         let builder = negotiable(properties, ServerConfig::builder_with_provider)?;
         let client_auth = properties.get("ssl.client.auth").unwrap_or("none");
+        let is_optional = |word: &&str| client_auth.eq_ignore_ascii_case(word);
+        let requires_certificate = !["none", "requested"].iter().any(is_optional);
         let builder = if client_auth.eq_ignore_ascii_case("none") {
             builder.with_no_client_auth()
         } else {
@@ -51,8 +55,7 @@ impl TlsServer {
                 "ssl.client.auth needs to know whom to trust: set ssl.truststore.location or \
                  ssl.truststore.certificates",
             )?;
-            let mandatory = !client_auth.eq_ignore_ascii_case("requested");
-            builder.with_client_cert_verifier(Trust::new(trusted)?.of_clients(mandatory))
+            builder.with_client_cert_verifier(Trust::new(trusted)?.of_clients(requires_certificate))
         };
         let resolver = SingleCertAndKey::from(identity.clone());
         let mut config = builder.with_cert_resolver(Arc::new(resolver));
@@ -62,6 +65,7 @@ impl TlsServer {
         let rules = properties.get("ssl.principal.mapping.rules");
         Ok(Self {
             config: Arc::new(config),
+            requires_certificate,
             identity,
             rules: MappingRules::parse(rules.unwrap_or("DEFAULT"))?,
         })
@@ -142,11 +146,35 @@ impl TlsClient {
             Some(trusted) => trusted,
             None => stores.trusted_by_the_system()?,
         };
+        Self::build(properties, Trust::new(trusted)?, stores.identity()?)
+    }
+
+    /// For a node that dials its listener `server`, and those like it on other nodes, on behalf of
+    /// someone else. It shows no certificate, which would lend them the node's rights. Besides the
+    /// trust store, it trusts the listener's own certificate and the authorities in its chain.
+    pub fn for_guest(
+        server: &TlsServer,
+        properties: &Properties,
+        read: ReadFile,
+    ) -> Result<Self, SetupError> {
+        let stores = Stores { properties, read };
+        let by_the_system = || stores.trusted_by_the_system().unwrap_or_default();
+        let mut trusted = stores.trusted()?.unwrap_or_else(by_the_system);
+        trusted.extend_from_slice(&server.identity.cert);
+        let trust = Trust::new(trusted)?.knowing_own(server.identity.cert[0].clone());
+        Self::build(properties, trust, None)
+    }
+
+    fn build(
+        properties: &Properties,
+        trust: Trust,
+        identity: Option<Arc<CertifiedKey>>,
+    ) -> Result<Self, SetupError> {
         let checks_name = !properties.is_blank("ssl.endpoint.identification.algorithm");
         let builder = negotiable(properties, ClientConfig::builder_with_provider)?
             .dangerous()
-            .with_custom_certificate_verifier(Trust::new(trusted)?.of_servers(checks_name));
-        let mut config = match stores.identity()? {
+            .with_custom_certificate_verifier(trust.of_servers(checks_name));
+        let mut config = match identity {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
         };

@@ -37,6 +37,7 @@ pub struct Trust {
     /// `None` without a root.
     clients: Option<Arc<dyn ClientCertVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
+    own: Option<CertificateDer<'static>>,
 }
 
 impl Trust {
@@ -57,7 +58,14 @@ impl Trust {
             roots,
             clients: clients.ok(),
             algorithms,
+            own: None,
         })
+    }
+
+    /// A server that shows this end's own certificate has its key, whatever host that names.
+    pub fn knowing_own(self, certificate: CertificateDer<'static>) -> Self {
+        let own = Some(certificate);
+        Self { own, ..self }
     }
 
     pub fn of_clients(self, mandatory: bool) -> Arc<dyn ClientCertVerifier> {
@@ -235,6 +243,9 @@ impl ServerCertVerifier for OfServers {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if self.trust.own.as_deref() == Some(&**certificate) {
+            return Ok(ServerCertVerified::assertion());
+        }
         if !self.trust.allows(certificate, now) {
             let parsed = ParsedCertificate::try_from(certificate)?;
             let (roots, algorithms) = (&self.trust.roots, self.trust.algorithms.all);
