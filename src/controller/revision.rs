@@ -17,6 +17,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::incidents::Harm;
 use crate::metadata::{Image, Partition};
 use crate::model::{NodeId, PartitionId};
@@ -32,8 +34,8 @@ pub struct Revision<'a> {
     is_unclean: bool,
 }
 
-/// What a broker that starts may lack of the records that it had.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a broker may lack of the records that it had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Loss {
     Nothing,
     Tail,
@@ -86,6 +88,12 @@ impl<'a> Revision<'a> {
         } else if was_candidate {
             partition.last_known.insert(0, broker);
         }
+    }
+
+    /// The new leader epoch voids what the broker has reported of the records that it will drop.
+    pub fn forfeit(&mut self, broker: NodeId, loss: Loss) {
+        self.restart(broker, loss);
+        self.needs_new_epoch = true;
     }
 
     /// Whether the broker could take over with no loss and no change to the in-sync set.

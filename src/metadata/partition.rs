@@ -55,6 +55,16 @@ impl Partition {
         self.eligible.is_empty() && self.in_sync.len() >= in_sync_min.min(self.settled_count())
     }
 
+    /// Whether the replica is known to have every record, and so could be elected.
+    pub fn is_candidate(&self, replica: NodeId) -> bool {
+        self.in_sync.contains(&replica) || self.eligible.contains(&replica)
+    }
+
+    pub fn has_candidate_besides(&self, replica: NodeId) -> bool {
+        let mut others = self.replicas.iter().filter(|&&other| other != replica);
+        others.any(|&other| self.is_candidate(other))
+    }
+
     /// How many replicas there are without those that are being added.
     pub fn settled_count(&self) -> usize {
         self.replicas.len() - self.adding.len()

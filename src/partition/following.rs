@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use futures::future::Either;
 
+use super::mending::Refetch;
 use super::{Mandate, Partition, Role};
 use crate::metadata;
 use crate::model::{LeaderEpoch, NodeId, Offset, Timestamp};
@@ -36,7 +37,9 @@ impl Partition {
     /// The leader that this replica is to fetch from, and its epoch.
     pub fn source(&self) -> Option<(NodeId, LeaderEpoch)> {
         let state = self.state.borrow();
-        let follows = self.role() == Role::Follower && state.replicas.contains(&self.node);
+        let follows = self.role() == Role::Follower
+            && state.replicas.contains(&self.node)
+            && self.refetch.get() == Refetch::None;
         Some((state.leader.filter(|_| follows)?, state.leader_epoch))
     }
 

@@ -9,6 +9,7 @@
 mod cleanup;
 mod following;
 mod leading;
+mod mending;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -31,6 +32,7 @@ use crate::storage::{
     AppendError, Appended, Bound, Log, LogState, ReadError, SegmentLimits, Store, Wait, WaitState,
 };
 use leading::Leading;
+use mending::Refetch;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -56,6 +58,7 @@ pub struct Partition {
     state: RefCell<Arc<metadata::Partition>>,
     id: PartitionId,
     node: NodeId,
+    refetch: Cell<Refetch>,
 }
 
 /// The metadata that governs a partition.
@@ -95,12 +98,14 @@ impl Partition {
             state: RefCell::default(),
             id,
             node,
+            refetch: Cell::new(Refetch::None),
         }
     }
 
     /// Takes the role that the metadata gives it. No repair may be under way.
     pub fn update(&self, mandate: Mandate) {
         let Mandate { config, state, .. } = mandate;
+        let fetched_in = self.source().map(|(_, epoch)| epoch);
         self.log.set_limits(limits(config));
         self.config.replace(config.clone());
         self.state.replace(state.clone());
@@ -123,6 +128,7 @@ impl Partition {
         if !self.has_enough_in_sync.get() {
             self.log.abandon_waits();
         }
+        self.review_refetch(fetched_in == Some(state.leader_epoch));
         self.log.notify_readers();
     }
 
@@ -313,7 +319,9 @@ impl From<ReadError> for ErrorCode {
             ReadError::OutOfRange => return Self::OffsetOutOfRange,
             ReadError::Closed => return Self::UnknownTopicOrPartition,
             ReadError::Truncated => return Self::NotLeaderOrFollower,
-            ReadError::Damaged { .. } | ReadError::Undecodable(_) => Self::CorruptMessage,
+            // Storage has named it already.
+            ReadError::Damaged { .. } => return Self::CorruptMessage,
+            ReadError::Undecodable(_) => Self::CorruptMessage,
             ReadError::Disk(_) => Self::KafkaStorageError,
         };
         tracing::error!("cannot read a partition: {error}");

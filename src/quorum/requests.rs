@@ -40,6 +40,7 @@ requests! {
     DeleteTopics,
     ElectLeaders,
     FenceBroker,
+    ForfeitReplicas,
     Reassign,
     Rebalance,
     RegisterBroker,

@@ -98,6 +98,12 @@ impl Header {
         Ok(Self(*bytes))
     }
 
+    /// The first position in `bytes` at which a header parses.
+    pub fn find(bytes: &[u8]) -> Option<usize> {
+        let is_header = |it: &[u8]| it[MAGIC] as i8 == CURRENT_MAGIC && Self::parse(it).is_ok();
+        bytes.windows(HEADER_SIZE).position(is_header)
+    }
+
     pub fn as_bytes(&self) -> &[u8; HEADER_SIZE] {
         &self.0
     }

@@ -20,3 +20,7 @@ pub use throttle::Throttle;
 /// The tagged field of a partition in a Fetch response that gives followers the cleaning bound.
 /// Kafka has no such field, and numbers its own from zero.
 pub const CLEANING_BOUND_TAG: i32 = 10_000;
+
+/// The tagged field of a follower's Fetch request that only asks for batches to mend its log with.
+/// It reports nothing, and any replica answers it.
+pub const MENDING_TAG: i32 = 10_001;

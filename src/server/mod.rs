@@ -200,6 +200,7 @@ fn start_duties(shard: std::rc::Rc<Shard>) {
     runtime::spawn(crate::coordinator::follow::<crate::transaction::Transactions>(shard.clone()));
     shard.start_cleanup();
     shard.start_leading();
+    shard.start_mending();
 }
 
 type Logs = BTreeMap<PartitionId, (usize, LogState)>;

@@ -108,7 +108,7 @@ impl Shard {
     }
 }
 
-fn active_brokers(image: &Image) -> Vec<(NodeId, BrokerEpoch)> {
+pub(super) fn active_brokers(image: &Image) -> Vec<(NodeId, BrokerEpoch)> {
     let active = image.brokers().filter(|broker| broker.is_active());
     active.map(|broker| (broker.id, broker.epoch)).collect()
 }

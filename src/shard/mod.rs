@@ -9,6 +9,7 @@ mod fan_out;
 mod fetcher;
 mod in_sync;
 mod memory;
+mod mending;
 mod node;
 mod peer;
 mod placement;

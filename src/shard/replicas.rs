@@ -52,6 +52,7 @@ impl Shard {
                 partition = self.find_or_open(&assignment, mandate, None);
             }
             self.change_role(&partition, |partition| partition.update(mandate));
+            self.refetch_if_due(&partition);
             if partition.proposal(image).is_some() {
                 self.propose(assignment.id);
             }
@@ -106,7 +107,7 @@ impl Shard {
     }
 
     /// Makes a change, and has the partition fetched from the leader that it has afterwards.
-    fn change_role<T>(
+    pub(super) fn change_role<T>(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
         change: impl FnOnce(&Partition) -> T,

@@ -9,6 +9,7 @@
 //! Memory holds a log's last [`RECENT_MAX`] aborts, for readers near the end, and unwritten ones.
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::{ControlFlow, Range};
 
 use bytes::{Buf, BufMut};
@@ -236,7 +237,7 @@ impl Log {
         Ok(sum)
     }
 
-    async fn verified_aborts(&self, base: Offset) -> Result<Index, ReadError> {
+    pub(super) async fn verified_aborts(&self, base: Offset) -> Result<Index, ReadError> {
         let (index, stored, verified) = {
             let state = self.state.borrow();
             let aborts = &state.segment(base).aborts;
@@ -279,7 +280,8 @@ impl Log {
                 return Ok(());
             }
             if end > read_end && !state.recent_aborts.covers(read_end) {
-                return Err(ReadError::Damaged { path, position: 0 });
+                let cause = format!("{path:?} outgrew its rebuilding");
+                return Err(io::Error::other(cause).into());
             }
             let appended = state.recent_aborts.ending_from(read_end);
             (appended.take_while(|aborted| aborted.marker_offset < end))

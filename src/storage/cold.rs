@@ -13,7 +13,7 @@ use super::index::OffsetEntry;
 use super::layout::Kind;
 use super::log::Log;
 use super::read::{Location, ReadError, Records};
-use super::volume::{Volume, too_short};
+use super::volume::Volume;
 use crate::model::{Offset, PartitionId};
 use crate::record::{HEADER_SIZE, Header};
 use crate::runtime::{Charge, File, Io, Page, Presence};
@@ -126,17 +126,17 @@ impl Stream {
         }
         self.request(file, end, volume);
         while self.bytes.end() < end {
-            let Read {
-                start,
-                end,
-                page,
-                charge,
-            } = self.ahead.pop_front().expect("a read reaches the end");
-            let page = page.await?;
-            if (page.len() as u64) < end - start {
-                return Err(too_short(&self.path, end).into());
+            let read = self.ahead.pop_front().expect("a read reaches the end");
+            let page = read.page.await?;
+            let reached = read.end.min(read.start + page.len() as u64);
+            if reached < read.end {
+                // The file is too short. The batches that it still has are sound.
+                self.ahead.clear();
+                if reached < end {
+                    return Err(self.damaged());
+                }
             }
-            self.bytes.attach(start, page, end, charge);
+            self.bytes.attach(read.start, page, reached, read.charge);
         }
         Ok(true)
     }
@@ -182,22 +182,27 @@ impl Stream {
         let mut there = Self::new(self.segment, self.path.clone(), entry.position, self.limit);
         let header = there.peek(file, volume).await.ok().flatten();
         // The first batch is never indexed, so a position of zero is a hole in the file.
-        let is_right = entry.position > 0
-            && header.is_some_and(|header| header.last_offset() == entry.last_offset);
-        if is_right {
-            *self = there;
-        }
-        is_right
+        let is_right = |it: &Header| entry.position > 0 && it.last_offset() == entry.last_offset;
+        let Some(header) = header.filter(is_right) else {
+            return false;
+        };
+        there.next_offset = header.base_offset();
+        *self = there;
+        true
     }
 
+    /// Reads nothing from the offset `end` on, which may be damaged.
     async fn skip_while(
         &mut self,
+        end: Offset,
         mut is_skipped: impl FnMut(&Header) -> bool,
         file: &dyn File,
         volume: &Volume,
     ) -> Result<(), ReadError> {
         let began = self.position;
-        while let Some(header) = self.peek(file, volume).await?.filter(&mut is_skipped) {
+        while self.next_offset < end
+            && let Some(header) = self.peek(file, volume).await?.filter(&mut is_skipped)
+        {
             // The longer a scan has run, the larger its reads.
             let ahead = (self.position - began).min(READ_AHEAD_MAX);
             self.request(file, self.position + ahead, volume);
@@ -221,6 +226,17 @@ impl Log {
     /// The first batches within `offsets`, and the offset after them. `None` if the first
     /// offset's segment has no batch at or after it. The caller holds [`Log::files`].
     pub(super) async fn read_cold(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: u64,
+        at_least_one: bool,
+    ) -> Result<Option<(Records, Offset)>, ReadError> {
+        let base = self.state.borrow().segment(offsets.start).base();
+        let read = self.read_file(offsets, max_bytes, at_least_one).await;
+        read.map_err(|error| self.note_failure(base, error))
+    }
+
+    async fn read_file(
         &self,
         offsets: Range<Offset>,
         max_bytes: u64,
@@ -281,8 +297,8 @@ impl Log {
         Ok(Some((records, taken.next_offset)))
     }
 
-    /// Checks the batches that `fit`, and moves `taken` past those that are sound. A batch is
-    /// sound only once the next header shows that its offsets were not raised.
+    /// Checks the batches that `fit`, and moves `taken` past those that are sound. One that
+    /// follows a gap is sound only once the next header shows that its offsets were not raised.
     async fn take_while(
         &self,
         stream: &mut Stream,
@@ -305,10 +321,14 @@ impl Log {
             if !fits(&header, end) {
                 return Ok(());
             }
+            let is_contiguous = header.base_offset() == stream.next_offset;
             match stream.pass(&header, file, volume).await? {
                 true => next_offset = header.next_offset(),
                 false if end == start => return Err(stream.damaged()),
                 false => return Ok(()),
+            }
+            if is_contiguous {
+                (taken.end, taken.next_offset) = (stream.position, next_offset);
             }
         }
     }
@@ -338,26 +358,32 @@ impl Log {
             }
         }
         let is_before = |header: &Header| header.last_offset() < offset;
-        stream.skip_while(is_before, file, volume).await?;
+        stream.skip_while(offset, is_before, file, volume).await?;
         Ok(stream)
     }
 
     /// Shows `visit` the header of each committed batch in a segment's file, from the one that
-    /// reaches `offset` until it says false. Gives the position where that ends.
+    /// reaches `offsets` until they end or it says false. Gives the position where that is.
     pub(super) async fn scan(
         &self,
         base: Offset,
-        offset: Offset,
+        offsets: Range<Offset>,
         visit: impl FnMut(&Header) -> bool,
     ) -> Result<u64, ReadError> {
-        let path = self.path().join(Kind::Log.file_name(base));
-        let file = &*self.volume.open(&path, Presence::Required).await?;
         let limit = self.state.borrow().segment(base).readable();
-        let stream = Stream::new(base, path, 0, limit);
-        // Boxed, because a seek may rebuild the indexes, which scans.
-        let mut stream = Box::pin(self.seek(file, stream, offset)).await?;
-        stream.skip_while(visit, file, &self.volume).await?;
-        Ok(stream.position)
+        if limit == 0 || offsets.end <= base {
+            return Ok(0);
+        }
+        let (volume, path) = (&*self.volume, self.path().join(Kind::Log.file_name(base)));
+        let scan = async {
+            let file = &*volume.open(&path, Presence::Required).await?;
+            let stream = Stream::new(base, path, 0, limit);
+            // Boxed, because a seek may rebuild the indexes, which scans.
+            let mut stream = Box::pin(self.seek(file, stream, offsets.start)).await?;
+            stream.skip_while(offsets.end, visit, file, volume).await?;
+            Ok(stream.position)
+        };
+        scan.await.map_err(|error| self.note_failure(base, error))
     }
 
     /// Files the stream for the next read, reading ahead as far as the budget allows.

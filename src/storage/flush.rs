@@ -166,6 +166,7 @@ impl Log {
             epochs: state.epochs.clone(),
             cleaning: state.cleaning.clone(),
             limits: state.limits,
+            refetch_from: state.refetch_from,
         };
         LogState::encode(&outline, &state.producers)
     }
@@ -184,7 +185,7 @@ impl Log {
             folder.names_synced = true;
         }
         let file_path = path.join(Kind::Log.file_name(base));
-        let file = volume.open(&file_path, Presence::Required).await?;
+        let file = volume.open(&file_path, Presence::Optional).await?;
         self.allocate(&*file, base, range.end).await?;
         let written = self.state.borrow().segment(base).written;
         self.write(&*file, base, Kind::Log, range.end, volume.durability)
@@ -242,13 +243,8 @@ impl Log {
         }
         let file_path = path.join(kind.file_name(base));
         if behind {
-            // An index can do without its earlier entries, or be rebuilt. A segment cannot.
-            let presence = if kind == Kind::Log {
-                Presence::Required
-            } else {
-                Presence::Optional
-            };
-            let file = volume.open(&file_path, presence).await?;
+            // What a lost file held is found missing by whoever reads it, and stops no append.
+            let file = volume.open(&file_path, Presence::Optional).await?;
             self.write(&*file, base, kind, end, Durability::Written)
                 .await?;
         }
@@ -308,7 +304,12 @@ impl Log {
         Ok(())
     }
 
-    async fn write_text(&self, path: PathBuf, text: String, folder: &mut Folder) -> io::Result<()> {
+    pub(super) async fn write_text(
+        &self,
+        path: PathBuf,
+        text: String,
+        folder: &mut Folder,
+    ) -> io::Result<()> {
         self.volume.disk.write(&path, text.into_bytes()).await?;
         folder.unsynced.insert(path);
         Ok(())
@@ -375,7 +376,7 @@ impl Log {
         }
     }
 
-    fn length(&self, base: Offset, kind: Kind) -> u64 {
+    pub(super) fn length(&self, base: Offset, kind: Kind) -> u64 {
         self.state
             .borrow()
             .segment(base)

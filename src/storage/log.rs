@@ -17,7 +17,7 @@ use super::epochs::Epochs;
 use super::flush::Folder;
 use super::layout::{self, PerKind};
 use super::segment::{Segment, SegmentLimits};
-use super::snapshot::{LogState, Outline};
+use super::snapshot::LogState;
 use super::subscription::Subscription;
 use super::volume::Volume;
 use super::wait::Waiters;
@@ -72,6 +72,8 @@ pub(super) struct State {
     pub cuts_pending: u32,
     /// Counts the times that the end was cut off. Offsets from before one may mean other records.
     pub cuts_made: u32,
+    /// See [`Log::refetch_from`].
+    pub refetch_from: Option<Offset>,
     pub queued: Queued,
 }
 
@@ -91,25 +93,7 @@ impl Log {
         topic: Arc<str>,
         limits: SegmentLimits,
     ) -> Rc<Self> {
-        let outline = Outline {
-            topic,
-            start_offset: Offset(0),
-            high_watermark: Offset(0),
-            end_offset: Offset(0),
-            aborts_end: Offset(0),
-            segments: Vec::new(),
-            epochs: Epochs::default(),
-            cleaning: Cleaning::default(),
-            limits,
-        };
-        Self::restore(
-            volume,
-            id,
-            LogState {
-                outline,
-                producers: Producers::default(),
-            },
-        )
+        Self::restore(volume, id, LogState::empty(topic, limits))
     }
 
     pub(super) fn restore(volume: Rc<Volume>, id: PartitionId, stored: LogState) -> Rc<Self> {
@@ -143,6 +127,7 @@ impl Log {
             closed: false,
             cuts_pending: 0,
             cuts_made: 0,
+            refetch_from: outline.refetch_from,
             queued: Queued::default(),
         };
         Rc::new(Self {

@@ -9,6 +9,7 @@
 
 mod aborts;
 mod append;
+mod audit;
 mod bounds;
 mod chain;
 mod checkpoint;
@@ -17,6 +18,7 @@ mod cleaning;
 mod cold;
 mod commit;
 mod cut;
+mod damage;
 mod epochs;
 mod flush;
 mod index;
@@ -43,6 +45,7 @@ mod truncation;
 mod upkeep;
 mod volume;
 mod wait;
+mod walk;
 mod warming;
 
 pub use append::{AppendError, Appended};
@@ -50,6 +53,7 @@ pub use bounds::Bound;
 pub use cleaner::Cleaner;
 pub use cleaning::CompactionPolicy;
 pub use commit::{CommitTimes, Committed};
+pub use damage::Hole;
 pub use log::Log;
 pub use read::{Location, ReadError, Records};
 pub use recovery::{Recovered, RecoveryError, Run, recover};

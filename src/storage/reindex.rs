@@ -33,7 +33,7 @@ impl Log {
     async fn rebuild_indexes(&self, base: Offset) -> Result<(), ReadError> {
         let interval = self.state.borrow().limits.index_interval;
         let mut scanned = Segment::new(base);
-        self.scan(base, base, |header| {
+        self.scan(base, base..Offset(i64::MAX), |header| {
             scanned.summarise(header, interval, Timestamp::NONE);
             true
         })

@@ -14,6 +14,7 @@ use super::chain::{Chain, block_floor};
 use super::index::{Entry, Found, Index, OffsetEntry, TimeEntry};
 use super::layout::{Kind, PerKind};
 use super::volume::Volume;
+use super::walk::Span;
 use crate::model::{Offset, Timestamp};
 use crate::record::Header;
 use crate::runtime::prefetch;
@@ -366,6 +367,15 @@ impl Segment {
     pub fn offset_past(&self, position: u64) -> Option<Offset> {
         let later = self.marks.partition_point(|mark| mark.position < position);
         self.marks.get(later).map(|mark| mark.offset)
+    }
+
+    /// The batches that only the file has, in a segment whose offsets reach `end`.
+    pub fn uncached(&self, end: Offset) -> Span {
+        let first_cached = self.marks.front();
+        Span {
+            bytes: 0..first_cached.map_or(self.size(), |mark| mark.position),
+            offsets: self.base()..first_cached.map_or(end, |mark| mark.offset),
+        }
     }
 
     /// Where those of the cached `batches` end that fit in `max_bytes`.

@@ -21,7 +21,7 @@ use crate::producer::Producers;
 use crate::record::checksum;
 use crate::runtime::Disk;
 
-const TAG: &[u8] = b"corelog checkpoint 3\n";
+const TAG: &[u8] = b"corelog checkpoint 4\n";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -64,9 +64,27 @@ pub struct Outline {
     pub epochs: Epochs,
     pub cleaning: Cleaning,
     pub limits: SegmentLimits,
+    pub refetch_from: Option<Offset>,
 }
 
 impl LogState {
+    pub(super) fn empty(topic: Arc<str>, limits: SegmentLimits) -> Self {
+        let outline = Outline {
+            topic,
+            start_offset: Offset(0),
+            high_watermark: Offset(0),
+            end_offset: Offset(0),
+            aborts_end: Offset(0),
+            segments: Vec::new(),
+            epochs: Epochs::default(),
+            cleaning: Cleaning::default(),
+            limits,
+            refetch_from: None,
+        };
+        let producers = Producers::default();
+        Self { outline, producers }
+    }
+
     pub fn topic(&self) -> &str {
         &self.outline.topic
     }

@@ -142,7 +142,7 @@ impl Log {
             end = header.next_offset();
             true
         };
-        let size = self.scan(base, offsets.start, visit).await?;
+        let size = self.scan(base, offsets.clone(), visit).await?;
         Ok(Scanned {
             size,
             end,
@@ -186,6 +186,7 @@ impl State {
         self.cleaning.bound = self.cleaning.bound.map(|bound| bound.min(end));
         self.producers.set_replicated(self.ceiling.is_some(), end);
         (self.epochs_changed, self.named, self.last_read) = (true, true, None);
+        self.refetch_from.take_if(|from| *from >= end);
         self.cuts_made += 1;
         self.notify_all();
         Dropped { segments, swap }

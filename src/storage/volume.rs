@@ -13,6 +13,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::chain::{block_ceiling, block_floor};
 use super::cold::Streams;
+use super::damage::Casualties;
 use crate::runtime::{Budget, Disk, Durability, File, PAGE_SIZE_MAX, Pages, Presence, Signal};
 
 /// What a store may use.
@@ -45,6 +46,7 @@ pub struct Volume {
     pub cold: Budget,
     pub durability: Durability,
     pub streams: RefCell<Streams>,
+    pub casualties: Casualties,
     /// Storage's time. It stands still while the store sleeps.
     pub ticks: Cell<u64>,
     /// The more logs share the tails' memory, the smaller their pages, so that little is slack.
@@ -78,6 +80,7 @@ impl Volume {
             cold: Budget::new(resources.cold_bytes),
             durability: resources.durability,
             streams: RefCell::default(),
+            casualties: Casualties::default(),
             ticks: Cell::new(0),
             page_size_max: Cell::new(usize::MAX),
             activity: Signal::default(),
@@ -128,6 +131,14 @@ impl Volume {
 
     pub fn close_all(&self) {
         self.files.borrow_mut().by_path = IndexMap::default();
+    }
+
+    /// `None` if the file is missing.
+    pub async fn length(&self, path: &Path) -> io::Result<Option<u64>> {
+        match self.disk.length(path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            length => length.map(Some),
+        }
     }
 
     /// Appends a range of a file to `bytes`. A file that ends before it is an error.

@@ -6,7 +6,7 @@ use kafka_protocol::messages::FetchRequest;
 
 use crate::api::Context;
 use crate::model::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
-use crate::replication::EpochEnd;
+use crate::replication::{EpochEnd, MENDING_TAG};
 use crate::storage::{Bound, Records};
 
 const FIRST_FROM_FOLLOWERS: i16 = 11;
@@ -28,6 +28,8 @@ pub struct Reader {
     pub replica: Option<(NodeId, BrokerEpoch)>,
     pub bound: Bound,
     pub needs_leader: bool,
+    /// Whether it is a replica that only wants batches which it has lost.
+    pub is_mending: bool,
     /// A consumer's, if consumers are sent to the nearest replica.
     pub rack: Option<Arc<str>>,
     /// Whether it is a follower that consumers are sent to. Any other learns of a new high
@@ -45,6 +47,8 @@ impl Reader {
             replica: replica.map(|id| (id, BrokerEpoch(state.replica_epoch))),
             bound: replica.map_or(consumers_bound(request.isolation_level), |_| Bound::End),
             needs_leader: replica.is_some() || context.version < FIRST_FROM_FOLLOWERS,
+            is_mending: replica.is_some()
+                && request.unknown_tagged_fields.contains_key(&MENDING_TAG),
             rack: has_rack.then(|| request.rack_id.as_str().into()),
             is_eager: selects && replica.is_some(),
         }

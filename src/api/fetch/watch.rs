@@ -198,13 +198,14 @@ impl Watch {
 
     /// The replica's role may change at any wait, so it is checked before and after the read.
     async fn read_one(&self, read: Read) -> Result<(Records, bool), ErrorCode> {
-        let (log, offset) =
-            self.with_served(read.key, |it| (it.log().clone(), it.wish().offset))?;
-        let bound = self.reader().bound;
+        let (partition, offset) =
+            self.with_served(read.key, |it| (it.partition().clone(), it.wish().offset))?;
+        let (log, bound) = (partition.log(), self.reader().bound);
         let cold = log.has_records_at(offset, bound)? && log.locate_cached(offset).is_none();
         let records = log
             .read(offset, read.max_bytes, read.at_least_one, bound)
-            .await?;
+            .await
+            .map_err(|error| partition.read_failure(error))?;
         self.with_served(read.key, |watched| watched.note_read(&records))?;
         Ok((records, cold))
     }

@@ -65,6 +65,10 @@ impl Watched {
         self.partition.log()
     }
 
+    pub fn partition(&self) -> &Rc<Partition> {
+        &self.partition
+    }
+
     pub fn wish(&self) -> Wish {
         self.wish
     }
@@ -81,7 +85,7 @@ impl Watched {
     /// Takes a follower's wish as its report, if it comes from the broker's current run, is of
     /// the current leader epoch, and follows on from this log.
     pub fn report(&mut self, reader: &Reader, shard: &Shard, image: &Image, now: Instant) {
-        let Some((id, broker_epoch)) = reader.replica else {
+        let Some((id, broker_epoch)) = reader.replica.filter(|_| !reader.is_mending) else {
             return;
         };
         let report = || {
@@ -122,6 +126,9 @@ impl Watched {
     }
 
     pub fn check(&self, reader: &Reader) -> Result<(), ErrorCode> {
+        if reader.is_mending {
+            return Ok(());
+        }
         self.refusal.map_or(Ok(()), Err)?;
         (self.partition).check_fetch(self.wish.current_epoch, reader.needs_leader)
     }

@@ -4,6 +4,7 @@
 
 mod brokers;
 mod elections;
+mod forfeit;
 mod in_sync;
 mod incidents;
 mod internal_topics;
@@ -16,7 +17,6 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::fixture::{cluster_of, create, registration};
-use super::revision::Loss;
 use super::*;
 use crate::config::{Edit, Operation};
 use crate::metadata::Partition;

@@ -28,7 +28,7 @@ use crate::partition::Partition;
 use crate::runtime::{self, Signal};
 use sources::Sources;
 
-const FETCH_VERSION: i16 = 17;
+pub(super) const FETCH_VERSION: i16 = 17;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
@@ -63,6 +63,12 @@ impl Shard {
         fetcher
     }
 
+    pub(super) fn fetch_deadline(&self) -> Instant {
+        let config = &self.node.config;
+        let patience_ms = config.replica_socket_timeout_ms + config.replica_fetch_wait_max_ms;
+        runtime::now() + Duration::from_millis(patience_ms)
+    }
+
     pub(super) fn end_idle_fetchers(&self) {
         let mut fetchers = self.fetchers.borrow_mut();
         let idle = fetchers.extract_if(|_, fetcher| fetcher.sources.borrow().is_empty());
@@ -89,12 +95,6 @@ impl Fetcher {
         (FIRST_PAUSE * (1 << failures.min(20))).min(longest.max(FIRST_PAUSE))
     }
 
-    fn deadline(&self) -> Instant {
-        let config = &self.shard.node.config;
-        let patience_ms = config.replica_socket_timeout_ms + config.replica_fetch_wait_max_ms;
-        runtime::now() + Duration::from_millis(patience_ms)
-    }
-
     async fn run(self: Rc<Self>) {
         loop {
             let Err(error) = self.follow().await;
@@ -109,7 +109,7 @@ impl Fetcher {
     }
 
     async fn follow(self: &Rc<Self>) -> io::Result<Infallible> {
-        let mut link = in_time(self.deadline(), self.connect()).await?;
+        let mut link = in_time(self.shard.fetch_deadline(), self.connect()).await?;
         loop {
             self.sources.borrow_mut().start_over();
             // The leader ends a session that has no partition left.
@@ -121,7 +121,11 @@ impl Fetcher {
                     continue;
                 }
                 let request = request.with_session_id(id).with_session_epoch(epoch);
-                let response = in_time(self.deadline(), self.exchange(&mut link, request)).await?;
+                let response = in_time(
+                    self.shard.fetch_deadline(),
+                    self.exchange(&mut link, request),
+                )
+                .await?;
                 if let Some(code) = ErrorCode::try_from_code(response.error_code) {
                     return Err(io::Error::other(code));
                 }
@@ -144,7 +148,11 @@ impl Fetcher {
     /// Waits while every partition is paused.
     async fn rest(&self) {
         let resumption = self.sources.borrow().next_resumption();
-        runtime::until(resumption.unwrap_or_else(|| self.deadline()), self.news()).await;
+        runtime::until(
+            resumption.unwrap_or_else(|| self.shard.fetch_deadline()),
+            self.news(),
+        )
+        .await;
     }
 
     async fn news(&self) {
@@ -169,7 +177,10 @@ impl Fetcher {
     }
 }
 
-async fn in_time<T>(deadline: Instant, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub(super) async fn in_time<T>(
+    deadline: Instant,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
     let outcome = runtime::until(deadline, work).await;
     outcome.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
 }

@@ -1,0 +1,84 @@
+//! A replica that lacks records in the middle of its log, and so fetches from there again.
+//!
+//! It is cut only once it is no candidate for leader, and in a leader epoch in which it has
+//! reported nothing. If it comes to lead instead, its log is the best there is, and stays.
+
+use super::{Partition, Role};
+use crate::model::{ErrorCode, NodeId};
+use crate::storage::ReadError;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Refetch {
+    None,
+    Due,
+    /// The log is being cut, and nothing is fetched meanwhile.
+    Cutting,
+}
+
+impl Partition {
+    /// Called after each change of the metadata.
+    pub(super) fn review_refetch(&self, has_reported: bool) {
+        if self.log.refetch_from().is_none() {
+            return;
+        }
+        let state = self.state.borrow();
+        if self.is_leader() {
+            self.store.set_refetch_from(&self.log, None);
+        } else if state.leader.is_some()
+            && !has_reported
+            && !state.is_candidate(self.node)
+            && self.refetch.get() == Refetch::None
+        {
+            self.refetch.set(Refetch::Due);
+        }
+    }
+
+    /// Whether [`Self::cut_for_refetch`] is due. It is told once.
+    pub fn begin_refetch(&self) -> bool {
+        let is_due = self.refetch.get() == Refetch::Due;
+        if is_due {
+            self.refetch.set(Refetch::Cutting);
+        }
+        is_due
+    }
+
+    pub async fn cut_for_refetch(&self) {
+        while let Some(from) = self.log.refetch_from()
+            && self.role() == Role::Follower
+        {
+            let cut = match self.store.truncate(&self.log, from).await {
+                // What would stay is damaged too.
+                Err(ReadError::Damaged { .. } | ReadError::Undecodable(_) | ReadError::Disk(_)) => {
+                    self.store.restart_at(&self.log, self.start_offset()).await
+                }
+                cut => cut,
+            };
+            match cut {
+                Ok(()) => self.store.set_refetch_from(&self.log, None),
+                Err(ReadError::Closed) => return std::future::pending().await,
+                Err(_) => {}
+            }
+        }
+    }
+
+    pub fn end_refetch(&self) {
+        self.refetch.set(Refetch::None);
+    }
+
+    /// The other replicas, and whether each is in sync. Those that are come first.
+    pub fn peers(&self) -> Vec<(NodeId, bool)> {
+        let state = self.state.borrow();
+        let others = state.replicas.iter().filter(|&&id| id != self.node);
+        let mut peers = Vec::from_iter(others.map(|id| (*id, state.in_sync.contains(id))));
+        peers.sort_by_key(|&(_, is_in_sync)| !is_in_sync);
+        peers
+    }
+
+    /// What a reader is told. While another replica may mend the damage, it is to try again.
+    pub fn read_failure(&self, error: ReadError) -> ErrorCode {
+        match ErrorCode::from(error) {
+            ErrorCode::CorruptMessage if self.role() != Role::Alone => ErrorCode::KafkaStorageError,
+            code => code,
+        }
+    }
+}
