@@ -24,6 +24,8 @@ pub(super) const BACKOFF: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Contact {
     pub bootstrap: Vec<Address>,
+    /// An advertised address, and the one to dial in its place.
+    pub detour: Option<(Address, Address)>,
     pub security: ClientSide,
     pub client_id: String,
     pub timeouts: Timeouts,

@@ -99,7 +99,11 @@ impl Connection {
     }
 
     async fn greet(address: &Address, contact: &Contact) -> Result<Self> {
-        let socket = TcpStream::connect((&*address.host, address.port)).await;
+        let dialed = match &contact.detour {
+            Some((advertised, instead)) if advertised == address => instead,
+            _ => address,
+        };
+        let socket = TcpStream::connect((&*dialed.host, dialed.port)).await;
         let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
         let socket = socket.map_err(|cause| unreachable(address, cause))?;
         let secured = introduce(socket, &address.host, &contact.security).await;

@@ -137,12 +137,4 @@ impl Message {
             headers: headers.collect(),
         }
     }
-
-    /// The memory that it takes.
-    pub(super) fn size(&self) -> usize {
-        let headers = self.headers.iter();
-        let parts = headers.flat_map(|header| header.value.iter().chain([&header.name]));
-        let parts = parts.chain(&self.key).chain(&self.value);
-        parts.map(|part| size_of::<Contents>() + part.0.len()).sum()
-    }
 }

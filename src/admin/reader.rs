@@ -6,7 +6,6 @@
 //! - A position that the log no longer has moves to the log's nearer end, with a warning.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,9 +18,7 @@ use super::client::Patience;
 use super::error::check;
 use super::layout::{by_topic, request_covering};
 use super::offsets::Offsets;
-use super::{
-    Admin, AdminError, Isolation, Message, Position, Result, Run, Selection, TopicPartition,
-};
+use super::{Admin, AdminError, Isolation, Position, Result, Run, Selection, TopicPartition};
 use crate::config::Address;
 use crate::model::{ErrorCode, Offset};
 
@@ -31,9 +28,6 @@ const PARTITION_BYTES_MAX: i32 = 1 << 20;
 
 /// The wait before the leaders of failing partitions are looked up.
 const LOOK_UP_BACKOFF: Duration = Duration::from_millis(100);
-
-/// [`Admin::browse`] stops once its messages take this much.
-const BROWSED_BYTES_MAX: usize = 16 << 20;
 
 /// What to read of some partitions.
 #[derive(Clone, Copy, Debug)]
@@ -137,6 +131,11 @@ impl Reader {
             }
         }
         Ok(None)
+    }
+
+    /// Reads no more of a partition.
+    pub fn leave(&mut self, key: &TopicPartition) {
+        self.cursors.remove(key);
     }
 
     /// Finds the leaders of the partitions that have none, and brings them into their logs' range.
@@ -278,40 +277,5 @@ impl Admin {
         Ok(Reader::start(self, &keys, &Offsets::new(), reading)
             .await?
             .0)
-    }
-
-    /// Up to `limit` of the committed records that are there now, or fewer if they are large.
-    /// Each partition is read from `from`, and its records are in order.
-    pub async fn browse(
-        &self,
-        selection: &Selection,
-        from: Position,
-        limit: usize,
-    ) -> Result<Vec<Message>> {
-        let reading = Reading {
-            from,
-            until_end: true,
-            isolation: Isolation::ReadCommitted,
-        };
-        let mut reader = self.read(std::slice::from_ref(selection), reading).await?;
-        let (mut messages, mut size, mut is_full) = (Vec::new(), 0, limit == 0);
-        while !is_full && let Some(runs) = reader.next().await? {
-            for run in &runs {
-                run.for_each(|record| {
-                    if is_full {
-                        return ControlFlow::Break(());
-                    }
-                    let message = Message::new(&run.key, record);
-                    size += message.size();
-                    messages.push(message);
-                    is_full = messages.len() == limit || size >= BROWSED_BYTES_MAX;
-                    ControlFlow::Continue(())
-                })?;
-                if is_full {
-                    break;
-                }
-            }
-        }
-        Ok(messages)
     }
 }

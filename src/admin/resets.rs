@@ -73,22 +73,29 @@ impl Admin {
     }
 
     pub async fn reset_offsets(&self, reset: &Reset) -> Result<()> {
-        let group = &reset.group;
-        let action = format!("reset the offsets of the group {group:?}");
-        let in_use = AdminError::refused(ErrorCode::NonEmptyGroup, action);
         if reset.members > 0 {
-            return Err(in_use);
+            return Err(in_use(&reset.group));
         }
         let offsets = Offsets::from_iter(reset.changes.iter().map(|it| (it.key.clone(), it.new)));
+        self.set_offsets(&reset.group, &offsets).await
+    }
+
+    /// Commits for a group, which refuses that while it has members.
+    pub async fn set_offsets(&self, group: &str, offsets: &Offsets) -> Result<()> {
         let committed = self.persist(|| async {
             let coordinator = self.coordinator(group).await?;
             let outsider = OffsetCommitRequest::default().with_group_id(wire(group));
-            self.commit(&coordinator.address, outsider, &offsets).await
+            self.commit(&coordinator.address, outsider, offsets).await
         });
         committed.await.map_err(|error| match error.code() {
             // A member has joined since the plan was made.
-            Some(ErrorCode::UnknownMemberId | ErrorCode::RebalanceInProgress) => in_use,
+            Some(ErrorCode::UnknownMemberId | ErrorCode::RebalanceInProgress) => in_use(group),
             _ => error,
         })
     }
+}
+
+fn in_use(group: &str) -> AdminError {
+    let action = format!("reset the offsets of the group {group:?}");
+    AdminError::refused(ErrorCode::NonEmptyGroup, action)
 }

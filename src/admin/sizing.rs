@@ -6,9 +6,9 @@
 
 use std::fmt;
 
-use bytesize::ByteSize;
 use serde::Serialize;
 
+use super::units::size;
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
 use crate::model::{ErrorCode, Refusal};
 
@@ -278,10 +278,6 @@ fn setting_warnings(proposal: &Proposal, config: &TopicConfig) -> Vec<Warning> {
         message: message.to_owned(),
     };
     made.map(warning).collect()
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().iec().to_string()
 }
 
 /// An estimate, in its largest unit.

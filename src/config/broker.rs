@@ -64,6 +64,10 @@ settings! {
         /// acknowledged records survive a crash of the process but not a loss of power.
         "corelog.sync": Boolean = true => sync: bool;
 
+        /// Host names by which the HTTP listener may be addressed, such as a proxy's, besides IP
+        /// addresses, `localhost` and those of the listeners.
+        "corelog.http.host.names": List = "" => http_host_names: Vec<String>;
+
         /// Whether asking for a missing topic creates it, if the client allows that too.
         "auto.create.topics.enable": Boolean = true => auto_create_topics_enable: bool;
 
@@ -374,8 +378,9 @@ const COMBINED: &[Setting] = rows! {
     /// `controller.quorum.voters` names another node.
     "controller.quorum.bootstrap.servers": List = "";
 
-    /// Address of the HTTP endpoint, as `host:port`; empty turns it off. Unset, it is
-    /// `127.0.0.1` and the first listener's port plus 1000, skipped if that is taken.
+    /// Address of the dashboard and the other HTTP endpoints, as `host:port`; empty turns them
+    /// off. Unset, it is `127.0.0.1` and the first listener's port plus 1000, skipped if that is
+    /// taken.
     "corelog.http.listener": String;
 
     /// `log.retention.ms` in minutes, if that is unset.

@@ -141,6 +141,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Empties the client ids of the slowest requests.
+    pub fn forget_clients(&mut self) {
+        for request in &mut self.measurements.slowest {
+            request.client_id.clear();
+        }
+    }
+
     pub fn since_start(&self) -> &Measurements {
         &self.measurements
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ureq::Agent;
 
-use super::LATENCY_PATH;
+use super::latency;
 use crate::metrics::{BrokerSnapshot, Interval, Restarted};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ impl Client {
             .max_redirects(0);
         Self {
             agent: config.build().new_agent(),
-            url: format!("http://{address}{LATENCY_PATH}"),
+            url: format!("http://{address}{}", latency::PATH),
         }
     }
 
@@ -69,5 +69,21 @@ impl Client {
         body.into_with_config()
             .limit(RESPONSE_SIZE_MAX)
             .read_to_vec()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_listener_that_is_not_corelogs_is_named_in_the_error() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        std::thread::spawn(move || drop(listener.accept()));
+        let message = Client::new(&address).snapshot().unwrap_err().to_string();
+        assert!(message.contains(&address) && message.contains("corelog.http.listener"));
     }
 }

@@ -5,7 +5,7 @@
 //! but the probes get 503.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
@@ -15,6 +15,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any_service};
 
+use super::listener::{Bounded, Peer};
 use super::probes::{Probes, STARTING};
 use crate::shard::Node;
 
@@ -22,6 +23,7 @@ use crate::shard::Node;
 type Pages = Arc<OnceLock<MethodRouter>>;
 
 pub struct Http {
+    bound: IpAddr,
     probes: Arc<Probes>,
     pages: Pages,
 }
@@ -32,6 +34,8 @@ impl Http {
         let (probes, pages) = (Arc::new(Probes::default()), Pages::default());
         let others = Router::new().fallback(pass_on).with_state(pages.clone());
         let router = probes.clone().router().merge(others);
+        let service = router.into_make_service_with_connect_info::<Peer>();
+        let bound = listener.local_addr()?.ip();
 
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -39,21 +43,22 @@ impl Http {
         listener.set_nonblocking(true)?;
         let listener = {
             let _inside_runtime = runtime.enter();
-            tokio::net::TcpListener::from_std(listener)?
+            Bounded::new(tokio::net::TcpListener::from_std(listener)?)
         };
         let thread = std::thread::Builder::new().name("http".into());
-        thread.spawn(move || runtime.block_on(axum::serve(listener, router).into_future()))?;
-        Ok(Self { probes, pages })
+        thread.spawn(move || runtime.block_on(axum::serve(listener, service).into_future()))?;
+        Ok(Self {
+            bound,
+            probes,
+            pages,
+        })
     }
 
     /// Says that the node has started. One that is only a controller has nothing but the probes.
     pub fn open(self, broker: Option<Arc<Node>>) {
-        self.show(broker.clone().map(super::router).unwrap_or_default());
+        let pages = broker.clone().map(|node| super::router(node, self.bound));
+        (self.pages).get_or_init(|| any_service(pages.unwrap_or_default()));
         self.probes.note_start(broker);
-    }
-
-    pub(super) fn show(&self, pages: Router) {
-        self.pages.get_or_init(|| any_service(pages));
     }
 }
 

@@ -14,6 +14,7 @@ mod connection_limits;
 mod connections;
 mod copies;
 mod crashes;
+mod dashboard;
 mod fetch;
 mod groups;
 mod idempotence;

@@ -1,0 +1,71 @@
+//! The sender of one request, once admitted: the only way to the cluster and the node's figures.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use super::{Entrance, Login, Refusal};
+use crate::admin::Admin;
+use crate::security::Principal;
+use crate::security::acl::{Operation, Resource, Subject};
+use crate::shard::Node;
+
+/// A visitor from one of these could as well run a client here, which brokers would see alike.
+const THIS_MACHINE: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
+
+#[derive(Clone)]
+pub struct Visitor {
+    node: Arc<Node>,
+    login: Option<Arc<Login>>,
+    /// `None` if ACLs do not bind them.
+    subject: Option<Subject>,
+    entrance: Option<Entrance>,
+}
+
+impl Visitor {
+    pub(super) fn new(
+        node: Arc<Node>,
+        address: IpAddr,
+        login: Option<Arc<Login>>,
+        entrance: Option<Entrance>,
+    ) -> Self {
+        let named = login.as_ref().map(|login| Principal::user(&login.user));
+        let principal = named.unwrap_or_else(Principal::anonymous);
+        Self {
+            subject: Subject::new(&node.config, &principal, address),
+            node,
+            login,
+            entrance,
+        }
+    }
+
+    /// `None` if no login was needed.
+    pub fn user(&self) -> Option<&str> {
+        self.login.as_ref().map(|login| &*login.user)
+    }
+
+    /// For its figures, which do not come by the Kafka protocol and so are authorized here.
+    pub fn node(&self) -> Result<&Arc<Node>, Refusal> {
+        let image = self.node.quorum.image();
+        let may = |it: &Subject| it.may(Operation::Describe, Resource::CLUSTER, image.acls());
+        match self.subject.as_ref().is_none_or(may) {
+            true => Ok(&self.node),
+            false => Err(Refusal::MayNotDescribeCluster),
+        }
+    }
+
+    /// A client that brokers take for this visitor.
+    pub async fn admin(&self) -> Result<Admin, Refusal> {
+        let entrance = self.entrance.as_ref().ok_or(Refusal::NoEntrance)?;
+        if let Some(subject) = &self.subject
+            && !THIS_MACHINE.contains(&subject.address)
+            && subject.depends_on_address(self.node.quorum.image().acls())
+        {
+            return Err(Refusal::BoundToHost);
+        }
+        let account = self.login.as_ref().map(|login| login.account.clone());
+        Ok(entrance.connect(&account).await?)
+    }
+}
