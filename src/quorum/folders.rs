@@ -109,7 +109,7 @@ impl Folders {
 
     /// Ends a clean stop, after which no record is missing even with `corelog.sync=false`.
     pub fn seal(&self) -> Result<(), StartError> {
-        if markers::intact_log_dirs(&self.metadata).is_none() {
+        if !markers::is_intact(&self.metadata) {
             for (lock, path) in self.locks.iter().zip(&self.paths) {
                 syncfs(lock).map_err(|errno| StartError::unusable(path)(errno.into()))?;
             }
@@ -119,21 +119,20 @@ impl Folders {
 
     /// Whether the node is new or wiped, has given up a log dir, or crashed with sync off.
     pub(super) fn may_have_lost_records(&self) -> bool {
-        markers::intact_log_dirs(&self.metadata).is_none() || self.has_given_up_log_dir()
+        !markers::is_intact(&self.metadata) || self.has_given_up_log_dir()
     }
 
-    /// Whether a log dir that was vouched for is no longer listed.
+    /// Whether a log dir that the controller counts on is no longer listed.
     pub(super) fn has_given_up_log_dir(&self) -> bool {
         let present = &self.shared().log_dirs;
-        markers::intact_log_dirs(&self.metadata)
-            .is_some_and(|intact| intact.iter().any(|id| !present.contains_key(id)))
+        let known = markers::known_log_dirs(&self.metadata);
+        known.iter().any(|id| !present.contains_key(id))
     }
 
     /// Records whether a crash from now on would leave every acknowledged record in place.
     pub(super) fn vouch_for_records(&self, is_durable: bool) -> Result<(), StartError> {
         let present = Vec::from_iter(self.shared().log_dirs.keys().copied());
-        let intact = if is_durable { &present[..] } else { &[] };
-        markers::set_intact_log_dirs(&self.metadata, intact)
+        markers::set_log_dirs(&self.metadata, &present, is_durable)
             .map_err(StartError::unusable(&self.metadata))
     }
 

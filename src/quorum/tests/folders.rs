@@ -61,6 +61,14 @@ fn put(root: &TempDir, file: &str, contents: impl AsRef<[u8]>) {
     fs::write(path, contents).unwrap();
 }
 
+/// Deletes the line of the log dir `lost` from the identity of `a`.
+fn give_up_lost(root: &TempDir) {
+    let identity = "a/corelog/identity.properties";
+    let text = fs::read_to_string(root.path().join(identity)).unwrap();
+    let kept: Vec<_> = text.lines().filter(|it| !it.ends_with("lost")).collect();
+    put(root, identity, kept.join("\n"));
+}
+
 #[test]
 fn log_dirs_may_be_reordered_moved_and_added_to() {
     let root = used(&["a", "deep/b"]);
@@ -149,13 +157,26 @@ fn a_vanished_log_dir_stops_the_start_until_its_line_is_deleted() {
         assert!(matches!(&error, StartError::Vanished { path } if *path == lost));
     }
 
-    let identity = "a/corelog/identity.properties";
-    let text = fs::read_to_string(root.path().join(identity)).unwrap();
-    let kept: Vec<_> = text.lines().filter(|it| !it.ends_with("lost")).collect();
-    put(&root, identity, kept.join("\n"));
+    give_up_lost(&root);
     let folders = claim(&root, &["a", "lost"]);
     assert_eq!(folders.paths().len(), 2);
     assert!(folders.may_have_lost_records() && folders.has_given_up_log_dir());
+}
+
+#[test]
+fn a_log_dir_given_up_after_a_crash_with_sync_off_counts_as_wiped() {
+    let root = tempfile::tempdir().unwrap();
+    let running = claim(&root, &["a", "lost"]);
+    running.vouch_for_records(false).unwrap();
+    drop(running);
+    assert!(!claim(&root, &["a", "lost"]).has_given_up_log_dir());
+
+    fs::remove_dir_all(root.path().join("lost")).unwrap();
+    give_up_lost(&root);
+    let folders = claim(&root, &["a"]);
+    assert!(folders.has_given_up_log_dir());
+    folders.vouch_for_records(false).unwrap();
+    assert!(folders.may_have_lost_records() && !folders.has_given_up_log_dir());
 }
 
 #[test]
