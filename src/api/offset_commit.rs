@@ -59,7 +59,7 @@ pub(super) async fn commit(
         move |groups: &mut Groups, turn: &mut Turn| groups.commit(&shared, version, producer, turn);
     let group = &request.group_id;
     let outcomes = match claim {
-        None => coordinator::run(shard, group, Access::Write, commit).await,
+        None => coordinator::run(shard, group, Access::Commit, commit).await,
         // Boxed, or every plain commit would carry the room for it.
         Some(claim) => Box::pin(coordinator::run_in_transaction(shard, group, claim, commit)).await,
     };

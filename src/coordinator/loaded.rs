@@ -16,6 +16,7 @@ use crate::partition::{Partition, Role};
 use crate::runtime;
 use crate::shard::Shard;
 use crate::state_machine::{Log, Turn, Unreadable};
+use crate::storage::Need;
 
 /// The time between looks at a partition that has too few replicas in sync.
 const RECHECK_PAUSE: Duration = Duration::from_millis(50);
@@ -132,20 +133,25 @@ impl<M: Coordinator> Loaded<M> {
         access: Access,
         decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
     ) -> Result<Reply, ErrorCode> {
-        if access == Access::Write {
-            self.admit_writer().await?;
+        match access {
+            Access::Read => {}
+            Access::Write => self.admit_writer(Need::Coordination).await?,
+            Access::Commit => self.admit_writer(Need::Offsets).await?,
         }
         self.turn(decide)
     }
 
     /// As for a produce: waits for room, and refuses what could not be committed, because every
     /// later reply would wait for it.
-    pub(super) async fn admit_writer(&self) -> Result<(), ErrorCode> {
+    pub(super) async fn admit_writer(&self, need: Need) -> Result<(), ErrorCode> {
         let _place = self.admission.lock().await;
         let partition = &self.term.partition;
         partition.store().wait_for_room().await;
         self.check()?;
-        (partition.check_in_sync()).or(Err(ErrorCode::CoordinatorNotAvailable))
+        let can_commit = partition.check_in_sync().is_ok() && partition.store().has_space_for(need);
+        can_commit
+            .then_some(())
+            .ok_or(ErrorCode::CoordinatorNotAvailable)
     }
 
     /// Synchronous, so that memory and the log see records in the same order.

@@ -11,7 +11,8 @@
 //! A wait for loading or for the replicas ends after `offsets.commit.timeout.ms`, with an error
 //! on which clients try again. What the request wrote may still take effect.
 //!
-//! If records cannot be appended, as on a full disk, memory is ahead of the log. The machine
+//! A full disk keeps some space for these records. Before that runs out, requests that may write
+//! are refused. If records cannot be appended even so, memory is ahead of the log. The machine
 //! is dropped and loaded again, and meanwhile clients are told to retry.
 
 mod courier;
@@ -74,6 +75,8 @@ pub enum Access {
     /// It leaves no records, so its turn need not wait for room.
     Read,
     Write,
+    /// A write of offsets, which a full disk refuses sooner than others.
+    Commit,
 }
 
 /// Runs one turn of the machine that holds `key`.

@@ -23,6 +23,7 @@ use crate::record::NO_SEQUENCE;
 use crate::runtime;
 use crate::shard::{Place, Shard, in_shares};
 use crate::state_machine::Turn;
+use crate::storage::Need;
 use crate::transaction::Transactions;
 
 /// The producer's last transaction may end in a partition while the coordinator is being asked.
@@ -117,7 +118,7 @@ pub async fn run_in_transaction<Reply: Send + 'static>(
     }
     let place = place_of::<Groups>(&shard.view(), group)?;
     visit(shard, place, async move |loaded| {
-        loaded.admit_writer().await?;
+        loaded.admit_writer(Need::Offsets).await?;
         // Nothing waits between the verdict and the turn, so the partition takes the batch.
         verify_here(&loaded.shard, &claim, &[(place, NO_SEQUENCE)]).await[0]?;
         loaded.turn(decide)

@@ -150,7 +150,7 @@ impl Consensus {
 
     /// Waits for the writes that Raft had begun when its thread ended.
     pub async fn settle(&self) {
-        if let Err(error) = self.log.settle().await {
+        if let Err(error) = self.log.close().await {
             tracing::error!("{}", StartError::unusable(&self.folder)(error));
         }
     }

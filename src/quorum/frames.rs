@@ -32,12 +32,19 @@ pub struct FrameFile<T> {
     path: PathBuf,
     file: File,
     length: u64,
+    /// How far the file is known to have its space.
+    room_end: u64,
     frames: PhantomData<fn(T)>,
 }
 
 impl<T: Serialize + DeserializeOwned> FrameFile<T> {
     /// Atomically makes `path` a file that holds just these frames.
     pub fn create(path: &Path, frames: &[T]) -> io::Result<Self> {
+        Self::create_with_room(path, frames, 0)
+    }
+
+    /// The same, with `room` for more. If the disk is full, nothing has changed.
+    pub fn create_with_room(path: &Path, frames: &[T], room: u64) -> io::Result<Self> {
         let mut contents = vec![0; HEADER_SIZE];
         for frame in frames {
             contents.extend(encode_frame(frame)?);
@@ -46,8 +53,9 @@ impl<T: Serialize + DeserializeOwned> FrameFile<T> {
         contents[..HEADER_SIZE].copy_from_slice(&encode_header(length));
         Ok(Self {
             path: path.to_owned(),
-            file: durable::replace_file(path, &contents)?,
+            file: durable::replace_file_with_room(path, &contents, room)?,
             length,
+            room_end: length + room,
             frames: PhantomData,
         })
     }
@@ -71,18 +79,29 @@ impl<T: Serialize + DeserializeOwned> FrameFile<T> {
             path: path.to_owned(),
             file,
             length: length as u64,
+            room_end: 0,
             frames: PhantomData,
         };
         Ok((file, frames))
     }
 
-    /// Returns once the frame is on the disk.
+    /// Returns once the frame is on the disk. If the disk is full, it may be called again.
     pub fn append(&mut self, frame: &T) -> io::Result<()> {
         let bytes = encode_frame(frame)?;
         self.file.write_all_at(&bytes, self.length)?;
-        self.file.sync_data()?;
-        self.length += bytes.len() as u64;
-        self.file.write_all_at(&encode_header(self.length), 0)
+        self.file.sync_data().map_err(durable::as_final)?;
+        let length = self.length + bytes.len() as u64;
+        self.file.write_all_at(&encode_header(length), 0)?;
+        self.length = length;
+        Ok(())
+    }
+
+    /// Tries to set `room` aside for later frames, once half of it is used.
+    pub fn keep_room(&mut self, room: u64) {
+        let is_low = self.room_end < self.length + room / 2;
+        if is_low && durable::set_aside(&self.file, self.length, room).is_ok() {
+            self.room_end = self.length + room;
+        }
     }
 
     pub fn path(&self) -> &Path {

@@ -4,17 +4,19 @@
 //! carries on while entries are synced. A purge rewrites the file with what is left.
 //!
 //! # Failure
-//! The first failed write fails every later one, because a retried sync could succeed
-//! without the data.
+//! The file keeps [`ROOM`] beyond its end, so that a full disk still lets topics be deleted and
+//! brokers start. Once that is used up, writes wait for space. The first write that fails
+//! otherwise fails every later one, because a retried sync could succeed without the data.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
@@ -26,14 +28,19 @@ use uuid::Uuid;
 use super::StartError;
 use super::frames::FrameFile;
 use super::raft::{Records, Types};
+use crate::runtime::is_disk_full;
 
 const FILE_NAME: &str = "log";
+
+const ROOM: u64 = 8 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A handle to the log. Its clones share one file.
 #[derive(Clone)]
 pub struct Log {
     contents: Arc<Mutex<Contents>>,
     file_length: Arc<AtomicU64>,
+    is_closing: Arc<AtomicBool>,
     /// As long as Raft's own queues let it grow.
     writes: mpsc::Sender<(Write, Done)>,
 }
@@ -59,7 +66,8 @@ enum Change {
 
 enum Write {
     Append(Change),
-    Replace(Vec<Change>),
+    /// All the contents, and the change to append instead if the disk is full.
+    Replace(Vec<Change>, Change),
     /// Completes once the writes before it have.
     Barrier,
 }
@@ -88,14 +96,16 @@ impl Log {
 
         let (writes, queue) = mpsc::channel();
         let file_length = Arc::new(AtomicU64::new(file.length()));
-        let length = file_length.clone();
+        let is_closing = Arc::new(AtomicBool::new(false));
+        let (length, closing) = (file_length.clone(), is_closing.clone());
         thread::Builder::new()
             .name("quorum-log".into())
-            .spawn(move || write_in_order(file, &queue, &length))
+            .spawn(move || write_in_order(file, &queue, &length, &closing))
             .map_err(StartError::unusable(&path))?;
         Ok(Self {
             contents: Arc::new(Mutex::new(contents)),
             file_length,
+            is_closing,
             writes,
         })
     }
@@ -125,6 +135,12 @@ impl Log {
     /// Waits until no write is under way.
     pub async fn settle(&self) -> io::Result<()> {
         self.write(Write::Barrier).await
+    }
+
+    /// Like [`Self::settle`], but a write that finds no space fails.
+    pub async fn close(&self) -> io::Result<()> {
+        self.is_closing.store(true, Ordering::Relaxed);
+        self.settle().await
     }
 
     /// Holds up every later write until the result is dropped.
@@ -196,26 +212,52 @@ fn write_in_order(
     mut file: FrameFile<Change>,
     queue: &mpsc::Receiver<(Write, Done)>,
     length: &AtomicU64,
+    is_closing: &AtomicBool,
 ) {
+    let mut failure: Option<String> = None;
     for (write, done) in queue {
+        if let Some(cause) = &failure {
+            done(Err(io::Error::other(cause.clone())));
+            continue;
+        }
+        file.keep_room(ROOM);
         let result = match write {
-            Write::Append(change) => file.append(&change),
-            Write::Replace(changes) => {
-                FrameFile::create(file.path(), &changes).map(|replacement| file = replacement)
+            Write::Append(change) => append(&mut file, &change, is_closing),
+            Write::Replace(changes, instead) => {
+                match FrameFile::create_with_room(file.path(), &changes, ROOM) {
+                    Err(error) if is_disk_full(&error) => append(&mut file, &instead, is_closing),
+                    created => created.map(|replacement| file = replacement),
+                }
             }
             Write::Barrier => Ok(()),
         };
         length.store(file.length(), Ordering::Relaxed);
-        let failed = result.is_err();
+        failure = result.as_ref().err().map(io::Error::to_string);
         done(result);
-        if failed {
-            return;
+    }
+}
+
+fn append(
+    file: &mut FrameFile<Change>,
+    change: &Change,
+    is_closing: &AtomicBool,
+) -> io::Result<()> {
+    let mut has_warned = false;
+    loop {
+        match file.append(change) {
+            Err(error) if is_disk_full(&error) && !is_closing.load(Ordering::Relaxed) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::error!("{:?} is waiting for disk space: {error}", file.path());
+                }
+                thread::sleep(RETRY_PAUSE);
+            }
+            outcome => return outcome,
         }
     }
 }
 
 fn writer_gone() -> io::Error {
-    io::Error::other("an earlier write to the metadata log failed")
+    io::Error::other("the metadata log's thread has ended")
 }
 
 impl RaftLogReader<Types> for Log {
@@ -269,6 +311,7 @@ impl RaftLogStorage<Types> for Log {
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         self.contents().apply(Change::PurgedThrough(last));
         let changes = self.contents().to_changes();
-        self.write(Write::Replace(changes)).await
+        self.write(Write::Replace(changes, Change::PurgedThrough(last)))
+            .await
     }
 }

@@ -1,12 +1,14 @@
 //! Raft's state machine: the image that committed records add up to, and its snapshot.
 //!
 //! The image lives in memory. A start loads the snapshot, and Raft replays the log after it.
-//! A snapshot is on the disk before Raft hears of it, and so before the log is purged.
+//! A snapshot is on the disk before Raft hears of it, and so before the log is purged. On a
+//! full disk it waits for space, and meanwhile the log grows.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -22,8 +24,11 @@ use super::frames::FrameFile;
 use super::myself::{Known, Version};
 use super::raft::Types;
 use crate::metadata::{Image, Record};
+use crate::runtime::is_disk_full;
 
 const FILE_NAME: &str = "snapshot";
+
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 pub type Snapshot = SnapshotOf<Types, Image>;
 
@@ -116,6 +121,15 @@ impl Snapshots {
     }
 
     async fn save(&self, snapshot: Snapshot) -> io::Result<()> {
+        loop {
+            match self.try_to_save(snapshot.clone()).await {
+                Err(error) if is_disk_full(&error) => tokio::time::sleep(RETRY_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_to_save(&self, snapshot: Snapshot) -> io::Result<()> {
         let mut newest = self.newest.lock().await;
         // One that was installed may have overtaken one that was being built.
         let saved = newest.as_ref().and_then(|it| it.meta.last_log_id);

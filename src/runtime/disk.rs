@@ -33,6 +33,12 @@ pub enum Presence {
     Optional,
 }
 
+/// Whether a change failed only for lack of space, or of quota.
+pub fn is_disk_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded)
+}
+
 pub trait Disk {
     /// Opens a file for direct I/O.
     fn open(&self, path: &Path, presence: Presence) -> Io<Rc<dyn File>>;
@@ -67,6 +73,13 @@ pub trait Disk {
     fn sync_everything(&self, path: &Path) -> Io<()>;
 
     fn free_space(&self, path: &Path) -> Io<u64>;
+
+    /// Has a file without contents hold at least `bytes`, as far as there is space for that.
+    /// Tells how many it holds.
+    fn hold_space(&self, path: &Path, bytes: u64) -> Io<u64>;
+
+    /// Frees up to `bytes` of what such a file holds, and tells how many that were.
+    fn release_space(&self, path: &Path, bytes: u64) -> Io<u64>;
 
     /// Storage's only clock, so that a simulation controls time as it controls the disk.
     fn pause(&self, duration: Duration) -> LocalBoxFuture<'static, ()>;

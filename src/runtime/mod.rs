@@ -18,18 +18,19 @@ mod system;
 #[cfg(test)]
 pub(crate) mod tests;
 mod timer;
+mod transfer;
 mod turns;
 
 use std::time::{Instant, SystemTime};
 
 pub use budget::{Budget, Charge};
-pub use disk::{Disk, Durability, File, Io, Presence};
+pub use disk::{Disk, Durability, File, Io, Presence, is_disk_full};
 pub use driver::{hold_locks, remote, yield_if_needed, yield_in, yield_now};
 pub use executor::{StartError, spawn, start_executor};
 pub use mailbox::Mailbox;
 pub use ring_disk::RingDisk;
 pub use signal::Signal;
-pub use simulation::{Crash, SimulatedDisk, Simulation};
+pub use simulation::{Change, Crash, SimulatedDisk, Simulation};
 pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
 pub use system::{give_way_to_other_threads, prefetch};

@@ -5,7 +5,8 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::driver::with_driver;
 use super::system::ring::Operation;
-use super::{Disk, Durability, File, Io, Page, PageSlice, Presence, remote};
+use super::transfer::{read_whole, write_whole};
+use super::{Disk, Durability, File, Io, Page, PageSlice, Presence, is_disk_full, remote};
 
 pub struct RingDisk;
 
@@ -122,11 +124,56 @@ impl Disk for RingDisk {
         })
     }
 
+    fn hold_space(&self, path: &Path, bytes: u64) -> Io<u64> {
+        off_shard(path, move |path| {
+            let file = match fs::OpenOptions::new().append(true).create(true).open(path) {
+                Err(error) if is_disk_full(&error) => return Ok(0),
+                file => file?,
+            };
+            let held = space_held(&file)?;
+            if held >= bytes {
+                return Ok(held);
+            }
+            // Two shards that release at once may leave a hole.
+            let has_hole = held < file.metadata()?.len();
+            allocate(&file, if has_hole { 0 } else { held }..bytes)?;
+            space_held(&file)
+        })
+    }
+
+    fn release_space(&self, path: &Path, bytes: u64) -> Io<u64> {
+        off_shard(path, move |path| {
+            let file = fs::OpenOptions::new().write(true).open(path)?;
+            let held = space_held(&file)?;
+            file.set_len(held.saturating_sub(bytes))?;
+            Ok(held.min(bytes))
+        })
+    }
+
     fn pause(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
         super::sleep_until(super::now() + duration).boxed_local()
     }
 }
 
+fn space_held(file: &fs::File) -> io::Result<u64> {
+    let metadata = file.metadata()?;
+    Ok(metadata.len().min(metadata.blocks() * 512))
+}
+
+/// Finding no space is no error: the writes themselves find out.
+fn allocate(file: &fs::File, Range { start, end }: Range<u64>) -> io::Result<()> {
+    match fallocate(
+        file,
+        FallocateFlags::empty(),
+        start as i64,
+        (end - start) as i64,
+    ) {
+        Err(Errno::EOPNOTSUPP | Errno::ENOSPC | Errno::EDQUOT) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+#[derive(Clone)]
 struct DirectFile {
     file: Arc<fs::File>,
     path: Rc<PathBuf>,
@@ -136,14 +183,14 @@ impl DirectFile {
     fn start<T>(
         &self,
         operation: Operation,
-        finish: impl FnOnce((usize, Option<Page>)) -> io::Result<T> + 'static,
+        finish: impl FnOnce((usize, Option<Page>)) -> T + 'static,
     ) -> Io<T> {
         let outcome = with_driver(|driver| driver.start(self.file.clone(), operation));
         let path = self.path.clone();
         async move {
             outcome
                 .await
-                .and_then(finish)
+                .map(finish)
                 .map_err(|error| naming(&path, error))
         }
         .boxed_local()
@@ -152,43 +199,35 @@ impl DirectFile {
 
 impl File for DirectFile {
     fn read(&self, position: u64, page: Page, len: usize) -> Io<Page> {
-        let read = Operation::Read {
-            position,
-            page,
-            len,
-        };
-        self.start(read, |(_, page)| Ok(page.expect("a read returns its page")))
+        let file = self.clone();
+        read_whole(position, page, len, move |position, page, len| {
+            let read = Operation::Read {
+                position,
+                page,
+                len,
+            };
+            file.start(read, |(_, page)| page.expect("a read returns its page"))
+        })
     }
 
     fn write(&self, position: u64, slices: Vec<PageSlice>, durability: Durability) -> Io<()> {
-        let len: usize = slices.iter().map(|slice| slice.len()).sum();
-        let synced = durability == Durability::Synced;
-        self.start(
-            Operation::Write {
+        let (file, synced) = (self.clone(), durability == Durability::Synced);
+        write_whole(position, slices, move |position, slices| {
+            let write = Operation::Write {
                 position,
                 slices,
                 synced,
-            },
-            move |(written, _)| {
-                // A direct write is short only when the disk fills or fails partway.
-                let short = || io::Error::other(format!("the disk took {written} of {len} bytes"));
-                (written == len).then_some(()).ok_or_else(short)
-            },
-        )
+            };
+            file.start(write, |(written, _)| written)
+        })
     }
 
     fn sync(&self) -> Io<()> {
-        self.start(Operation::Sync, |_| Ok(()))
+        self.start(Operation::Sync, drop)
     }
 
     fn allocate(&self, length: u64) -> Io<()> {
         let file = Arc::clone(&self.file);
-        off_shard(&self.path, move |_| {
-            match fallocate(&file, FallocateFlags::empty(), 0, length as i64) {
-                // Reserving only saves time: the writes themselves find out if there is room.
-                Err(Errno::EOPNOTSUPP | Errno::ENOSPC) => Ok(()),
-                result => Ok(result?),
-            }
-        })
+        off_shard(&self.path, move |_| allocate(&file, 0..length))
     }
 }

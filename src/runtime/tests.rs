@@ -1,4 +1,4 @@
-//! Timers, mailboxes and budgets. The first two run on real executors.
+//! Timers, mailboxes, the disk and budgets. All but the last run on real executors.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -90,6 +90,27 @@ fn shards_that_fall_asleep_between_calls_miss_no_wake_up() {
         count
     });
     assert_eq!(count, CALLS);
+}
+
+#[test]
+fn a_write_whose_future_and_file_are_dropped_still_writes_its_own_bytes() {
+    // Unlike the system's temporary folder, this is on a disk, and so has direct I/O.
+    let folder = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+    let path = folder.path().join("file");
+    on_a_shard(async move || {
+        let pages = Pages::default();
+        let filled = |value| {
+            let mut page = pages.take(BLOCK_SIZE);
+            page.push(&[value; BLOCK_SIZE]);
+            page.into_slice()
+        };
+        let file = RingDisk.open(&path, Presence::Optional).await.unwrap();
+        drop(file.write(0, vec![filled(1)], Durability::Synced));
+        drop(file);
+        let _would_reuse_the_page = filled(2);
+        while RingDisk.length(&path).await.unwrap() == 0 {}
+        assert_eq!(RingDisk.read(&path).await.unwrap(), [1; BLOCK_SIZE]);
+    });
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@
 use std::rc::Rc;
 
 use super::log::{Log, State};
+use super::space::Need;
 use super::store::Store;
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::producer::{ProducerError, TransactionVersion, Verdict};
@@ -56,7 +57,7 @@ impl Store {
             });
         }
         header.place(state.end_offset, epoch);
-        self.add(log, state, &header, &batch.body, now)
+        self.add(log, state, (&header, &batch.body), Need::Coordination, now)
     }
 
     /// Ends a producer's transaction in this log, unless the marker is fenced.
@@ -73,7 +74,7 @@ impl Store {
         state.producers.check_marker(marker, version)?;
         let Batch { mut header, body } = marker.to_batch(now);
         header.place(state.end_offset, epoch);
-        self.add(log, state, &header, &body, now)
+        self.add(log, state, (&header, &body), Need::Coordination, now)
     }
 
     /// Appends a batch where its leader placed it. Compaction may have left a gap before it.
@@ -89,7 +90,8 @@ impl Store {
         if !(state.end_offset..header.next_offset()).contains(&header.base_offset()) {
             return Err(AppendError::Misplaced);
         }
-        self.add(log, state, header, body, now).map(drop)
+        self.add(log, state, (header, body), Need::Offsets, now)
+            .map(drop)
     }
 
     #[inline]
@@ -103,8 +105,8 @@ impl Store {
         &self,
         log: &Rc<Log>,
         state: &mut State,
-        header: &Header,
-        body: &[u8],
+        (header, body): (&Header, &[u8]),
+        internal: Need,
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
         let latest = state.epochs.latest();
@@ -112,7 +114,7 @@ impl Store {
             return Err(AppendError::Misplaced);
         }
         let size = header.size() as u64;
-        self.claim_disk_space(size)?;
+        self.claim_for_batch((log, state), header, internal)?;
         if state.active().is_full_for(header, &state.limits, now) {
             state.roll(header.base_offset());
         }

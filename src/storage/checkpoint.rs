@@ -117,6 +117,10 @@ impl Store {
     }
 
     fn checkpoint_interval(&self) -> u64 {
+        if self.is_short_of_space() {
+            // So that the journal makes do with two files.
+            return self.journal.file_size / 8;
+        }
         let files = self.checkpoints.changed.borrow().len() as u64 / LOGS_PER_FILE;
         files.clamp(INTERVAL_FILES_MIN, INTERVAL_FILES_MAX) * self.journal.file_size
     }
@@ -207,6 +211,7 @@ impl Store {
             (latest.replay_from, latest.clean) = (replay_from, clean);
             latest.encode()
         };
+        (self.space.checkpoint_size).update(|size| size.max(contents.len() as u64));
         replace_file(
             &*volume.disk,
             &layout::shard_checkpoint(&volume.root, self.shard),

@@ -2,11 +2,12 @@
 //!
 //! # Limits
 //! A swap costs a checkpoint, so several logs share one. It is made once about
-//! [`STAGED_FILES_MAX`] journal files' worth is staged, which bounds the extra disk space.
+//! [`STAGED_FILES_MAX`] journal files' worth is staged, which bounds the extra disk space. On a
+//! full disk it is made after each segment.
 //!
 //! # Failure
-//! A pass that cannot read or stage changes nothing. It is logged, and its log rests for
-//! [`RETRY_MS`]. Only a swap that cannot be finished is an error.
+//! A pass that cannot read, or finds no space, changes nothing. It is logged, and its log rests
+//! for [`RETRY_MS`]. A swap that cannot be finished is an error.
 
 use std::io;
 use std::ops::Range;
@@ -19,6 +20,7 @@ use super::cleaning::CompactionPolicy;
 use super::layout;
 use super::log::Log;
 use super::read::{BULK_READ_SIZE, ReadError};
+use super::space::Need;
 use super::staging::{Source, Staging};
 use super::store::Store;
 use super::swap::Swap;
@@ -219,7 +221,7 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
                 offset = batch.header.next_offset();
                 let aborted = aborts.of(&batch.header);
                 if let Some(left) = filter.apply(batch, aborted.is_some())? {
-                    self.store.claim_disk_space(left.header.size() as u64)?;
+                    (self.store).claim_space(left.header.size() as u64, Need::Compaction)?;
                     staging.append(&left, aborted, write_size).await?;
                 }
                 (self.pause)().await;
@@ -229,7 +231,8 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
     }
 
     fn staged_bytes_max(&self) -> u64 {
-        STAGED_FILES_MAX * self.store.journal.file_size
+        let affordable = self.store.volume.space_for(Need::Records) / 2;
+        affordable.min(STAGED_FILES_MAX * self.store.journal.file_size)
     }
 
     async fn submit(&mut self, log: &Rc<Log>, swap: Swap) -> io::Result<()> {

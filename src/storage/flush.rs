@@ -15,10 +15,11 @@ use super::layout::{self, Kind, PerKind};
 use super::log::{Log, State};
 use super::segment::Segment;
 use super::snapshot::{LogState, Outline};
+use super::space::Need;
 use super::trash::Trash;
 use super::volume::ignore_missing;
 use crate::model::Offset;
-use crate::runtime::{BLOCK_SIZE, Durability, File, Presence};
+use crate::runtime::{BLOCK_SIZE, Durability, File, Presence, is_disk_full};
 
 /// The most bytes in one write: 1,024 slices even if each is one block.
 const WRITE_SIZE_MAX: u64 = 1024 * BLOCK;
@@ -177,9 +178,26 @@ impl Log {
         if self.is_closed() {
             return Ok(());
         }
+        self.unless_discarded(self.write_range(base, range, &mut folder).await)
+    }
+
+    /// Writes that wait for space are given up when their log is discarded, which makes space.
+    fn unless_discarded(&self, outcome: io::Result<()>) -> io::Result<()> {
+        match outcome {
+            Err(error) if is_disk_full(&error) && self.is_closed() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn write_range(
+        &self,
+        base: Offset,
+        range: Range<u64>,
+        folder: &mut Folder,
+    ) -> io::Result<()> {
         let (volume, path) = (&self.volume, self.path());
         let synced = volume.durability == Durability::Synced;
-        self.create_files(base, &path, &mut folder).await?;
+        self.create_files(base, &path, folder).await?;
         if synced && !folder.names_synced {
             futures::try_join!(volume.disk.sync(&path), volume.disk.sync(&volume.root))?;
             folder.names_synced = true;
@@ -205,7 +223,7 @@ impl Log {
         }
         let limit = self.state.borrow().limits.bytes;
         let length = block_ceiling((end + end.min(ALLOCATION_STEP_MAX)).min(limit)).max(end);
-        if self.volume.claim_space(length - end) {
+        if self.volume.claim_space(length - end, Need::Records) {
             file.allocate(length).await?;
             self.set_length(base, Kind::Log, length);
         }
@@ -213,6 +231,10 @@ impl Log {
     }
 
     async fn carry_out(&self, plan: Vec<Step>, folder: &mut Folder) -> io::Result<()> {
+        self.unless_discarded(self.take_steps(plan, folder).await)
+    }
+
+    async fn take_steps(&self, plan: Vec<Step>, folder: &mut Folder) -> io::Result<()> {
         let path = self.path();
         for step in plan {
             self.create_files(step.base, &path, folder).await?;
@@ -394,8 +416,10 @@ impl Log {
 
     /// Waits out the reads and writes of a closed log, and moves its folder away if it has one.
     pub(super) async fn discard(&self, trash: &Trash) -> io::Result<()> {
+        let abandonment = self.volume.guard.abandon(self.path());
         let _files = self.files.write().await;
         let mut folder = self.folder.lock().await;
+        drop(abandonment);
         for segment in &mut self.state.borrow_mut().segments {
             for path in self.segment_paths(segment.base()) {
                 self.volume.close(&path);

@@ -7,6 +7,7 @@
 //! corelog/checkpoint-<shard>     the logs that a shard has changed since
 //! corelog/journal-<shard>-<n>    commits that no checkpoint covers yet
 //! corelog/cut-<shard>-<n>        a truncation or removal that no checkpoint covers yet
+//! corelog/reserve-<shard>        holds space for when the disk is full
 //! corelog/staging-<name>/        compacted segments, until they replace the old ones
 //! corelog/trash/                 files whose space is being freed
 //! ```
@@ -114,6 +115,14 @@ pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
 
 pub fn shard_of_checkpoint(name: &str) -> Option<ShardId> {
     name.strip_prefix("checkpoint-")?.parse().ok().map(ShardId)
+}
+
+pub fn reserve_file(root: &Path, shard: ShardId) -> PathBuf {
+    own_folder(root).join(format!("reserve-{}", shard.0))
+}
+
+pub fn shard_of_reserve(name: &str) -> Option<ShardId> {
+    name.strip_prefix("reserve-")?.parse().ok().map(ShardId)
 }
 
 pub fn cut_file(root: &Path, shard: ShardId, number: u64) -> PathBuf {

@@ -96,7 +96,7 @@ pub async fn recover(
         flush_at: Cell::new(0),
         trash: Trash::named(format!("{salt:x}")),
     };
-    let disk = &*resources.disk;
+    let disk = &*recovery.volume.disk.clone();
     recovery.prepare_folders().await?;
     let names = disk.list(&layout::own_folder(root)).await?;
     let mut journals = BTreeMap::<_, Vec<_>>::new();

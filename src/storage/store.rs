@@ -14,6 +14,7 @@ use super::log::Log;
 use super::recovery::Run;
 use super::segment::SegmentLimits;
 use super::snapshot::LogState;
+use super::space::Space;
 use super::trash::Trash;
 use super::upkeep::Upkeep;
 use super::volume::{Resources, Volume};
@@ -30,6 +31,7 @@ pub struct Store {
     pub(super) checkpoints: Checkpoints,
     pub(super) cuts: Cuts,
     pub(super) upkeep: Upkeep,
+    pub(super) space: Space,
     pub(super) trash: Trash,
     pub(super) stopping: Cell<bool>,
 }
@@ -48,7 +50,8 @@ impl Store {
             commit_wanted: Signal::default(),
             checkpoints: Checkpoints::new(run.salt),
             cuts: Cuts::new(),
-            upkeep: Upkeep::new(run.shards),
+            upkeep: Upkeep::default(),
+            space: Space::new(run.shards),
             trash: Trash::new(run, shard),
             stopping: Cell::new(false),
             volume,
@@ -59,9 +62,12 @@ impl Store {
     /// is committed.
     pub async fn run(self: &Rc<Self>) -> io::Error {
         let ended = futures::try_join!(
+            self.volume.guard.failure(),
+            self.heed_shortages(),
             self.commit_appends(),
             self.journal
-                .prepare_files(&self.commit_wanted, || self.is_busy()),
+                .prepare_files(&self.commit_wanted, || self.is_busy()
+                    || self.is_short_of_space()),
             self.flush_tails(),
             self.take_checkpoints(),
             self.make_cuts(),
@@ -148,7 +154,10 @@ impl Store {
     }
 
     /// Refuses further appends, and leaves every file as Kafka's tools expect it.
+    ///
+    /// If there is no space for that, [`Self::run`] fails instead, and the journal stays.
     pub async fn stop(self: &Rc<Self>) {
+        let _impatient = self.volume.guard.abandon(self.volume.root.clone());
         self.stopping.set(true);
         self.settled().await;
         self.cuts.drain().await;

@@ -1,4 +1,4 @@
-//! Decides when tails are written and pages dropped, and watches the free space.
+//! Decides when tails are written and pages dropped.
 //!
 //! A tail is written when it is large, when memory is short, or when its log has gone quiet.
 //! A written page is kept only while some reader has yet to reach it: reusing few pages keeps
@@ -15,7 +15,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::append::AppendError;
 use super::chain::BLOCK;
 use super::flush::Reach;
 use super::log::{Log, State};
@@ -43,14 +42,13 @@ const BUSY_DEPTH: usize = 48;
 /// When memory is shared evenly, a tail is about this many pages.
 const PAGES_PER_TAIL: usize = 6;
 
+#[derive(Default)]
 pub(super) struct Upkeep {
     queues: RefCell<Queues>,
     flush_wanted: Signal,
     last_append_tick: Cell<u64>,
     /// Bytes committed in this tick and in the one before.
     traffic: Cell<[u64; 2]>,
-    disk_space_stale: Cell<bool>,
-    shards: u64,
 }
 
 #[derive(Default)]
@@ -68,31 +66,12 @@ impl Upkeep {
     pub fn forget(&self, log: PartitionId) {
         self.queues.borrow_mut().resting.remove(&log);
     }
-
-    pub fn new(shards: usize) -> Self {
-        Self {
-            queues: RefCell::default(),
-            flush_wanted: Signal::default(),
-            last_append_tick: Cell::new(0),
-            traffic: Cell::default(),
-            disk_space_stale: Cell::new(true),
-            shards: shards as u64,
-        }
-    }
 }
 
 impl Store {
-    /// Refuses an append unless there will be room to write it, checkpoint and recover.
-    pub(super) fn claim_disk_space(&self, size: u64) -> Result<(), AppendError> {
-        let upkeep = &self.upkeep;
-        upkeep.disk_space_stale.set(true);
-        self.volume.activity.raise();
-        // Once in the journal and once in a segment.
-        if !self.volume.claim_space(2 * size) {
-            return Err(AppendError::DiskFull);
-        }
-        upkeep.last_append_tick.set(self.volume.ticks.get());
-        Ok(())
+    #[inline]
+    pub(super) fn note_append(&self) {
+        self.upkeep.last_append_tick.set(self.volume.ticks.get());
     }
 
     /// Queues a log whose state has changed for flushing and for the next checkpoint.
@@ -267,28 +246,38 @@ impl Store {
 
     pub(super) async fn keep_time(&self) -> io::Result<()> {
         let volume = &self.volume;
+        self.adopt_reserve().await?;
         loop {
-            volume.activity.take().await;
+            // A store that is short of space stays awake, to see it come back.
+            if !self.is_short_of_space() {
+                volume.activity.take().await;
+            }
             let mut idle_ticks = 0;
             while idle_ticks < IDLE_TICKS {
-                if self.upkeep.disk_space_stale.take() {
-                    let free = volume.disk.free_space(&volume.root).await?;
-                    volume.disk_space.set(free / self.upkeep.shards);
+                self.measure_space().await?;
+                if self.is_short_of_space() {
+                    self.discard_surplus().await?;
                 }
                 volume.disk.pause(TICK).await;
                 self.tick();
-                idle_ticks = if volume.activity.lower() {
+                idle_ticks = if volume.activity.lower() || self.is_short_of_space() {
                     0
                 } else {
                     idle_ticks + 1
                 };
             }
-            for surplus in self.journal.take_surplus() {
-                self.trash.put(volume, &surplus).await?;
-            }
+            self.discard_surplus().await?;
+            self.trim_reserve().await?;
             volume.close_all();
             volume.pages.shrink();
         }
+    }
+
+    async fn discard_surplus(&self) -> io::Result<()> {
+        for surplus in self.journal.take_surplus() {
+            self.trash.put(&self.volume, &surplus).await?;
+        }
+        Ok(())
     }
 
     fn tick(&self) {

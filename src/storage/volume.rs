@@ -14,6 +14,7 @@ use rustc_hash::FxBuildHasher;
 use super::chain::{block_ceiling, block_floor};
 use super::cold::Streams;
 use super::damage::Casualties;
+use super::guard::Guard;
 use crate::runtime::{Budget, Disk, Durability, File, PAGE_SIZE_MAX, Pages, Presence, Signal};
 
 /// What a store may use.
@@ -40,7 +41,9 @@ impl Resources {
 
 pub struct Volume {
     pub root: PathBuf,
+    /// The disk behind `guard`.
     pub disk: Rc<dyn Disk>,
+    pub guard: Guard,
     pub pages: Rc<Pages>,
     pub tails: Budget,
     pub cold: Budget,
@@ -53,10 +56,10 @@ pub struct Volume {
     pub page_size_max: Cell<usize>,
     /// Raised when the ticks must run.
     pub activity: Signal,
-    /// This store's part of the free space when last measured, less what it has claimed.
+    /// This store's [space](super::space) when last measured, less what it has claimed.
     pub disk_space: Cell<u64>,
-    /// Never claimed, so that the journal, checkpoints and recovery always have room.
-    space_reserve: u64,
+    /// A quarter of a journal file.
+    pub space_unit: u64,
     files: RefCell<OpenFiles>,
 }
 
@@ -72,9 +75,12 @@ struct OpenFiles {
 
 impl Volume {
     pub fn new(root: &Path, resources: &Resources) -> Self {
+        let space_unit = resources.journal_file_size / 4;
+        let guard = Guard::new(resources.disk.clone(), root, space_unit / 16);
         Self {
             root: root.to_owned(),
-            disk: resources.disk.clone(),
+            disk: Rc::new(guard.clone()),
+            guard,
             pages: resources.pages.clone(),
             tails: Budget::new(resources.tail_bytes),
             cold: Budget::new(resources.cold_bytes),
@@ -85,7 +91,7 @@ impl Volume {
             page_size_max: Cell::new(usize::MAX),
             activity: Signal::default(),
             disk_space: Cell::new(0),
-            space_reserve: 3 * resources.journal_file_size,
+            space_unit,
             files: RefCell::new(OpenFiles {
                 by_path: IndexMap::default(),
                 limit: resources.open_files.max(1),
@@ -93,16 +99,6 @@ impl Volume {
                 closings: 0,
             }),
         }
-    }
-
-    /// Takes `bytes` of the disk's space, unless the tails or the reserve would then not fit.
-    pub fn claim_space(&self, bytes: u64) -> bool {
-        let needed = bytes + self.tails.used() as u64 + self.space_reserve;
-        let fits = needed <= self.disk_space.get();
-        if fits {
-            self.disk_space.update(|space| space - bytes);
-        }
-        fits
     }
 
     pub async fn open(&self, path: &Path, presence: Presence) -> io::Result<Rc<dyn File>> {

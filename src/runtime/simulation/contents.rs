@@ -11,6 +11,8 @@ pub const SECTOR_SIZE: usize = 512;
 pub struct Contents {
     /// What a read sees.
     pub bytes: Vec<u8>,
+    /// Space that the file holds beyond its bytes.
+    pub held: u64,
     /// Oldest first.
     unsynced: Vec<Undo>,
 }

@@ -17,9 +17,10 @@ use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 
 use super::Crash;
+use super::contents::Contents;
 use super::file::{OpenFile, WriteInFlight};
 use super::names::{Names, Node, SharedContents};
-use crate::runtime::{Disk, File, Io, Presence};
+use crate::runtime::{BLOCK_SIZE, Disk, File, Io, Presence, is_disk_full};
 
 /// Times are multiples of this, so that operations often finish together.
 const QUANTUM: Duration = Duration::from_micros(50);
@@ -27,6 +28,18 @@ const QUANTUM: Duration = Duration::from_micros(50);
 /// A handle to the disk and its clock.
 #[derive(Clone)]
 pub struct SimulatedDisk(Rc<RefCell<Device>>);
+
+/// What an operation does, unless it only looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Change {
+    Create,
+    Write,
+    SyncedWrite,
+    Resize,
+    Rename,
+    Remove,
+    Sync,
+}
 
 type Event = Box<dyn FnOnce(&mut Device)>;
 
@@ -43,7 +56,11 @@ pub(super) struct Device {
     events: BTreeMap<(Duration, u64), Event>,
     opened: Vec<Weak<OpenFile>>,
     history: DefaultHasher,
-    capacity: Option<u64>,
+    /// The disk's size, and the time until which it has one.
+    capacity: Option<(u64, Duration)>,
+    /// The changes that have started and have not been asked for, once any have been.
+    changes: Option<Vec<(Change, PathBuf)>>,
+    is_stumbling: bool,
     delay: Duration,
     /// How many writes and syncs succeed before one fails.
     failure_in: Option<usize>,
@@ -63,6 +80,8 @@ impl SimulatedDisk {
             opened: Vec::new(),
             history: DefaultHasher::new(),
             capacity: None,
+            changes: None,
+            is_stumbling: false,
             delay: Duration::ZERO,
             failure_in: None,
         })))
@@ -97,8 +116,23 @@ impl SimulatedDisk {
 
     /// Resizes the disk so that this many bytes are free now.
     pub fn set_free_space(&self, bytes: u64) {
+        self.set_free_space_until(bytes, Duration::MAX);
+    }
+
+    /// The same, and from the time `end` on it has no limit.
+    pub fn set_free_space_until(&self, bytes: u64, end: Duration) {
         let mut device = self.device();
-        device.capacity = Some(device.used_space() + bytes);
+        device.capacity = Some((device.used_space() + bytes, end));
+    }
+
+    /// Has some of the later reads and writes cut short, or refused with `EAGAIN`.
+    pub fn set_stumbling(&self, is_stumbling: bool) {
+        self.device().is_stumbling = is_stumbling;
+    }
+
+    /// The changes that have started since the last call. None are kept before the first.
+    pub fn take_changes(&self) -> Vec<(Change, PathBuf)> {
+        std::mem::take(self.device().changes.get_or_insert_default())
     }
 
     /// Adds this much to the time that each later operation takes.
@@ -152,6 +186,19 @@ impl SimulatedDisk {
         }
     }
 
+    /// Starts an operation that changes something.
+    pub(super) fn change<T: 'static>(
+        &self,
+        change: Change,
+        path: &Path,
+        effect: impl FnOnce(&mut Device, &Path, u64) -> io::Result<T> + 'static,
+    ) -> Io<T> {
+        if let Some(changes) = &mut self.device().changes {
+            changes.push((change, path.to_owned()));
+        }
+        self.start(path, effect)
+    }
+
     /// Starts an operation. `effect` is given the serial number of its start.
     pub(super) fn start<T: 'static>(
         &self,
@@ -191,6 +238,17 @@ impl Device {
         }
     }
 
+    /// How many of `len` bytes a read or write gets to move.
+    pub fn allowance(&mut self, len: usize) -> io::Result<usize> {
+        if !self.is_stumbling || self.random.u8(..20) > 0 {
+            return Ok(len);
+        }
+        match self.random.usize(..len.div_ceil(BLOCK_SIZE).max(1)) {
+            0 => Err(io::Error::from_raw_os_error(libc::EAGAIN)),
+            blocks => Ok(blocks * BLOCK_SIZE),
+        }
+    }
+
     /// Fails unless `file` can grow to `length`.
     pub fn check_room(&self, file: &SharedContents, length: usize) -> io::Result<()> {
         let growth = length.saturating_sub(file.borrow().bytes.len()) as u64;
@@ -202,12 +260,15 @@ impl Device {
 
     fn used_space(&self) -> u64 {
         let files = self.names.files();
-        files.map(|file| file.borrow().bytes.len() as u64).sum()
+        let size = |file: &Contents| file.bytes.len() as u64 + file.held;
+        files.map(|file| size(&file.borrow())).sum()
     }
 
     fn free_space(&self) -> u64 {
-        let free = |capacity: u64| capacity.saturating_sub(self.used_space());
-        self.capacity.map_or(u64::MAX, free)
+        match self.capacity {
+            Some((bytes, end)) if self.now < end => bytes.saturating_sub(self.used_space()),
+            _ => u64::MAX,
+        }
     }
 
     /// Mostly short. A rare one outlasts many commits, and a rarer one storage's ticks.
@@ -230,6 +291,9 @@ impl Device {
     }
 
     fn make(&mut self, path: &Path, contents: Option<SharedContents>) -> io::Result<Node> {
+        if self.names.find(path).is_err() && self.free_space() == 0 {
+            return Err(ErrorKind::StorageFull.into());
+        }
         let serial = self.next_serial();
         self.names.find_or_make(path, contents, serial)
     }
@@ -242,10 +306,12 @@ impl Device {
 
 impl Disk for SimulatedDisk {
     fn open(&self, path: &Path, presence: Presence) -> Io<Rc<dyn File>> {
-        let opening = self.start(path, move |device, path, _| match presence {
-            Presence::Required => device.file(path),
-            Presence::Optional => device.make(path, Some(Rc::default()))?.file(),
-        });
+        let opening = match presence {
+            Presence::Required => self.start(path, |device, path, _| device.file(path)),
+            Presence::Optional => self.change(Change::Create, path, |device, path, _| {
+                device.make(path, Some(Rc::default()))?.file()
+            }),
+        };
         let (disk, path) = (self.clone(), path.to_owned());
         async move {
             let file = Rc::new(OpenFile {
@@ -268,7 +334,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn write(&self, path: &Path, contents: Vec<u8>) -> Io<()> {
-        self.start(path, move |device, path, _| {
+        self.change(Change::Write, path, move |device, path, _| {
             let file = device.make(path, Some(Rc::default()))?.file()?;
             file.borrow_mut().set_length(0, device.next_serial());
             device.check_health()?;
@@ -287,7 +353,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn set_length(&self, path: &Path, length: u64) -> Io<()> {
-        self.start(path, move |device, path, _| {
+        self.change(Change::Resize, path, move |device, path, _| {
             let (file, serial) = (device.file(path)?, device.next_serial());
             file.borrow_mut().set_length(length as usize, serial);
             Ok(())
@@ -295,7 +361,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn create_folder(&self, path: &Path) -> Io<()> {
-        self.start(path, |device, path, _| {
+        self.change(Change::Create, path, |device, path, _| {
             device.make(path, None)?.folder().map(drop)
         })
     }
@@ -308,27 +374,31 @@ impl Disk for SimulatedDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> Io<()> {
         let to = to.to_owned();
-        self.start(from, move |device, from, _| {
+        self.change(Change::Rename, from, move |device, from, _| {
+            // A folder seldom has to grow for one more name.
+            if device.free_space() == 0 && device.random.u8(..4) == 0 {
+                return Err(ErrorKind::StorageFull.into());
+            }
             device.relocate(from, Some(&to))
         })
     }
 
     fn remove_file(&self, path: &Path) -> Io<()> {
-        self.start(path, |device, path, _| {
+        self.change(Change::Remove, path, |device, path, _| {
             device.file(path)?;
             device.relocate(path, None)
         })
     }
 
     fn remove_folder(&self, path: &Path) -> Io<()> {
-        self.start(path, |device, path, _| {
+        self.change(Change::Remove, path, |device, path, _| {
             device.names.find(path)?.folder()?;
             device.relocate(path, None)
         })
     }
 
     fn sync(&self, path: &Path) -> Io<()> {
-        self.start(path, |device, path, started| {
+        self.change(Change::Sync, path, |device, path, started| {
             let Node { id, contents } = device.names.find(path)?;
             device.check_health()?;
             match contents {
@@ -340,7 +410,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn sync_everything(&self, path: &Path) -> Io<()> {
-        self.start(path, |device, _, started| {
+        self.change(Change::Sync, path, |device, _, started| {
             device.check_health()?;
             device.names.sync(started, |_| true);
             for file in device.names.files() {
@@ -352,6 +422,28 @@ impl Disk for SimulatedDisk {
 
     fn free_space(&self, path: &Path) -> Io<u64> {
         self.start(path, |device, _, _| Ok(device.free_space()))
+    }
+
+    fn hold_space(&self, path: &Path, bytes: u64) -> Io<u64> {
+        self.change(Change::Resize, path, move |device, path, _| {
+            let file = match device.make(path, Some(Rc::default())) {
+                Err(error) if is_disk_full(&error) => return Ok(0),
+                node => node?.file()?,
+            };
+            let (free, held) = (device.free_space(), &mut file.borrow_mut().held);
+            *held += bytes.saturating_sub(*held).min(free);
+            Ok(*held)
+        })
+    }
+
+    fn release_space(&self, path: &Path, bytes: u64) -> Io<u64> {
+        self.change(Change::Resize, path, move |device, path, _| {
+            let file = device.file(path)?;
+            let held = &mut file.borrow_mut().held;
+            let released = bytes.min(*held);
+            *held -= released;
+            Ok(released)
+        })
     }
 
     fn pause(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 
 use super::contents::SECTOR_SIZE;
-use super::disk::{Device, SimulatedDisk};
+use super::disk::{Change, Device, SimulatedDisk};
 use super::names::SharedContents;
+use crate::runtime::transfer::{read_whole, write_whole};
 use crate::runtime::{BLOCK_SIZE, Durability, File, Io, Page, PageSlice};
 
 /// The kernel's limit for one vectored write.
 const SLICES_MAX: usize = 1024;
 
+#[derive(Clone)]
 pub(super) struct OpenFile {
     pub disk: SimulatedDisk,
     pub path: PathBuf,
@@ -75,19 +77,25 @@ fn joined(slices: &[PageSlice]) -> Vec<u8> {
     pieces.concat()
 }
 
-impl File for OpenFile {
-    fn read(&self, position: u64, mut page: Page, len: usize) -> Io<Page> {
+impl OpenFile {
+    fn read_some(&self, position: u64, mut page: Page, len: usize) -> Io<Page> {
         let (file, position) = (self.contents.clone(), position as usize);
         self.assert_aligned([position, page.as_ptr().addr(), len]);
         assert!(page.is_empty() && len <= page.capacity());
         self.disk.device().bytes_read += len;
-        self.disk.start(&self.path, move |_, _, _| {
+        self.disk.start(&self.path, move |device, _, _| {
+            let len = device.allowance(len)?;
             page.push(file.borrow().read(position..position + len));
             Ok(page)
         })
     }
 
-    fn write(&self, position: u64, slices: Vec<PageSlice>, durability: Durability) -> Io<()> {
+    fn write_some(
+        &self,
+        position: u64,
+        slices: Vec<PageSlice>,
+        durability: Durability,
+    ) -> Io<usize> {
         let position = position as usize;
         assert!(slices.len() <= SLICES_MAX);
         for slice in &slices {
@@ -95,40 +103,66 @@ impl File for OpenFile {
         }
         let bytes = joined(&slices);
         let write = self.claim(position..position + bytes.len());
-        self.disk.start(&self.path, move |device, path, _| {
-            assert!(joined(&slices) == bytes, "{path:?}: a buffer changed");
-            device.check_room(&write.file, write.range.end)?;
-            let health = device.check_health();
-            if device.crashing || health.is_err() {
-                write.tear(&bytes, device);
-                return health;
-            }
-            let mut file = write.file.borrow_mut();
-            match durability {
-                Durability::Written => file.write(position, &bytes, device.next_serial()),
-                Durability::Synced => file.write_synced(position, &bytes),
-            }
-            Ok(())
+        let change = match durability {
+            Durability::Written => Change::Write,
+            Durability::Synced => Change::SyncedWrite,
+        };
+        self.disk
+            .change(change, &self.path, move |device, path, _| {
+                let mut submitted = &bytes[..];
+                let is_same = |slice: &PageSlice| submitted.split_off(..slice.len()) == Some(slice);
+                assert!(slices.iter().all(is_same), "{path:?}: a buffer changed");
+                let bytes = &bytes[..device.allowance(bytes.len())?];
+                device.check_room(&write.file, position + bytes.len())?;
+                let health = device.check_health();
+                if device.crashing || health.is_err() {
+                    write.tear(bytes, device);
+                    return health.and(Ok(bytes.len()));
+                }
+                let mut file = write.file.borrow_mut();
+                match durability {
+                    Durability::Written => file.write(position, bytes, device.next_serial()),
+                    Durability::Synced => file.write_synced(position, bytes),
+                }
+                Ok(bytes.len())
+            })
+    }
+}
+
+impl File for OpenFile {
+    fn read(&self, position: u64, page: Page, len: usize) -> Io<Page> {
+        let file = self.clone();
+        read_whole(position, page, len, move |position, page, len| {
+            file.read_some(position, page, len)
+        })
+    }
+
+    fn write(&self, position: u64, slices: Vec<PageSlice>, durability: Durability) -> Io<()> {
+        let file = self.clone();
+        write_whole(position, slices, move |position, slices| {
+            file.write_some(position, slices, durability)
         })
     }
 
     fn sync(&self) -> Io<()> {
         let file = self.contents.clone();
-        self.disk.start(&self.path, move |device, _, started| {
-            device.check_health()?;
-            file.borrow_mut().sync(started);
-            Ok(())
-        })
+        self.disk
+            .change(Change::Sync, &self.path, move |device, _, started| {
+                device.check_health()?;
+                file.borrow_mut().sync(started);
+                Ok(())
+            })
     }
 
     fn allocate(&self, length: u64) -> Io<()> {
         let (file, length) = (self.contents.clone(), length as usize);
-        self.disk.start(&self.path, move |device, _, _| {
-            // As on the real disk, finding no room is not an error.
-            if length > file.borrow().bytes.len() && device.check_room(&file, length).is_ok() {
-                file.borrow_mut().set_length(length, device.next_serial());
-            }
-            Ok(())
-        })
+        self.disk
+            .change(Change::Resize, &self.path, move |device, _, _| {
+                // As on the real disk, finding no room is not an error.
+                if length > file.borrow().bytes.len() && device.check_room(&file, length).is_ok() {
+                    file.borrow_mut().set_length(length, device.next_serial());
+                }
+                Ok(())
+            })
     }
 }

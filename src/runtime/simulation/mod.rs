@@ -22,7 +22,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use slab::Slab;
 
-pub use disk::SimulatedDisk;
+pub use disk::{Change, SimulatedDisk};
 
 /// Work that takes longer than this, in simulated time, has stalled.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -136,7 +136,11 @@ impl Simulation {
     /// Steps until no task is ready, and no operation or pause is under way.
     #[track_caller]
     pub fn run_until_idle(&self) {
-        self.run_until(|| self.ready.keys().is_empty() && self.disk.is_idle());
+        self.run_until(|| self.is_idle());
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.ready.keys().is_empty() && self.disk.is_idle()
     }
 
     /// Steps until `future` resolves. Panics as [`Self::run_until`] does.
@@ -149,18 +153,29 @@ impl Simulation {
     /// Like [`Self::block_on`], but drops `future` if it needs more than `steps`.
     #[track_caller]
     pub fn block_on_for<T>(&self, steps: usize, future: impl Future<Output = T>) -> Option<T> {
+        let mut steps = 0..steps;
+        self.block_on_until(|| steps.next().is_none(), future)
+    }
+
+    /// Like [`Self::block_on`], but drops `future` once `is_over`, which is asked at each step.
+    #[track_caller]
+    pub fn block_on_until<T>(
+        &self,
+        mut is_over: impl FnMut() -> bool,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
         let woken = Arc::<Ready>::default();
         let (ready, key) = (woken.clone(), 0);
         let waker = Waker::from(Arc::new(TaskWaker { ready, key }));
         waker.wake_by_ref();
-        let (mut future, mut output, mut steps) = (pin!(future), None, 0..steps);
+        let (mut future, mut output) = (pin!(future), None);
         self.run_until(|| {
             while output.is_none() && woken.keys().remove(&key) {
                 if let Poll::Ready(value) = future.poll_unpin(&mut Context::from_waker(&waker)) {
                     output = Some(value);
                 }
             }
-            output.is_some() || steps.next().is_none()
+            output.is_some() || is_over()
         });
         output
     }

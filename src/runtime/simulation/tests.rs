@@ -116,6 +116,20 @@ fn a_rename_is_atomic_and_durable_only_with_its_folder() {
 }
 
 #[test]
+fn a_synced_write_does_not_secure_the_name_of_its_file() {
+    let write = async |disk: &SimulatedDisk, _: &dyn File| {
+        let new = disk.open(Path::new("/new"), Presence::Optional).await;
+        fill_block(&*new.unwrap(), 0, 1, Durability::Synced)
+            .await
+            .unwrap();
+    };
+    assert_eq!(
+        outcomes(&[Crash::PowerLoss], write, names),
+        ["file".to_owned(), "file new".to_owned()].into()
+    );
+}
+
+#[test]
 #[should_panic(expected = "overlaps one in flight")]
 fn two_writes_of_one_block_at_once_are_caught() {
     let simulation = Simulation::new(0);

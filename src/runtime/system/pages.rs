@@ -299,6 +299,14 @@ pub struct PageSlice {
     len: usize,
 }
 
+impl PageSlice {
+    /// Drops the first `count` bytes.
+    pub fn skip(&mut self, count: usize) {
+        self.len = self[count..].len();
+        self.start += count;
+    }
+}
+
 impl Deref for PageSlice {
     type Target = [u8];
 

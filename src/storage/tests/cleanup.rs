@@ -17,7 +17,7 @@ use super::files::{check_offset_index, check_time_index};
 use super::history::History;
 use super::steps::{spawn_reader, spawn_writer};
 use super::transactions::TRANSACTORS;
-use super::world::{KIB, World, or_exit, root};
+use super::world::{KIB, World, or_exit};
 use crate::model::{Offset, Timestamp};
 use crate::record::{Batch, BatchBuilder, Codec};
 use crate::runtime::Disk;
@@ -332,14 +332,11 @@ impl World {
             let found = entries(&batches, partition.log.start_offset());
             assert_eq!(Vec::from_iter(found.keys().copied()), table(&found));
         }
-        let own = self
-            .simulation
-            .block_on(self.disk().list(&layout::own_folder(root())));
-        assert!(
-            !own.unwrap()
-                .iter()
-                .any(|name| layout::is_staging_name(name))
-        );
+        for log_dir in &self.log_dirs {
+            let listing = self.disk().list(&layout::own_folder(log_dir));
+            let own = self.simulation.block_on(listing).unwrap();
+            assert!(!own.iter().any(|name| layout::is_staging_name(name)));
+        }
     }
 
     /// The folder must hold the log's segments and no others, with indexes that fit them.

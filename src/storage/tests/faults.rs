@@ -1,12 +1,12 @@
-//! A disk that fails, fills up or slows down.
+//! A disk that fails, tears, stumbles or slows down.
 
 use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::world::{KIB, World, root};
-use crate::runtime::{Crash, Disk};
-use crate::storage::AppendError;
+use super::replicas::Replica;
+use super::world::{KIB, World};
+use crate::runtime::Crash;
 
 #[test]
 fn a_failed_write_or_sync_ends_acknowledgements() {
@@ -34,78 +34,88 @@ fn a_failed_write_or_sync_ends_acknowledgements() {
     }
 }
 
-/// Appends to every partition in turn until the store refuses. Returns the bytes it took.
-fn fill_disk(world: &mut World, size: usize) -> usize {
-    let mut partitions = (0..world.partitions.len()).cycle();
-    let mut taken = 0;
-    loop {
-        match world.append(partitions.next().unwrap(), size) {
-            Ok(()) => taken += size,
-            Err(AppendError::DiskFull) => return taken,
-            Err(error) => panic!("{error}"),
-        }
+/// A failed sync may have been the only report of a loss, to whichever file that was.
+#[test]
+fn a_failed_write_or_sync_of_compaction_ends_the_store_too() {
+    for successes in 0..8 {
+        let replica = Replica::new(successes as u64);
+        ["a=1", "a=2"]
+            .into_iter()
+            .for_each(|record| replica.write(None, record));
+        replica.commit();
+        replica.begin_compaction(0);
+        let world = &replica.0;
+        world.disk().fail_after(successes);
+        world
+            .simulation
+            .run_until(|| world.failure.borrow().is_some());
     }
 }
 
+/// The power fails at each step of a commit that rewrites the block of earlier records.
 #[test]
-fn a_full_disk_refuses_appends_and_recovers_by_itself() {
-    // Padding, wide folders and preallocation each take space beyond the batches' own.
-    for (seed, (partitions, size)) in (0..).zip([(1, 300), (40, 5 * KIB), (8, 40 * KIB)]) {
-        let mut world = World::new(seed);
-        world.limits.bytes = 1 << 30;
-        world.disk().set_free_space(3 * 1024 * KIB as u64);
-        world.start().unwrap();
-        world.create_topic(partitions);
-        assert!(fill_disk(&mut world, size) > 0);
-        for _ in 0..3 {
-            world.wait(Duration::from_secs(3));
-            fill_disk(&mut world, size);
-        }
-        world.restart(Crash::PowerLoss);
-        fill_disk(&mut world, size);
-        world.check_logs();
-
-        world.disk().set_free_space(1 << 30);
-        // A refusal has the store measure again, so the producer's retry succeeds.
-        let _ = world.append(0, size);
-        world.wait(Duration::from_secs(2));
-        world.append(0, size).unwrap();
+fn a_torn_rewrite_of_a_partial_block_keeps_the_records_that_were_in_it() {
+    for steps in 0..60 {
+        let mut world = World::with_partitions(steps, 1);
+        world.append(0, 1500).unwrap();
+        // From here on the segment alone has the first batch.
         world.stop();
-        world.check_files();
+        world.start().unwrap();
+        world.append(0, 100).unwrap();
+        world.begin_append(0, 20 * KIB);
+        (0..steps / 3).for_each(|_| _ = world.simulation.step());
+        world.restart(Crash::PowerLoss);
+        world.check_logs();
+    }
+}
+
+/// The disk panics if a buffer changes in flight, or if two writes of one block overlap.
+#[test]
+fn appends_during_slow_writes_are_acknowledged_in_order_and_leave_those_writes_alone() {
+    for seed in 0..10 {
+        let mut world = World::with_partitions(seed, 1);
+        world.append(0, 100).unwrap();
+        world.disk().set_delay(Duration::from_micros(500));
+        for _ in 0..100 {
+            let size = world.pick(&[10, 1000, 9 * KIB]);
+            world.begin_append(0, size);
+            world.wait(Duration::from_micros(100));
+        }
+        // The log must keep its synced offset, whichever commits in flight have arrived.
+        world.restart(Crash::PowerLoss);
+        world.check_logs();
     }
 }
 
 #[test]
-fn segments_that_grow_in_step_leave_room_for_the_journal() {
-    for megabytes in 2..8 {
-        let mut world = World::new(megabytes);
-        world.limits.bytes = 1 << 30;
-        world.disk().set_free_space(megabytes << 20);
-        world.start().unwrap();
-        world.create_topic(4);
-        let mut partitions = (0..4).cycle();
-        while world.append(partitions.next().unwrap(), 30 * KIB).is_ok() {
-            // Slow enough that the store keeps measuring, but not so slow that it trims.
-            world.wait(Duration::from_millis(100));
-            let free = world.simulation.block_on(world.disk().free_space(root()));
-            assert!(free.unwrap() >= 2 * world.resources.journal_file_size);
+fn short_and_refused_reads_and_writes_are_completed() {
+    let mut world = World::with_partitions(0, 2);
+    world.disk().set_stumbling(true);
+    for count in 0..200 {
+        world.append(count % 2, count * 200).unwrap();
+        if count % 40 == 0 {
+            world.restart(Crash::PowerLoss);
         }
     }
+    world.stop();
+    world.check_files();
+    world.start().unwrap();
+    world.check_logs();
 }
 
 #[test]
-fn deleting_a_topic_makes_room_on_a_full_disk() {
+fn one_block_of_memory_is_enough_for_many_logs_and_for_their_recovery() {
     let mut world = World::new(0);
-    world.disk().set_free_space(4 * 1024 * KIB as u64);
+    (world.resources.tail_bytes, world.resources.cold_bytes) = (4 * KIB, 0);
     world.start().unwrap();
-    world.create_topic(1);
-    while fill_disk(&mut world, 100 * KIB) > 0 {
-        world.wait(Duration::from_secs(2));
+    world.create_topic(20);
+    for count in 0..200 {
+        let size = world.pick(&[10, 3 * KIB, 50 * KIB]);
+        world.begin_append(count % 20, size);
     }
-    world.delete_topic_of(&world.partitions[0].clone());
-    world.wait(Duration::from_secs(5));
-    world.create_topic(1);
-    world.append(0, 100 * KIB).unwrap();
+    world.check_logs();
+    world.restart(Crash::PowerLoss);
+    world.check_logs();
 }
 
 #[test]

@@ -202,6 +202,49 @@ fn replicas_end_identical_when_both_crash_and_the_shorter_log_leads() {
 }
 
 #[test]
+fn a_power_loss_of_all_replicas_at_once_takes_nothing_that_they_had_reported() {
+    for seed in 0..20 {
+        let mut replicas = [0, 1, 2].map(|number| Replica::new(3 * seed + number));
+        let [leader, followers @ ..] = &mut replicas;
+        leader.write(None, "a=1");
+        leader.0.append(0, 50 * KIB).unwrap();
+        let acknowledged = leader.batches();
+        // Followers see this one before the leader has synced it.
+        let (batch, now) = (leader.0.batch(20 * KIB), leader.0.wall_clock());
+        followers[0].follow(leader);
+        leader.partition().append(batch, now).unwrap();
+        followers[1].follow(leader);
+        for replica in &mut replicas {
+            replica.0.restart(Crash::PowerLoss);
+            assert!(replica.batches().starts_with(&acknowledged));
+        }
+    }
+}
+
+#[test]
+fn replicas_converge_when_a_leader_loses_its_unsynced_tail_while_a_follower_is_paused() {
+    let mut tails_lost = 0;
+    for seed in 0..12 {
+        let [mut leader, ahead, paused] = [0, 1, 2].map(|number| Replica::new(3 * seed + number));
+        leader.write(None, "a=1");
+        paused.follow(&leader);
+        let (batch, now) = (leader.0.batch(100), leader.0.wall_clock());
+        leader.partition().append(batch, now).unwrap();
+        ahead.follow(&leader);
+        leader.0.restart(Crash::PowerLoss);
+        tails_lost += usize::from(leader.log().end_offset() < ahead.log().end_offset());
+
+        leader.lead(5);
+        leader.write(None, "b=1");
+        for follower in [ahead, paused] {
+            follower.follow(&leader);
+            assert_eq!(follower.batches(), leader.batches());
+        }
+    }
+    assert!(tails_lost > 0);
+}
+
+#[test]
 fn a_batch_below_the_logs_end_or_of_an_older_epoch_is_refused() {
     let (leader, follower) = pair();
     leader.lead(3);

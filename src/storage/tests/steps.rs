@@ -3,23 +3,52 @@
 //! A step starts some work, and the machine then runs for a random while, so that the work of
 //! many steps overlaps. To cover a new operation, add a row to [`STEPS`].
 //!
+//! A run crashes after some steps, and within others where its [`Ambush`] springs. For each kind of
+//! step that the runs met and never crashed at, one of them is then repeated with that as its target.
+//!
 //! `SIMULATION_SEED` is the first seed and `SIMULATION_RUNS` the number of seeds.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use super::ambush::{Ambush, Kind, Phase};
 use super::cleanup::{compact, delete_records, enforce_retention, produce_tombstones, scan};
 use super::clients::Partition;
 use super::replication::{
     move_ceiling, move_cleaning_bound, remove, replicate, restart, truncate, truncate_many,
 };
 use super::transactions::{consume_committed, end_transaction, transact, transact_often};
-use super::world::{KIB, World};
+use super::world::{KIB, World, root};
 use crate::model::{Offset, ProducerId, Timestamp};
-use crate::runtime::{Crash, Disk, Durability};
+use crate::runtime::{Change, Crash, Disk, Durability, is_disk_full};
 use crate::storage::{AppendError, Bound, ReadError};
 
 const DEFAULT_RUNS: u64 = 24;
 const STEPS_PER_RUN: usize = 150;
+
+const FULL_FOR_MAX: Duration = Duration::from_secs(8);
+
+/// A repeated run ends this many steps after the crash that it is for.
+const STEPS_AFTER_TARGET: usize = 5;
+
+/// What the default runs must meet, to show that they use every feature. See [`Ambush`].
+const FEATURES: [(Phase, Change, &str); 14] = [
+    (Phase::Service, Change::SyncedWrite, "journal--"),
+    (Phase::Service, Change::SyncedWrite, ".log"),
+    (Phase::Service, Change::Write, ".txnindex"),
+    (Phase::Service, Change::Rename, "checkpoint-.new"),
+    (Phase::Service, Change::Rename, "cut--.new"),
+    (Phase::Service, Change::Rename, "staged file"),
+    (Phase::Service, Change::Rename, ".log"),
+    (Phase::Service, Change::Rename, "partition folder"),
+    (Phase::Service, Change::Remove, "trash"),
+    (Phase::Recovery, Change::Write, ".log"),
+    (Phase::Recovery, Change::Resize, ".log"),
+    (Phase::Recovery, Change::Resize, "reserve-"),
+    (Phase::Recovery, Change::Rename, "journal--"),
+    (Phase::Recovery, Change::Rename, "checkpoint.new"),
+];
 
 #[derive(Clone, Copy)]
 struct Step {
@@ -52,6 +81,7 @@ const STEPS: &[Step] = steps! {
     fall_idle: 1,
     crash: 6,
     fail_the_disk: 1,
+    fill_the_disk: 2,
     crash_while_stopping: 1,
     stop: 2,
 };
@@ -87,52 +117,108 @@ const REPLICATION: &[Step] = steps! {
 fn every_promise_is_kept_through_random_work_and_crashes() {
     let variable = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
     let first = variable("SIMULATION_SEED").unwrap_or(0);
-    for seed in first..first + variable("SIMULATION_RUNS").unwrap_or(DEFAULT_RUNS) {
-        run(seed);
+    let runs = variable("SIMULATION_RUNS").unwrap_or(DEFAULT_RUNS);
+    let (mut met, mut struck) = (BTreeMap::new(), BTreeSet::new());
+    for seed in first..first + runs {
+        let ambush = &run(seed, None).ambush;
+        met.extend(ambush.met.take().into_iter().map(|kind| (kind, seed)));
+        struck.extend(ambush.struck.take());
+    }
+    for (kind, &seed) in &met {
+        if !struck.contains(kind) {
+            println!("seed {seed} again, with a crash at {kind:?}");
+            struck.extend(run(seed, Some(kind.clone())).ambush.struck.take());
+        }
+        assert!(struck.contains(kind), "no run crashed at {kind:?}");
+    }
+    println!(
+        "{runs} seeds crashed at each of {} kinds of step",
+        met.len()
+    );
+    for (phase, change, file) in FEATURES.into_iter().filter(|_| runs >= DEFAULT_RUNS) {
+        let kind = (phase, change, file.to_owned());
+        assert!(met.contains_key(&kind), "no run met {kind:?}");
     }
 }
 
 #[test]
 fn one_seed_replays_identically() {
-    assert_eq!(run(1), run(1));
-    assert_ne!(run(1), run(2));
+    let history = |seed| run(seed, None).disk().history();
+    assert_eq!(history(3), history(3));
+    assert_ne!(history(1), history(2));
 }
 
-/// Returns a digest of all that the disk was asked to do.
-fn run(seed: u64) -> u64 {
+/// A world that has started, and the steps that it takes, each as often as its weight.
+fn set_up(seed: u64, target: Option<Kind>) -> (World, Vec<Step>) {
     let mut world = World::new(seed);
+    world.ambush = Ambush {
+        seed,
+        target,
+        ..Ambush::default()
+    };
     world.resources.journal_file_size = (world.pick(&[64, 64, 256, 1024]) * KIB) as u64;
     if world.random.u8(..6) == 0 {
         world.resources.durability = Durability::Written;
     }
-    world.replicated = seed % 4 >= 2;
+    world.log_dirs = Vec::from_iter(
+        world
+            .pick(&[&["/a"][..], &["/a", "/b"]])
+            .iter()
+            .map(PathBuf::from),
+    );
+    for log_dir in &world.log_dirs {
+        world
+            .simulation
+            .block_on(world.disk().create_folder(log_dir))
+            .unwrap();
+    }
+    world
+        .simulation
+        .block_on(world.disk().sync(root()))
+        .unwrap();
+    let is_stumbling = world.random.u8(..4) == 0;
+    world.disk().set_stumbling(is_stumbling);
+    (world.tidies, world.replicated) = (seed % 2 == 1, seed % 4 >= 2);
+    world.may_be_full = world.random.bool();
     start(&mut world);
-    // A run that leaves some steps out goes deeper into the rest.
-    world.tidies = seed % 2 == 1;
+
     let own = if world.tidies { TIDYING } else { EXACT_READS };
     let replication = if world.replicated { REPLICATION } else { &[] };
     let all = STEPS.iter().chain(own).chain(replication);
+    // A run that leaves some steps out goes deeper into the rest.
     let kept = all.filter(|_| world.random.u8(..5) > 0);
-    let weighted = kept.flat_map(|step| std::iter::repeat_n(*step, step.weight));
-    let steps: Vec<_> = weighted.collect();
-    for _ in 0..STEPS_PER_RUN {
+    let steps = Vec::from_iter(kept.flat_map(|step| std::iter::repeat_n(*step, step.weight)));
+    (world, steps)
+}
+
+fn run(seed: u64, target: Option<Kind>) -> World {
+    let (mut world, steps) = set_up(seed, target);
+    let mut steps_left = STEPS_PER_RUN;
+    while steps_left > 0 {
         let (step, partition) = (world.pick(&steps), any_partition(&mut world));
         world.story.push(step.name);
         (step.take)(&mut world, partition);
         run_briefly(&mut world);
-        world.check_health();
         world.reopen_removed();
         let watched = any_partition(&mut world);
         watched.check_bounds();
         watched.check_producers();
+        steps_left -= 1;
+        if world.ambush.has_struck_target() {
+            steps_left = steps_left.min(STEPS_AFTER_TARGET);
+        }
     }
     world.check_logs();
+    if world.may_be_full {
+        // Until there is space again, and the cleaner has rested.
+        world.wait(FULL_FOR_MAX + Duration::from_secs(61));
+    }
     if world.tidies {
         world.check_compaction_completes();
     }
     world.stop();
     world.check_files();
-    world.disk().history()
+    world
 }
 
 fn any_partition(world: &mut World) -> Partition {
@@ -147,9 +233,38 @@ fn any_partition(world: &mut World) -> Partition {
 
 fn run_briefly(world: &mut World) {
     let most = world.pick(&[0, 4, 20, 200]);
-    for _ in 0..world.random.usize(..=most) {
-        world.simulation.step();
+    let mut steps = 0..world.random.usize(..=most);
+    run_until(world, |world| {
+        steps.next().is_none() || world.simulation.is_idle()
+    });
+}
+
+/// Runs the machine, and tells whether the process has lasted. If not, it is started again.
+fn run_until(world: &mut World, mut is_done: impl FnMut(&World) -> bool) -> bool {
+    let mut is_ambushed = false;
+    world.disk().take_changes();
+    world.simulation.run_until(|| {
+        is_ambushed = world
+            .ambush
+            .springs(Phase::Service, world.disk().take_changes());
+        is_ambushed || world.failure.borrow().is_some() || is_done(world)
+    });
+    let failure = world.failure.take();
+    if let Some(error) = &failure {
+        let is_stopping = world.stores.iter().any(|store| store.stopping.get());
+        let is_planted = error.to_string().contains("Input/output error");
+        assert!(
+            is_planted || (is_stopping && is_disk_full(error)),
+            "a store failed: {error}"
+        );
+        // The other shards go on for a moment before the process exits.
+        (0..world.pick(&[0, 50])).for_each(|_| _ = world.simulation.step());
     }
+    let has_lasted = !is_ambushed && failure.is_none();
+    if !has_lasted {
+        crash_and_start(world);
+    }
+    has_lasted
 }
 
 /// Starts with new settings, often after crashes during recovery.
@@ -162,13 +277,17 @@ fn start(world: &mut World) {
         world.limits.bytes = (world.pick(&[8, 64, 512, 65_536]) * KIB) as u64;
         world.limits.age_ms = world.pick(&[3_000, i64::MAX, i64::MAX]);
         world.limits.index_interval = world.pick(&[0, 300, 4096]);
-        if world.random.u8(..5) < 3 {
-            return world.start().unwrap();
+        let most = world.pick(&[60, 200, 600, usize::MAX, usize::MAX, usize::MAX, usize::MAX]);
+        let mut steps = 0..world.random.usize(..most);
+        world.disk().take_changes();
+        let is_over = |world: &World| {
+            let changes = world.disk().take_changes();
+            world.ambush.springs(Phase::Recovery, changes) || steps.next().is_none()
+        };
+        if let Some(recovered) = world.recover_until(is_over) {
+            return world.serve(recovered.unwrap());
         }
-        let most = world.pick(&[60, 200, 600]);
-        let steps = world.random.usize(..most);
         world.story.push("(recovery)");
-        world.recover_for(steps).transpose().unwrap();
         end_process(world);
     }
 }
@@ -183,12 +302,16 @@ pub fn spawn_writer(
     world: &World,
     client: impl Future<Output = Result<(), AppendError>> + 'static,
 ) {
-    world.spawn_client(async move {
-        match client.await {
-            Ok(()) | Err(AppendError::Closed) => {}
-            Err(error) => panic!("an append failed: {error}"),
-        }
-    });
+    let may_be_full = world.may_be_full;
+    world.spawn_client(async move { check_append(client.await, may_be_full) });
+}
+
+pub fn check_append(outcome: Result<(), AppendError>, may_be_full: bool) {
+    match outcome {
+        Ok(()) | Err(AppendError::Closed) => {}
+        Err(AppendError::DiskFull) if may_be_full => {}
+        Err(error) => panic!("an append failed: {error}"),
+    }
 }
 
 pub fn spawn_reader(world: &World, client: impl Future<Output = Result<(), ReadError>> + 'static) {
@@ -314,19 +437,23 @@ fn checkpoint(world: &mut World, partition: Partition) {
 }
 
 fn finish_clients(world: &mut World, _: Partition) {
-    world.finish_clients();
+    run_until(world, |world| !world.has_clients());
 }
 
 fn wait(world: &mut World, _: Partition) {
     let most = world.pick(&[20, 2_000, 8_000]);
-    let millis = world.random.u64(..most);
-    world.wait(Duration::from_millis(millis));
+    let duration = Duration::from_millis(world.random.u64(..most));
+    let end = world.disk().now() + duration;
+    world.simulation.spawn(world.disk().pause(duration));
+    run_until(world, |world| world.disk().now() >= end);
 }
 
 /// Left alone, a store must stop its timer and hold no pages, segment files or padding.
 fn fall_idle(world: &mut World, _: Partition) {
-    world.finish_clients();
-    world.simulation.run_until_idle();
+    if !run_until(world, |world| world.simulation.is_idle()) {
+        return;
+    }
+    assert!(!world.has_clients());
     for store in &world.stores {
         assert_eq!(
             (store.volume.tails.used(), store.volume.cold.used()),
@@ -334,12 +461,16 @@ fn fall_idle(world: &mut World, _: Partition) {
         );
     }
     let open = world.disk().open_files();
-    let is_journal = |path: &std::path::PathBuf| path.starts_with("/corelog");
+    let is_journal = |path: &PathBuf| path.parent().unwrap().ends_with("corelog");
     assert!(open.iter().all(is_journal), "{open:?}");
     world.check_files();
 }
 
 fn crash(world: &mut World, _: Partition) {
+    crash_and_start(world);
+}
+
+fn crash_and_start(world: &mut World) {
     end_process(world);
     start(world);
     if world.random.bool() {
@@ -347,24 +478,40 @@ fn crash(world: &mut World, _: Partition) {
     }
 }
 
-/// The other shards go on for a moment before the process exits.
 fn fail_the_disk(world: &mut World, partition: Partition) {
     let successes = world.random.usize(..20);
     world.disk().fail_after(successes);
-    flood(world, partition.clone());
-    while world.failure.borrow().is_none() && world.simulation.step() {}
-    run_briefly(world);
-    crash(world, partition);
+    flood(world, partition);
+    if run_until(world, |world| world.simulation.is_idle()) {
+        crash_and_start(world);
+    }
 }
 
-fn crash_while_stopping(world: &mut World, partition: Partition) {
+/// Another program takes all the space, or nearly, for a while. The process may end meanwhile.
+fn fill_the_disk(world: &mut World, _: Partition) {
+    if world.may_be_full {
+        let free = world.pick(&[0, 0, 5 * KIB, 1024 * KIB]) as u64;
+        let end = world.disk().now() + FULL_FOR_MAX.mul_f32(world.random.f32());
+        world.disk().set_free_space_until(free, end);
+    }
+}
+
+fn crash_while_stopping(world: &mut World, _: Partition) {
     world.begin_stop();
-    run_briefly(world);
-    crash(world, partition);
+    let mut steps = 0..world.random.usize(..200);
+    if run_until(world, |world| {
+        steps.next().is_none() || !world.has_clients()
+    }) {
+        crash_and_start(world);
+    }
 }
 
 fn stop(world: &mut World, _: Partition) {
-    world.stop();
+    world.begin_stop();
+    if !run_until(world, |world| !world.has_clients()) {
+        return;
+    }
+    world.finish_stop();
     world.check_files();
     start(world);
     for Partition { log, history, .. } in &world.partitions {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::clients::Partition;
 use super::history::History;
-use super::steps::{any_offset, spawn_reader, spawn_writer};
+use super::steps::{any_offset, check_append, spawn_reader, spawn_writer};
 use super::world::{KIB, World};
 use crate::model::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use crate::producer::{Producers, TransactionVersion};
@@ -249,7 +249,7 @@ pub fn transact_often(world: &mut World, partition: Partition) {
         let written = partition.append_in(producer, batch, now).and_then(|_| {
             partition.end_transaction(world.pick(&TRANSACTORS), world.random.u8(..8) == 0, now)
         });
-        assert!(matches!(written, Ok(_) | Err(AppendError::Closed)));
+        check_append(written.map(drop), world.may_be_full);
     }
     world.spawn_client(async move { _ = partition.store.committed(&partition.log).await });
 }

@@ -1,9 +1,9 @@
-//! One log dir's stores on a simulated machine, started and stopped as the server does it.
+//! A broker's stores on a simulated machine, started and stopped as the server does it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
+use super::ambush::Ambush;
 use super::clients::Partition;
 use super::history::History;
 use crate::model::{Offset, PartitionId, ShardId, Timestamp, TopicId};
@@ -48,6 +49,8 @@ pub struct World {
     pub resources: Resources,
     pub limits: SegmentLimits,
     pub shards: usize,
+    /// Each must exist before the first start.
+    pub log_dirs: Vec<PathBuf>,
     pub stores: Vec<Rc<Store>>,
     pub partitions: Vec<Partition>,
     /// What ended a store of this run.
@@ -58,6 +61,9 @@ pub struct World {
     pub tidies: bool,
     /// Whether logs are opened as one of several replicas, whose ceiling starts at zero.
     pub replicated: bool,
+    /// Whether appends may be refused for lack of space.
+    pub may_be_full: bool,
+    pub ambush: Ambush,
     /// Held by the cleaner, which makes one round at a time.
     pub cleaner: Rc<Mutex<()>>,
     /// The metadata, which is durable by other means.
@@ -90,12 +96,15 @@ impl World {
             shards: 1,
             simulation,
             random,
+            log_dirs: vec![root().to_owned()],
             stores: Vec::new(),
             partitions: Vec::new(),
             failure: Rc::default(),
             story: Vec::new(),
             tidies: false,
             replicated: false,
+            may_be_full: false,
+            ambush: Ambush::default(),
             cleaner: Rc::default(),
             deleted: BTreeSet::new(),
             free_names: Rc::default(),
@@ -130,26 +139,42 @@ impl World {
         choices[self.random.usize(..choices.len())]
     }
 
-    /// Runs only recovery, and for at most `steps`.
-    pub fn recover_for(&mut self, steps: usize) -> Option<Result<Recovered, RecoveryError>> {
+    /// Runs only recovery, of all log dirs side by side, and gives it up once `is_over`.
+    pub fn recover_until(
+        &mut self,
+        mut is_over: impl FnMut(&Self) -> bool,
+    ) -> Option<Result<Vec<Recovered>, RecoveryError>> {
         let (salt, now) = (self.random.u64(..), self.wall_clock());
         let was_deleted = |topic| self.deleted.contains(&topic);
-        let recovery = recover(
-            root(),
-            &self.resources,
-            self.shards,
-            salt,
-            &was_deleted,
-            now,
-        );
-        self.simulation.block_on_for(steps, recovery)
+        let recoveries = (self.log_dirs.iter())
+            .map(|root| recover(root, &self.resources, self.shards, salt, &was_deleted, now));
+        (self.simulation).block_on_until(|| is_over(self), try_join_all(recoveries))
     }
 
-    /// Recovers, checks that no promise was broken, and opens every partition.
     pub fn start(&mut self) -> Result<(), RecoveryError> {
-        let Recovered { run, mut logs } = self.recover_for(usize::MAX).unwrap()?;
-        let new_store = |shard| Store::new(&run, ShardId(shard), &self.resources);
-        self.stores = (0..self.shards).map(new_store).collect();
+        let recovered = self.recover_until(|_| false).unwrap()?;
+        self.serve(recovered);
+        Ok(())
+    }
+
+    /// Checks that recovery broke no promise, and opens every partition.
+    pub fn serve(&mut self, recovered: Vec<Recovered>) {
+        let mut logs = BTreeMap::new();
+        self.stores.clear();
+        for (
+            log_dir,
+            Recovered {
+                run, logs: found, ..
+            },
+        ) in recovered.into_iter().enumerate()
+        {
+            let new_store = |shard| Store::new(&run, ShardId(shard), &self.resources);
+            self.stores.extend((0..self.shards).map(new_store));
+            for (id, state) in found {
+                let twin = logs.insert(id, (log_dir, state));
+                assert!(twin.is_none(), "a log is in two log dirs");
+            }
+        }
         for store in self.stores.clone() {
             let failure = self.failure.clone();
             self.simulation.spawn(async move {
@@ -159,9 +184,9 @@ impl World {
         }
         for old in std::mem::take(&mut self.partitions) {
             let id = old.log.id;
-            let state = logs.remove(&id);
-            let is_on_disk = state.is_some();
-            let new = self.open(id, old.log.topic.clone(), state);
+            let found = logs.remove(&id);
+            let is_on_disk = found.is_some();
+            let new = self.open(id, old.log.topic.clone(), found);
             if old.survives_restart(is_on_disk) {
                 new.history.swap(&old.history);
                 new.check_recovered();
@@ -172,11 +197,21 @@ impl World {
         let is_free = |name: &&str| !self.partitions.iter().any(|used| *used.log.topic == **name);
         let free_names = TOPIC_NAMES.into_iter().filter(is_free).map(Arc::from);
         self.free_names.replace(free_names.collect());
-        Ok(())
     }
 
-    pub fn open(&mut self, id: PartitionId, topic: Arc<str>, state: Option<LogState>) -> Partition {
-        let store = self.random.choice(&self.stores).unwrap().clone();
+    /// Opens a log on any shard: in the log dir where it was `found`, or else in any.
+    pub fn open(
+        &mut self,
+        id: PartitionId,
+        topic: Arc<str>,
+        found: Option<(usize, LogState)>,
+    ) -> Partition {
+        let (log_dir, state) = found.unzip();
+        let stores = match log_dir {
+            Some(log_dir) => &self.stores[log_dir * self.shards..][..self.shards],
+            None => &self.stores,
+        };
+        let store = self.random.choice(stores).unwrap().clone();
         let ceiling = self.replicated.then_some(Offset(0));
         let history = History {
             uncleanable: ceiling,
@@ -208,9 +243,9 @@ impl World {
             .extract_if(.., |partition| partition.log.id.topic == topic)
             .map(|partition| partition.store.delete(partition.log))
             .collect();
-        let free_names = self.free_names.clone();
+        let (free_names, failure) = (self.free_names.clone(), self.failure.clone());
         self.spawn_client(async move {
-            try_join_all(deletions).await.unwrap();
+            or_exit(try_join_all(deletions).await, &failure).await;
             free_names.borrow_mut().push(name);
         });
     }
@@ -226,7 +261,11 @@ impl World {
     }
 
     pub fn finish_clients(&self) {
-        self.run_until(|| self.clients.get() == 0);
+        self.run_until(|| !self.has_clients());
+    }
+
+    pub fn has_clients(&self) -> bool {
+        self.clients.get() > 0
     }
 
     /// Runs everything for a stretch of simulated time.
@@ -256,6 +295,10 @@ impl World {
     /// Stops cleanly, and then cuts the power.
     pub fn stop(&mut self) {
         self.begin_stop();
+        self.finish_stop();
+    }
+
+    pub fn finish_stop(&mut self) {
         self.finish_clients();
         for partition in self.open_partitions() {
             let history = &mut *partition.history.borrow_mut();
