@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
-use tempfile::TempDir;
 
+use crate::fixture::disk::{Disk, FileSystem};
 use crate::fixture::process::Port;
 use crate::fixture::{Batch, Broker, eventually, wait_until};
 
@@ -22,59 +21,14 @@ const PRODUCE_STAGES: [&str; 7] = [
     "total",
 ];
 
-/// A file system of the test's own, in a sparse file, so that freezing it stops nobody else.
-struct Disk(TempDir);
-
-impl Disk {
-    fn mount() -> Self {
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let script = "truncate -s 4G image && mkfs.ext4 -q image && mkdir root \
-                      && mount -o loop image root";
-        assert!(succeeds(script, &folder));
-        Self(folder)
-    }
-
-    fn root(&self) -> PathBuf {
-        self.0.path().join("root")
-    }
-
-    /// No write finishes until the result is dropped.
-    fn freeze(&self) -> Frozen<'_> {
-        assert!(succeeds("fsfreeze --freeze root", &self.0));
-        Frozen(self)
-    }
-}
-
-impl Drop for Disk {
-    /// Lazily, because the kernel may still be closing the files of the broker's ring.
-    fn drop(&mut self) {
-        assert!(succeeds("umount --lazy root", &self.0));
-    }
-}
-
-struct Frozen<'a>(&'a Disk);
-
-impl Drop for Frozen<'_> {
-    fn drop(&mut self) {
-        assert!(succeeds("fsfreeze --unfreeze root", &self.0.0));
-    }
-}
-
-fn succeeds(script: &str, folder: &TempDir) -> bool {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", script]).current_dir(folder);
-    shell.status().unwrap().success()
-}
-
 #[test]
 #[ignore = "needs root, to mount and freeze a file system"]
 fn a_delay_of_the_disk_shows_in_the_disk_stage_and_in_no_other() {
     const DELAY: Duration = Duration::from_secs(3);
-    let (disk, http) = (Disk::mount(), Port::reserve());
-    let broker = Broker::start(&[
-        &format!("corelog.http.listener={}", http.address()),
-        &format!("log.dirs={}", disk.root().join("data").display()),
-    ]);
+    let (disk, http) = (Disk::mount(FileSystem::Ext4, 4096), Port::reserve());
+    let mut broker = Broker::prepare(&[&format!("corelog.http.listener={}", http.address())]);
+    disk.host(&broker);
+    broker.launch();
     let mut client = broker.client();
     let topic = client.create_topic("events", 1, &[]);
     let produce = topic.produce([(0, Batch::of(["value"]))]);

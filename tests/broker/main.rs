@@ -15,6 +15,7 @@ mod connections;
 mod copies;
 mod crashes;
 mod dashboard;
+mod disks;
 mod fetch;
 mod groups;
 mod idempotence;

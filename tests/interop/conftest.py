@@ -39,8 +39,9 @@ class Start(Protocol):
 @contextmanager
 def prepared(kind: type[Broker], *settings: str) -> Iterator[Broker]:
     """A broker that has its port and folder but does not run yet."""
-    # Unlike /tmp, this is on a disk on every distribution, and so has direct I/O.
-    folder = Path(tempfile.mkdtemp(prefix="corelog-interop-", dir="/var/tmp"))
+    # Unlike /tmp, /var/tmp is on a disk on every distribution, and so has direct I/O.
+    scratch = os.environ.get("CORELOG_SCRATCH", "/var/tmp")
+    folder = Path(tempfile.mkdtemp(prefix="corelog-interop-", dir=scratch))
     broker = kind(folder, settings)
     try:
         yield broker
