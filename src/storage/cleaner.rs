@@ -12,6 +12,7 @@
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -31,6 +32,7 @@ use crate::record::{Batch, BatchError};
 const STAGED_FILES_MAX: u64 = 64;
 const STAGED_LOGS_MAX: usize = 256;
 const RETRY_MS: i64 = 60_000;
+const SPACE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Why a pass stopped early.
 #[derive(Debug, thiserror::Error)]
@@ -221,13 +223,23 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
                 offset = batch.header.next_offset();
                 let aborted = aborts.of(&batch.header);
                 if let Some(left) = filter.apply(batch, aborted.is_some())? {
-                    (self.store).claim_space(left.header.size() as u64, Need::Compaction)?;
+                    self.claim_space(left.header.size() as u64).await?;
                     staging.append(&left, aborted, write_size).await?;
                 }
                 (self.pause)().await;
             }
         }
         Ok(())
+    }
+
+    /// What earlier swaps have freed counts only once it has been deleted and measured.
+    async fn claim_space(&self, bytes: u64) -> Result<(), AppendError> {
+        let claim = || self.store.claim_space(bytes, Need::Compaction);
+        if claim().is_ok() {
+            return Ok(());
+        }
+        self.store.volume.disk.pause(SPACE_PATIENCE).await;
+        claim()
     }
 
     fn staged_bytes_max(&self) -> u64 {

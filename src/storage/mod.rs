@@ -56,6 +56,7 @@ pub use cleaner::Cleaner;
 pub use cleaning::CompactionPolicy;
 pub use commit::{CommitTimes, Committed};
 pub use damage::Hole;
+pub use layout::reserve_file;
 pub use log::Log;
 pub use read::{Location, ReadError, Records};
 pub use recovery::{Recovered, RecoveryError, Run, recover};

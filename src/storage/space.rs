@@ -22,6 +22,9 @@ use crate::record::Header;
 
 const RESERVE_FILES: u64 = 3;
 
+/// Records leave one file's worth free besides.
+pub const RECORDS_FLOOR_FILES: u64 = RESERVE_FILES + 1;
+
 /// A new segment's files, and those of a new folder, each take a block however small they are.
 const SEGMENT_OVERHEAD: u64 = 6 * BLOCK;
 
@@ -41,7 +44,7 @@ impl Need {
     /// How much space must stay, in quarters of a journal file.
     fn floor(self) -> u64 {
         match self {
-            Self::Records => 4 * (RESERVE_FILES + 1),
+            Self::Records => 4 * RECORDS_FLOOR_FILES,
             Self::Compaction => 8,
             Self::Offsets => 4,
             Self::Coordination => 1,

@@ -15,6 +15,7 @@ use super::chain::{block_ceiling, block_floor};
 use super::cold::Streams;
 use super::damage::Casualties;
 use super::guard::Guard;
+use super::space::RECORDS_FLOOR_FILES;
 use crate::runtime::{Budget, Disk, Durability, File, PAGE_SIZE_MAX, Pages, Presence, Signal};
 
 /// What a store may use.
@@ -35,8 +36,8 @@ pub struct Resources {
 
 impl Resources {
     pub const JOURNAL_FILE_SIZE: u64 = 16 << 20;
-    /// The free space below which a store takes no records.
-    pub const SPACE_MIN: u64 = 3 * Self::JOURNAL_FILE_SIZE;
+    /// The space below which a store takes no records, its reserve included.
+    pub const SPACE_MIN: u64 = RECORDS_FLOOR_FILES * Self::JOURNAL_FILE_SIZE;
 }
 
 pub struct Volume {

@@ -17,10 +17,11 @@ use uuid::Uuid;
 
 use super::{Finding, Outcome};
 use crate::config::BrokerConfig;
+use crate::model::ShardId;
 use crate::runtime::BLOCK_SIZE;
 use crate::server::machine;
 use crate::shard::log_dir_status;
-use crate::storage::{RecoveryError, Resources};
+use crate::storage::{RecoveryError, Resources, reserve_file};
 
 /// The measurement ends at whichever of these comes first, so it hardly loads a disk in use.
 const SYNCS: usize = 100;
@@ -99,7 +100,9 @@ fn check_space(folder: &Path, log_dir: &Path, config: &BrokerConfig) -> io::Resu
         true => machine::shard_cpus(config)?.len() as u64,
         false => 0,
     };
-    let needed = ByteSize(shards * Resources::SPACE_MIN);
+    let reserves = (0..shards as usize).map(|shard| reserve_file(log_dir, ShardId(shard)));
+    let held: u64 = reserves.flat_map(fs::metadata).map(|file| file.len()).sum();
+    let needed = ByteSize((shards * Resources::SPACE_MIN).saturating_sub(held));
     let found = format!("{free} of {total} for {log_dir:?}");
     let cure = "Free some, grow the disk, or lower the topics' retention";
     let (outcome, message) = if free < needed {
