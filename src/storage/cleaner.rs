@@ -147,7 +147,11 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
                 progress.tombstones_due = filter.tombstones_due();
                 progress.held_end = filter.held_end();
             }
-            self.submit(log, swap).await.map_err(Failure::Swap)?;
+            self.submit(log, swap);
+            // A log holds one swap at a time, so this one must be made before the rest is staged.
+            if !sources.is_empty() || self.is_swap_due() {
+                self.swap().await.map_err(Failure::Swap)?;
+            }
         }
         Ok(())
     }
@@ -247,14 +251,14 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
         affordable.min(STAGED_FILES_MAX * self.store.journal.file_size)
     }
 
-    async fn submit(&mut self, log: &Rc<Log>, swap: Swap) -> io::Result<()> {
+    fn submit(&mut self, log: &Rc<Log>, swap: Swap) {
         log.state.borrow_mut().cleaning.swap = Some(swap.into());
         self.store.note_tidying(log, &mut log.state.borrow_mut());
         self.staged.push(log.clone());
-        if self.staged_bytes >= self.staged_bytes_max() || self.staged.len() >= STAGED_LOGS_MAX {
-            self.swap().await?;
-        }
-        Ok(())
+    }
+
+    fn is_swap_due(&self) -> bool {
+        self.staged_bytes >= self.staged_bytes_max() || self.staged.len() >= STAGED_LOGS_MAX
     }
 
     async fn swap(&mut self) -> io::Result<()> {
