@@ -80,6 +80,11 @@ impl Admin {
         Ok(admin)
     }
 
+    pub fn with_timeouts(mut self, timeouts: Timeouts) -> Self {
+        Arc::make_mut(&mut self.contact).timeouts = timeouts;
+        self
+    }
+
     pub(super) fn timeouts(&self) -> Timeouts {
         self.contact.timeouts
     }

@@ -87,7 +87,7 @@ pub struct GroupLag {
     pub id: String,
     pub members: usize,
     /// In records, by topic. `None` where the end of a partition is not known.
-    pub topics: Vec<(String, Option<u64>)>,
+    pub topics: Vec<(Arc<str>, Option<u64>)>,
 }
 
 impl Scrape {
@@ -121,6 +121,8 @@ impl Scrape {
         }
         let connections = shards().map(|(labels, it)| (labels, it.connections()));
         out.gauges("connections", "Open connections", connections)?;
+        let damaged = shards().map(|(labels, it)| (labels, it.damaged_segments as u64));
+        out.gauges("damaged_segments", "Segments known to be damaged", damaged)?;
         for (name, help, read) in OF_REPLICAS {
             let values = shards().map(|(labels, it)| (labels, read(&it.replicas)));
             out.gauges(name, help, values)?;
@@ -182,7 +184,7 @@ impl Scrape {
         let groups = || self.groups.iter().flatten();
         let lags = groups().flat_map(|group| {
             let labels = |topic| [("group", group.id.as_str()), ("topic", topic)];
-            (group.topics.iter()).map(move |(topic, lag)| (labels(topic.as_str()), *lag))
+            (group.topics.iter()).map(move |(topic, lag)| (labels(&**topic), *lag))
         });
         let is_complete = self.groups.is_some() && lags.clone().all(|(_, lag)| lag.is_some());
         let known = lags.filter_map(|(labels, lag)| Some((labels, lag?)));

@@ -20,6 +20,8 @@ pub struct ShardStatus {
     pub counts: Counts,
     pub replicas: Replicas,
     pub memory: Vec<MemoryShare>,
+    /// Those that reads have found damaged, and that have not been mended.
+    pub damaged_segments: usize,
 }
 
 /// The replicas that a shard owns.

@@ -64,6 +64,7 @@ impl Shard {
         ShardStatus {
             counts: Counts::of_this_thread(),
             memory: self.memory_shares(),
+            damaged_segments: self.stores.iter().map(|it| it.damaged_segments()).sum(),
             replicas: self.count_replicas().await,
         }
     }

@@ -1,4 +1,4 @@
-//! The HTTP listener, which serves the dashboard and the latency histograms, and a client for it.
+//! The HTTP listener, which serves the dashboard, metrics and probes, and a client for it.
 //!
 //! It has a thread of its own, so no shard ever waits for an HTTP client. All but the probes pass
 //! [`origins`], and [`access`] decides what their senders may see.
@@ -10,12 +10,14 @@ mod latency;
 mod listener;
 mod origins;
 mod probes;
+mod prometheus;
 mod server;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
+use axum::routing::get;
 use axum::{Router, middleware};
 
 use crate::config::BrokerConfig;
@@ -32,6 +34,7 @@ fn router(node: Arc<Node>, bound: IpAddr) -> Router {
     let guard = middleware::from_fn_with_state(host_names(&node.config), origins::refuse_foreign);
     let access = Arc::new(Access::new(node, bound));
     (dashboard::routes(&access).merge(latency::routes()))
+        .route("/metrics", get(prometheus::metrics))
         .layer(DefaultBodyLimit::max(BODY_SIZE_MAX))
         .layer(guard)
         .with_state(access)

@@ -26,6 +26,7 @@ mod log_dirs;
 mod memory;
 mod offsets;
 mod produce;
+mod prometheus;
 mod quotas;
 mod round_trip;
 mod sasl;

@@ -18,6 +18,7 @@ mod losses;
 mod membership;
 mod network;
 mod probes;
+mod prometheus;
 mod replication;
 mod security;
 mod transactions;

@@ -16,7 +16,7 @@ use crate::web::listener::Peer;
 ///
 /// While no Kafka listener authenticates, that takes no password even beyond loopback: a scraper
 /// changes nothing and reads no records, and a Kafka listener tells anyone more.
-pub struct Scraper(#[expect(dead_code, reason = "/metrics is about to use it")] pub Visitor);
+pub struct Scraper(pub Visitor);
 
 impl FromRequestParts<Arc<Access>> for Scraper {
     type Rejection = Refusal;

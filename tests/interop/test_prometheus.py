@@ -1,0 +1,52 @@
+"""What Prometheus's own parser makes of /metrics."""
+
+from http.client import HTTPConnection
+
+from confluent_kafka import TopicPartition
+from prometheus_client.parser import text_string_to_metric_families
+
+from brokers import REPOSITORY, Port
+from clients import consumer, numbered, produce
+from conftest import Start, only_corelog
+
+pytestmark = only_corelog
+
+GROUPS = [
+    "plain",
+    'quote" and brace} 1',
+    "back\\slash\\",
+    "line\nbreak\n# EOF",
+    "not\\na break",
+    "tab\treturn\rescape\x1b[31m",
+    "größe 🦀 \u202e",
+]
+
+
+def test_every_series_parses_whatever_the_group_ids_and_is_documented(start: Start) -> None:
+    http = Port()
+    broker = start(f"corelog.http.listener={http.address}")
+    produce(broker, "events", numbered(100))
+    for offset, group in enumerate(GROUPS):
+        with consumer(broker, f"group.id={group}") as member:
+            member.commit(offsets=[TopicPartition("events", 0, offset)], asynchronous=False)
+
+    connection = HTTPConnection(http.address)
+    connection.request("GET", "/metrics")
+    response = connection.getresponse()
+    assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+    families = {it.name: it for it in text_string_to_metric_families(response.read().decode())}
+
+    lags = {it.labels["group"]: it.value for it in families["corelog_consumer_lag_records"].samples}
+    assert lags == {group: 100 - offset for offset, group in enumerate(GROUPS)}
+
+    stage = {"node": "0", "api": "Produce", "stage": "disk"}
+    latency = families["corelog_request_seconds"]
+    counts = [it.value for it in latency.samples if stage.items() < it.labels.items()]
+    [count] = [it.value for it in latency.samples if it.labels == stage and "_count" in it.name]
+    assert counts == sorted(counts) and counts[-1] == count > 0
+
+    manual = (REPOSITORY / "docs" / "operations.md").read_text()
+    for name, family in families.items():
+        assert family.type != "unknown" and family.documentation
+        suffix = "_total" if family.type == "counter" else ""
+        assert f"`{name.removeprefix('corelog_')}{suffix}`" in manual
