@@ -51,7 +51,7 @@ pub async fn admit(
     };
     let (secured, Identity { principal, session }) = lobby.secure(handshake).await?;
     Ok(Admitted {
-        stream: Stream::new(secured, shard.intake.budget(), &shard.responses)?,
+        stream: Stream::new(secured, shard.intake.budget(), &shard.budgets.responses)?,
         principal,
         lease: session.and_then(|session| Lease::new(listener, session).map(Box::new)),
     })

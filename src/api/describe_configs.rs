@@ -28,6 +28,9 @@ use crate::shard::View;
 const SETTINGS_MAX: usize = 1_000_000;
 /// Synonyms' values count too. Only values have a length that clients choose.
 const VALUE_BYTES_MAX: usize = 32 << 20;
+/// About what a described setting takes, and how many the topic of each partition is allowed.
+const SETTING_SIZE: usize = 256;
+const SETTINGS_PER_PARTITION: usize = 50;
 
 impl Handler for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
@@ -40,6 +43,10 @@ impl Handler for DescribeConfigsRequest {
         let unknown_kind = kinds.find(|&kind| !ConfigResource::is_known_kind(kind));
 
         let (mut described, mut value_bytes) = (0, 0);
+        let decoded = &context.shard.budgets.decoded;
+        let (taken, mut charge) = (decoded.used(), decoded.charge(0));
+        let for_all_topics = view.image.partition_count() * SETTINGS_PER_PARTITION * SETTING_SIZE;
+        let ceiling = taken.max(decoded.limit()) + decoded.limit() + for_all_topics;
         let mut results = Vec::new();
         for asked in &self.resources {
             let outcome = match unknown_kind {
@@ -53,12 +60,17 @@ impl Handler for DescribeConfigsRequest {
                         ),
                     ))
                 }
+                None if decoded.used() > ceiling => Err(Refusal::new(
+                    ErrorCode::InvalidRequest,
+                    "corelog.memory.bytes allows no more settings to be described at once",
+                )),
                 None => describe(&view, &rights, asked),
             };
             for setting in outcome.iter().flatten() {
                 described += 1;
                 value_bytes += size_of_values(setting);
             }
+            charge.set(described * SETTING_SIZE + value_bytes);
             results.push(result(&self, asked, outcome));
             runtime::yield_if_needed().await;
         }

@@ -1,10 +1,13 @@
 //! From a frame to its handler, and from the handler's response to a frame.
 //!
 //! # Limits
-//! A request decodes to at most [`FIELDS_MAX`] fields, whatever its arrays claim.
+//! A request decodes to at most [`Shard::fields_max`] fields, whatever its arrays claim, and is
+//! charged for them until it is answered.
 
 use std::ops::{Range, RangeInclusive};
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::FutureExt;
@@ -16,11 +19,14 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use super::{APIS, Client, Context, Gate, Rights};
 use crate::metrics::{Stage, Timeline};
 use crate::net::{Frame, Message};
-use crate::runtime;
-use crate::shard::Shard;
+use crate::runtime::{self, Charge};
+use crate::shard::{FIELD_SIZE, Shard};
 
-/// Enough for a fetch of 200,000 partitions. A field can take a hundred times its wire size.
-const FIELDS_MAX: usize = 1 << 21;
+/// About what a handler's future takes.
+const CALL_SIZE: usize = 1 << 10;
+
+/// By when a group has taken over what a request brought, and is charged for it instead.
+const HANDOVER_TIME: Duration = Duration::from_millis(100);
 
 const PREFETCH_MAX: usize = 32 << 10;
 
@@ -53,9 +59,20 @@ pub const fn handled<H: Handler>() -> Api {
 
 async fn answer<H: Handler>(mut call: Call) -> Result<Answer, Closing> {
     let (request, rights): (H, _) = call.decode()?;
-    let response = request.handle(Gate::new(&call.context, rights)).await;
     // These wait for the other members of their group.
     let waits = matches!(call.key, ApiKey::JoinGroup | ApiKey::SyncGroup);
+    let response = {
+        let mut handling = pin!(request.handle(Gate::new(&call.context, rights)));
+        let mut early = None;
+        if waits {
+            early = runtime::until(runtime::now() + HANDOVER_TIME, &mut handling).await;
+            call.memory.release();
+        }
+        match early {
+            Some(response) => response,
+            None => handling.await,
+        }
+    };
     call.timeline
         .end(if waits { Stage::Wait } else { Stage::Handle });
     if waits {
@@ -89,6 +106,8 @@ pub enum Closing {
     SilentFailure(crate::model::ErrorCode),
     #[error("it has stalled while holding memory that others need")]
     Stalled,
+    #[error("it does not take its responses, and there is no memory left for them")]
+    Deaf,
     #[error("it did not log in again within connections.max.reauth.ms")]
     Expired,
     #[error(transparent)]
@@ -102,9 +121,23 @@ pub struct Call {
     pub key: ApiKey,
     pub context: Context,
     pub timeline: Timeline,
+    pub memory: Holdings,
     correlation_id: i32,
-    /// Its bytes are the body until that is decoded. Its charge lasts until the answer.
+}
+
+/// What a request is charged for, until it is answered.
+pub struct Holdings {
+    /// Its bytes are the body until that is decoded.
     frame: Frame,
+    pub decoded: Charge,
+}
+
+impl Holdings {
+    /// Returns the request's memory to the budgets. Nothing decoded from it may be kept.
+    pub fn release(&mut self) {
+        self.frame.release();
+        self.decoded.set(0);
+    }
 }
 
 pub fn start(
@@ -129,12 +162,12 @@ pub fn start(
     runtime::prefetch(&frame.bytes[..frame.bytes.len().min(PREFETCH_MAX)]);
     let mut timeline = Timeline::start(frame.arrived);
     timeline.end(Stage::Read);
-    let header: RequestHeader = decode(
-        &mut frame.bytes,
-        key,
-        key.request_header_version(version),
-        usize::MAX,
-    )?;
+    let mut rationed = Rationed {
+        bytes: &mut frame.bytes,
+        fields: shard.fields_max(),
+        field_size_max: usize::MAX,
+    };
+    let header: RequestHeader = rationed.decode(key, key.request_header_version(version))?;
     let client_id = client.remember_id(header.client_id);
     let context = Context {
         shard: shard.clone(),
@@ -146,15 +179,18 @@ pub fn start(
         key,
         context,
         timeline,
+        memory: Holdings {
+            frame,
+            decoded: shard.budgets.decoded.charge(CALL_SIZE),
+        },
         correlation_id: header.correlation_id,
-        frame,
     }))
 }
 
 impl Call {
     /// The size of the body, until that is decoded.
     pub fn size(&self) -> usize {
-        self.frame.bytes.len()
+        self.memory.frame.bytes.len()
     }
 
     /// The request comes only together with what its client may do.
@@ -164,18 +200,15 @@ impl Call {
             Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords => REPEATED_NAME_MAX,
             _ => usize::MAX,
         };
-        let request = decode(
-            &mut std::mem::take(&mut self.frame.bytes),
-            self.key,
-            self.context.version,
+        let fields = self.context.shard.fields_max();
+        let mut rationed = Rationed {
+            bytes: &mut std::mem::take(&mut self.memory.frame.bytes),
+            fields,
             field_size_max,
-        )?;
+        };
+        let request = rationed.decode(self.key, self.context.version)?;
+        (self.memory.decoded).add((fields - rationed.fields) * FIELD_SIZE);
         Ok((request, Rights::of(&self.context)))
-    }
-
-    /// Returns the request's memory to the budget. Nothing decoded from it may be kept.
-    pub fn release_frame(&mut self) {
-        self.frame.release();
     }
 
     /// A response with its header written, and room for `capacity` bytes more.
@@ -204,29 +237,18 @@ impl Call {
     }
 }
 
-fn decode<R: Decodable>(
-    bytes: &mut Bytes,
-    key: ApiKey,
-    version: i16,
-    field_size_max: usize,
-) -> Result<R, Closing> {
-    R::decode(
-        &mut Rationed {
-            bytes,
-            fields: FIELDS_MAX,
-            field_size_max,
-        },
-        version,
-    )
-    .map_err(|error| Closing::Malformed(key, error.to_string()))
-}
-
 /// Bytes that seem to end once too many fields have been read. The decoder refuses an array
 /// that is longer than what remains, so this bounds its allocations too.
 struct Rationed<'a> {
     bytes: &'a mut Bytes,
     fields: usize,
     field_size_max: usize,
+}
+
+impl Rationed<'_> {
+    fn decode<R: Decodable>(&mut self, key: ApiKey, version: i16) -> Result<R, Closing> {
+        R::decode(self, version).map_err(|error| Closing::Malformed(key, error.to_string()))
+    }
 }
 
 impl Buf for Rationed<'_> {

@@ -11,6 +11,7 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use tokio::sync::Mutex;
 
 use super::auto_creation::create_missing;
 use super::create_topics::check_creation;
@@ -27,6 +28,13 @@ const FIRST_VERSION_WITH_IDS: i16 = 12;
 
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 
+/// In a cluster with more partitions, a shard builds one answer at a time.
+const SHARED_PARTITIONS_MAX: usize = 500;
+
+/// Held while a large answer is built, or a crowd of new clients would each have half of one.
+#[derive(Default)]
+struct Building(Mutex<()>);
+
 enum Selection<'a> {
     All,
     Names(IndexSet<&'a str>),
@@ -40,6 +48,11 @@ impl Handler for MetadataRequest {
         let (context, rights) = gate.by_item();
         let Some(selection) = Selection::of(&self, context.version) else {
             return malformed(self);
+        };
+        let building = context.shard.state::<Building>();
+        let turn = match context.shard.view().image.partition_count() {
+            ..=SHARED_PARTITIONS_MAX => None,
+            _ => Some(building.0.lock().await),
         };
         let view = context.shard.view();
         let image = &view.image;
@@ -60,6 +73,7 @@ impl Handler for MetadataRequest {
             }
             topics.push(topic);
         }
+        drop(turn);
         create_missing(&context.shard, missing.iter().map(|name| name.as_str())).await;
 
         let operations = rights.to_wire(

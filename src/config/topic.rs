@@ -8,7 +8,7 @@ use super::setting::{Field, Setting, items};
 use super::table::{Table, invalid_config};
 use super::{BrokerConfig, Overrides};
 use crate::model::{NodeId, Refusal};
-use crate::record::{Codec, Compression, Rules, TimestampType};
+use crate::record::{Codec, Compression, EXPANDED_SIZE_MAX, Rules, TimestampType};
 
 settings! {
     /// The settings that apply to one topic.
@@ -233,6 +233,7 @@ impl TopicConfig {
         Rules {
             max_batch_size: self.max_message_bytes,
             max_decompressed: self.max_decompressed_message_bytes,
+            max_expanded: EXPANDED_SIZE_MAX,
             timestamp_type: self.message_timestamp_type,
             before_max_ms: self.message_timestamp_before_max_ms,
             after_max_ms: self.message_timestamp_after_max_ms,

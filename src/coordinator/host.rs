@@ -18,6 +18,11 @@ use crate::state_machine::{Waiter, enlist};
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// Machines are weighed this often from [`CROWDED_PERCENT`] of their share, and else seldom.
+const WEIGHING_PERIOD: Duration = Duration::from_secs(1);
+const PERIODS_WHILE_ROOMY: u64 = 30;
+const CROWDED_PERCENT: usize = 50;
+
 /// By partition index.
 pub(super) struct Host<M>(RefCell<FxHashMap<i32, Slot<M>>>);
 
@@ -56,15 +61,31 @@ impl<M: Coordinator> Host<M> {
 
     /// Lets each loaded machine see the newest metadata, or that its term is over.
     pub fn refresh(&self) {
+        for loaded in self.serving() {
+            // A failure is seen to by the machine's task.
+            loaded.turn(|_, _| ()).ok();
+        }
+    }
+
+    /// Corrects the machines' charges, which their turns only ever raise. Never returns.
+    pub async fn weigh(shard: Rc<Shard>) {
+        for period in 1.. {
+            runtime::sleep_until(runtime::now() + WEIGHING_PERIOD).await;
+            if period % PERIODS_WHILE_ROOMY == 0 || M::budget(&shard).has_reached(CROWDED_PERCENT) {
+                for loaded in shard.state::<Self>().serving() {
+                    loaded.weigh();
+                    runtime::yield_if_needed().await;
+                }
+            }
+        }
+    }
+
+    fn serving(&self) -> Vec<Rc<Loaded<M>>> {
         let serving = |slot: &Slot<M>| match slot {
             Slot::Serving(loaded) => Some(loaded.clone()),
             Slot::Loading(_) | Slot::Failed => None,
         };
-        let machines = Vec::from_iter(self.0.borrow().values().filter_map(serving));
-        for loaded in machines {
-            // A failure is seen to by the machine's task.
-            loaded.turn(|_, _| ()).ok();
-        }
+        self.0.borrow().values().filter_map(serving).collect()
     }
 
     /// Does nothing if the machine is there already, or this broker does not lead its partition.

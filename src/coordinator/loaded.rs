@@ -13,7 +13,7 @@ use super::{Access, Coordinator};
 use crate::metadata::Image;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, Refusal};
 use crate::partition::{Partition, Role};
-use crate::runtime;
+use crate::runtime::{self, Charge};
 use crate::shard::Shard;
 use crate::state_machine::{Log, Turn, Unreadable};
 use crate::storage::Need;
@@ -54,6 +54,8 @@ pub struct Loaded<M> {
 
 struct State<M> {
     machine: M,
+    /// What the machine last weighed, and what its turns have claimed since.
+    charge: Charge,
     /// The metadata that the machine last saw.
     image: Arc<Image>,
     random: fastrand::Rng,
@@ -109,6 +111,7 @@ impl<M: Coordinator> Loaded<M> {
         term.committed().await?;
         let state = State {
             machine: replay(&term.partition).await?,
+            charge: M::budget(&shard).charge(0),
             image: shard.view().image.clone(),
             random: fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1),
             log: Log::default(),
@@ -123,8 +126,14 @@ impl<M: Coordinator> Loaded<M> {
             disturbed: Notify::new(),
         });
         loaded.turn(M::resume).ok();
+        loaded.weigh();
         let failure = loaded.state.borrow().failure.clone();
         failure.map_or(Ok(loaded), Err)
+    }
+
+    pub(super) fn weigh(&self) {
+        let state = &mut *self.state.borrow_mut();
+        state.charge.set(state.machine.size());
     }
 
     /// Runs a request's turn.
@@ -249,7 +258,7 @@ impl<M: Coordinator> State<M> {
         shard: &Shard,
         decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
     ) -> Reply {
-        let view = shard.view();
+        let (view, room) = (shard.view(), M::budget(shard).room());
         let mut turn = Turn {
             now: runtime::now(),
             wall_clock: runtime::wall_clock(),
@@ -257,11 +266,14 @@ impl<M: Coordinator> State<M> {
             config: &view.config,
             random: &mut self.random,
             log: &mut self.log,
+            room,
         };
         if !Arc::ptr_eq(&self.image, &view.image) {
             self.machine.follow(&self.image, &mut turn);
             self.image = view.image.clone();
         }
-        decide(&mut self.machine, &mut turn)
+        let reply = decide(&mut self.machine, &mut turn);
+        self.charge.add(room - turn.room);
+        reply
     }
 }

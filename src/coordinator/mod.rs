@@ -41,13 +41,16 @@ pub use self::verification::{Claim, enrol, run_in_transaction, verify};
 use crate::group::Groups;
 use crate::metadata::Image;
 use crate::model::{ErrorCode, NodeId, PartitionId};
-use crate::runtime;
+use crate::runtime::{self, Budget};
 use crate::shard::{Place, Shard, View, in_shares};
 use crate::state_machine::{StateMachine, Turn, Waiter, partition_of};
 
 /// A machine, and what its turns leave to be done besides appending their records.
 pub trait Coordinator: StateMachine {
     type Errand;
+
+    /// The share of memory that a shard's machines of this kind have between them.
+    fn budget(shard: &Shard) -> &Budget;
 
     fn take_errands(&mut self) -> Vec<Self::Errand>;
 
@@ -59,6 +62,10 @@ pub trait Coordinator: StateMachine {
 
 impl Coordinator for Groups {
     type Errand = Infallible;
+
+    fn budget(shard: &Shard) -> &Budget {
+        &shard.budgets.groups
+    }
 
     fn take_errands(&mut self) -> Vec<Infallible> {
         Vec::new()
@@ -159,6 +166,7 @@ pub async fn read_all<M: Coordinator, Reply: Send + 'static>(
 /// and shows them each change of the metadata. Never returns.
 pub async fn follow<M: Coordinator>(shard: Rc<Shard>) {
     let host = shard.state::<Host<M>>();
+    runtime::spawn(Host::<M>::weigh(shard.clone()));
     loop {
         host.refresh();
         for place in led_places::<M>(&shard.view()) {

@@ -9,7 +9,7 @@ use super::markers::{self, Verdict};
 use super::{Access, Coordinator, new_producer_id, place_of, visit};
 use crate::model::{ErrorCode, PartitionId};
 use crate::record::Marker;
-use crate::runtime;
+use crate::runtime::{self, Budget};
 use crate::shard::Shard;
 use crate::state_machine::Turn;
 use crate::transaction::{Ending, Obstacle, Transactions, check_id};
@@ -66,6 +66,10 @@ pub async fn ask_transactions<Reply: Send + 'static>(
 
 impl Coordinator for Transactions {
     type Errand = Ending;
+
+    fn budget(shard: &Shard) -> &Budget {
+        &shard.budgets.transactions
+    }
 
     fn take_errands(&mut self) -> Vec<Ending> {
         self.take_endings()

@@ -163,6 +163,12 @@ fn begin(
 ) -> Result<Option<(Rc<Partition>, Guard)>, ErrorCode> {
     let (partition, now) = (shard.partition(place)?, runtime::wall_clock());
     let log = partition.log();
+    if log.producers(|known| known.row(producer.id).is_none()) {
+        if !shard.has_room_for_producers(false) {
+            return Err(ErrorCode::CoordinatorNotAvailable);
+        }
+        shard.note_new_producers(1);
+    }
     let guard = log.begin_verification(producer.id, producer.epoch, sequence, *version, now);
     let guard = guard.map_err(|error| error.code())?;
     Ok(guard.map(|guard| (partition, guard)))

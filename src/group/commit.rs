@@ -99,7 +99,7 @@ impl Groups {
             return Err(ErrorCode::InvalidCommitOffsetSize);
         }
         if request.generation_id_or_member_epoch < 0 {
-            self.create_if_missing(id, turn);
+            self.create_if_missing(id, turn)?;
         }
         let stored = self.change(id, |group| {
             let partitions = entries.clone().map(|(topic, partition)| PartitionId {
@@ -115,6 +115,9 @@ impl Groups {
                     consumer.admit_commit(request, version, partitions)?
                 }
             }
+            let commits = (entries.clone())
+                .map(|(topic, it)| (&*topic.name, it.partition_index, metadata_of(it)));
+            turn.claim(group.offsets.growth(commits))?;
             for entry @ (topic, partition) in entries.clone().filter(|_| transaction.is_none()) {
                 let committed = committed(request, entry, turn.wall_clock);
                 let index = partition.partition_index;

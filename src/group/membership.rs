@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
 };
 
 use super::classic::{self, ClassicGroup};
-use super::consumer::{self, ConsumerGroup};
+use super::consumer::{self, ConsumerGroup, no_room};
 use super::{Caller, Groups, Members};
 use crate::model::{ErrorCode, Refusal};
 use crate::state_machine::{Turn, Waiter, answer};
@@ -74,7 +74,7 @@ impl Groups {
         let heartbeat = consumer::Heartbeat::check(request, caller, turn.config)?;
         let id = request.group_id.as_str();
         if heartbeat.is_joining() {
-            self.create_if_missing(id, turn);
+            self.create_if_missing(id, turn).map_err(no_room)?;
         }
         let not_found = |message| Err(Refusal::new(ErrorCode::GroupIdNotFound, message));
         let image_version = self.image_version;
@@ -109,7 +109,7 @@ impl Groups {
         let is_new_member = request.member_id.is_empty();
         if is_new_member {
             classic::check_newcomer(request, caller)?;
-            self.create_if_missing(&request.group_id, turn);
+            self.create_if_missing(&request.group_id, turn)?;
         }
         let group = self.groups.get_mut(request.group_id.as_str());
         let group = group.ok_or(ErrorCode::UnknownMemberId)?;

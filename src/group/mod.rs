@@ -8,6 +8,7 @@
 //!
 //! # Invariants
 //! - A refused request changes no other member's state.
+//! - What a request adds is claimed first, so those who add nothing are served when memory is short.
 //! - No offset outlives its topic.
 //! - Nothing that is kept points into a request, because that would pin its whole frame.
 
@@ -38,12 +39,18 @@ use self::key::{ConsumerKey, Key};
 use self::offsets::{Committed, Offsets};
 use self::pending::{OpenTransactions, Whereabouts};
 use crate::metadata::{Image, TopicChange};
-use crate::model::{OFFSETS_TOPIC, ProducerId};
+use crate::model::{ErrorCode, OFFSETS_TOPIC, ProducerId};
 use crate::security::acl::Subject;
 use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable, wire};
 
 /// A kept copy of an id or a name.
 type Name = Arc<str>;
+
+/// About what a group without members or offsets takes, besides its id.
+const GROUP_SIZE: usize = 640;
+
+/// What the collections of a group take once it has had a member, however few it has.
+const MEMBERSHIP_SIZE: usize = 4 << 10;
 
 /// Who sent a request.
 #[derive(Clone, Debug)]
@@ -104,6 +111,13 @@ impl Members {
         match self {
             Self::Classic(classic) => classic.deadline(),
             Self::Consumer(consumer) => consumer.deadline(),
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Self::Classic(classic) => classic.memory(),
+            Self::Consumer(consumer) => consumer.size(),
         }
     }
 
@@ -181,14 +195,16 @@ impl Groups {
         Some(reply)
     }
 
-    fn create_if_missing(&mut self, id: &str, turn: &Turn) {
+    fn create_if_missing(&mut self, id: &str, turn: &mut Turn) -> Result<(), ErrorCode> {
         if !self.groups.contains_key(id) {
+            turn.claim(GROUP_SIZE + id.len())?;
             let group = Group::new(id);
             self.groups.insert(group.id.clone(), group);
             if self.next_expiry_check.is_none() {
                 self.schedule_expiry_check(turn);
             }
         }
+        Ok(())
     }
 
     /// Keeps an offset of a group that exists until its producer's transaction ends.
@@ -314,5 +330,10 @@ impl StateMachine for Groups {
             self.expire(turn);
             self.schedule_expiry_check(turn);
         }
+    }
+
+    fn size(&self) -> usize {
+        let size = |it: &Group| GROUP_SIZE + it.id.len() + it.members.size() + it.offsets.size();
+        self.groups.values().map(size).sum()
     }
 }

@@ -18,6 +18,11 @@ const EXPIRING_VERSION: i16 = 1;
 const NEWEST_VERSION: i16 = 4;
 const FLEXIBLE_FROM: i16 = 4;
 
+/// About the memory of a topic's collection, and of an offset apart from its metadata.
+const TOPIC_SIZE: usize = 640;
+const OFFSET_SIZE: usize = 160;
+const PENDING_SIZE: usize = 640;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Committed {
     pub offset: Offset,
@@ -92,6 +97,34 @@ impl Offsets {
 
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.in_force.get(topic)?.get(&partition)
+    }
+
+    /// About the memory that they take.
+    pub fn size(&self) -> usize {
+        let in_force = self.in_force.iter().map(|(topic, partitions)| {
+            let offsets = partitions
+                .values()
+                .map(|it| OFFSET_SIZE + it.metadata.len());
+            TOPIC_SIZE + topic.len() + offsets.sum::<usize>()
+        });
+        let pending = (self.pending.iter()).map(|(.., it)| PENDING_SIZE + it.metadata.len());
+        in_force.chain(pending).sum()
+    }
+
+    /// The most that committing these topics, partitions and metadata adds to [`Self::size`].
+    pub fn growth<'a>(&self, commits: impl Iterator<Item = (&'a str, i32, &'a str)>) -> usize {
+        let (mut growth, mut new_topic) = (0, None);
+        for (topic, partition, metadata) in commits {
+            let partitions = self.in_force.get(topic);
+            if partitions.is_none() && new_topic.replace(topic) != Some(topic) {
+                growth += TOPIC_SIZE + topic.len();
+            }
+            growth += match partitions.and_then(|all| all.get(&partition)) {
+                Some(old) => metadata.len().saturating_sub(old.metadata.len()),
+                None => OFFSET_SIZE + metadata.len(),
+            };
+        }
+        growth
     }
 
     /// Takes in a record that is outside any transaction.

@@ -42,6 +42,11 @@ impl<Key: Ord + Clone> Tally<Key> {
         self.0.get(key).copied().unwrap_or(0)
     }
 
+    /// How many keys have a count above zero.
+    pub fn distinct(&self) -> usize {
+        self.0.len()
+    }
+
     /// Those with a count above zero, in order.
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.0.keys()

@@ -1,90 +1,38 @@
 //! Reads a connection's frames, many to a system call.
 //!
-//! A connection holds a buffer only while it has part of a frame. Otherwise buffers pass
-//! from one connection to the next, and stay in the processor's cache.
+//! A connection holds a buffer only while it has part of a frame.
 //!
 //! # Limits
-//! A buffer, and then each frame from it, is charged to the shard's budget. With the
-//! budget spent, small requests are still read, and one large frame at a time may finish.
+//! A buffer, and then each frame from it, is charged to the [`Intake`]. When that has no room for
+//! a buffer, a connection reads a frame's first bytes, and the rest once the kernel has all of it.
+//! So peers that stop halfway hold up nobody who does not. Beyond that, one frame at a time may
+//! finish whatever the budget says.
 
-use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::OwnedMutexGuard;
 
-use super::Stream;
+use super::intake::{READ_SIZE, SPARE_SIZE_MAX};
+use super::{Intake, Stream};
 use crate::metrics::Moment;
-use crate::runtime::{Budget, Charge};
+use crate::runtime::Charge;
 
 const PREFIX_SIZE: usize = 4;
 
-const READ_SIZE: usize = 128 << 10;
+/// What any connection may hold, whatever the budget says.
+const FIRST_READ: usize = 512;
 
-/// What a connection with nothing in flight may hold, whatever the budget says.
-const ALLOWANCE: usize = 16 << 10;
+/// A frame of this size may take the budget to [`RESERVE_PERCENT`], if nothing is in flight.
+const SMALL_FRAME_MAX: usize = 16 << 10;
+const RESERVE_PERCENT: usize = 125;
 
 /// How far a read goes past the end of a large frame, to learn the size of the next.
 const LOOKAHEAD: usize = 1 << 10;
-
-const SPARE_BUFFERS: usize = 8;
-const SPARE_SIZE_MAX: usize = 4 << 20;
-
-/// What the connections of one shard share.
-pub struct Intake {
-    budget: Budget,
-    frame_size_max: usize,
-    /// Each with the size of its allocation, of which frames may still hold a part.
-    spare: RefCell<Vec<(BytesMut, usize)>>,
-    /// The right to finish a frame beyond the budget, given in order of asking.
-    overdraft: Arc<Mutex<()>>,
-}
-
-impl Intake {
-    pub fn new(budget: Budget, frame_size_max: usize) -> Self {
-        Self {
-            budget,
-            frame_size_max,
-            spare: RefCell::default(),
-            overdraft: Arc::default(),
-        }
-    }
-
-    pub fn budget(&self) -> &Budget {
-        &self.budget
-    }
-
-    /// An empty buffer with room for `size` bytes, and the size of its allocation.
-    fn lend(&self, size: usize) -> (BytesMut, usize) {
-        let mut spare = self.spare.borrow_mut();
-        let fitting = spare
-            .iter_mut()
-            .rposition(|(buffer, _)| size >= READ_SIZE && buffer.try_reclaim(size));
-        fitting.map_or_else(
-            || {
-                (
-                    BytesMut::with_capacity(size.next_power_of_two()),
-                    size.next_power_of_two(),
-                )
-            },
-            |index| spare.remove(index),
-        )
-    }
-
-    fn take_back(&self, mut buffer: BytesMut, size: usize) {
-        buffer.clear();
-        let mut spare = self.spare.borrow_mut();
-        if spare.len() >= (self.budget.limit() / SPARE_SIZE_MAX).clamp(1, SPARE_BUFFERS) {
-            spare.remove(0);
-        }
-        spare.push((buffer, size));
-    }
-}
 
 pub struct Frame {
     /// Without the length.
@@ -111,9 +59,13 @@ enum Overdraft {
 pub struct Inbox {
     intake: Rc<Intake>,
     buffer: BytesMut,
-    /// For the whole allocation of `buffer`.
-    charge: Charge,
+    /// The size of the buffer's whole allocation.
+    allocated: usize,
+    /// For that, to both of the intake's budgets, unless the overdraft covers it.
+    charges: [Charge; 2],
     overdraft: Overdraft,
+    /// Whether the peer has sent bytes for which there is no memory yet.
+    is_held_back: bool,
     /// When the first frame in the buffer began to arrive, and when the last bytes did.
     arrived: Moment,
     last_read: Moment,
@@ -122,10 +74,12 @@ pub struct Inbox {
 impl Inbox {
     pub fn new(intake: Rc<Intake>) -> Self {
         Self {
-            charge: intake.budget.charge(0),
+            charges: [intake.budget.charge(0), intake.buffers.charge(0)],
             intake,
             buffer: BytesMut::new(),
+            allocated: 0,
             overdraft: Overdraft::None,
+            is_held_back: false,
             arrived: Moment::now(),
             last_read: Moment::now(),
         }
@@ -157,29 +111,34 @@ impl Inbox {
     /// Takes the frame that [`Self::peek`] showed.
     pub fn take(&mut self) -> Frame {
         let size = self.announced().expect("a frame is waiting");
-        let mut bytes = self.buffer.split_to(size).freeze();
+        let mut bytes = match self.intake.wants_copy_of(size) {
+            true => Bytes::copy_from_slice(&self.buffer.split_to(size)),
+            false => self.buffer.split_to(size).freeze(),
+        };
         bytes.advance(PREFIX_SIZE);
         let overdraft = match std::mem::replace(&mut self.overdraft, Overdraft::None) {
             Overdraft::Held(guard) => Some(guard),
             _ => None,
         };
+        let is_overdrawn = overdraft.is_some();
         let frame = Frame {
             bytes,
             arrived: std::mem::replace(&mut self.arrived, self.last_read),
-            charge: self.intake.budget.charge(size),
+            charge: (self.intake.budget).charge(if is_overdrawn { 0 } else { size }),
             overdraft,
         };
         // When memory is short, the first bytes of the next frame must not keep a large buffer.
-        let is_wasteful = self.buffer.len() <= LOOKAHEAD && self.intake.budget.room() == 0;
-        if self.buffer.is_empty() || is_wasteful {
+        let is_wasteful = self.buffer.len() <= LOOKAHEAD && self.intake.is_short();
+        if self.buffer.is_empty() || is_wasteful || is_overdrawn {
             self.replace_buffer(BytesMut::from(&self.buffer[..]), self.buffer.len());
         }
         frame
     }
 
-    /// Whether memory is short, and others wait for this connection to finish a frame.
-    pub fn is_holding_up_others(&self) -> bool {
-        matches!(self.overdraft, Overdraft::Held(_))
+    /// Whether memory is short, and this connection has some that only its peer can set free.
+    pub fn is_holding_up_others(&self, stream: &Stream) -> bool {
+        let holds = self.allocated + stream.held() > LOOKAHEAD && !self.is_held_back;
+        matches!(self.overdraft, Overdraft::Held(_)) || (holds && self.intake.is_short())
     }
 
     /// Whether it has the right to finish a frame beyond the budget, or is in line for it.
@@ -196,12 +155,12 @@ impl Inbox {
     ) -> bool {
         self.is_oversized()
             || (stream.poll_readable(context).is_ready()
-                && self.poll_permission(context, idle, 0).is_ready())
+                && self.poll_permission(context, stream, idle).is_ready())
     }
 
     fn is_oversized(&self) -> bool {
         self.announced()
-            .is_some_and(|size| size > PREFIX_SIZE + self.intake.frame_size_max)
+            .is_some_and(|size| size > PREFIX_SIZE + self.intake.frame_size_max())
     }
 
     /// Reads once. False at the end of the stream. `idle` says that no request is in flight.
@@ -211,23 +170,17 @@ impl Inbox {
         stream: &Stream,
         idle: bool,
     ) -> Poll<io::Result<bool>> {
-        let (held, announced) = (self.buffer.len(), self.announced().unwrap_or_default());
         if self.is_oversized() {
-            let (size, limit) = ((announced - PREFIX_SIZE) as i32, self.intake.frame_size_max);
-            let cause =
-                format!("a request of {size} bytes, but socket.request.max.bytes is {limit}");
+            let (size, limit) = ((&self.buffer[..]).get_i32(), self.intake.frame_size_max());
+            let cause = format!(
+                "a request of {size} bytes, but socket.request.max.bytes and \
+                 corelog.memory.bytes allow {limit}"
+            );
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, cause)));
         }
         ready!(stream.poll_readable(context));
-        // Memory follows the bytes that have come, since a length is cheap to claim.
-        let affordable = (self.intake.budget.room() / 8).clamp(READ_SIZE, SPARE_SIZE_MAX / 2);
-        let trusted = (2 * held).max(affordable);
-        let wanted = if announced > READ_SIZE {
-            announced.min(trusted) + LOOKAHEAD
-        } else {
-            READ_SIZE.max(announced + LOOKAHEAD)
-        };
-        let size = ready!(self.poll_permission(context, idle, wanted));
+        let size = ready!(self.poll_permission(context, stream, idle));
+        let held = self.buffer.len();
         if !self.buffer.try_reclaim(size - held) {
             let (mut larger, allocated) = self.intake.lend(size);
             larger.extend_from_slice(&self.buffer);
@@ -252,16 +205,57 @@ impl Inbox {
     fn poll_permission(
         &mut self,
         context: &mut Context<'_>,
+        stream: &Stream,
         idle: bool,
-        wanted: usize,
     ) -> Poll<usize> {
-        if self.intake.budget.room() > 0 {
-            self.overdraft = Overdraft::None;
-            return Poll::Ready(wanted);
+        let announced = self.announced().unwrap_or_default();
+        if !matches!(self.overdraft, Overdraft::Held(_)) {
+            let size = (self.usual_size(announced))
+                .or_else(|| self.frugal_size(announced, context, stream, idle));
+            self.is_held_back = size.is_none();
+            if let Some(size) = size {
+                self.overdraft = Overdraft::None;
+                return Poll::Ready(size);
+            }
+            ready!(self.poll_overdraft(context, idle));
+            self.is_held_back = false;
         }
-        if idle && self.buffer.len() < ALLOWANCE {
-            return Poll::Ready(ALLOWANCE);
+        Poll::Ready(announced + LOOKAHEAD)
+    }
+
+    /// Room for many frames, or for much of a large one, if the intake can afford it.
+    fn usual_size(&self, announced: usize) -> Option<usize> {
+        let room = self.intake.budget.room();
+        // Memory follows the bytes that have come, since a length is cheap to claim.
+        let trusted = (2 * self.buffer.len()).max((room / 8).clamp(READ_SIZE, SPARE_SIZE_MAX / 2));
+        let size = READ_SIZE.max(announced.min(trusted) + LOOKAHEAD);
+        let fits = size.next_power_of_two() <= self.allocated + self.intake.buffers.room();
+        (room > 0 && fits).then_some(size)
+    }
+
+    /// Room for a frame's first bytes, or for a frame that the peer has finished sending.
+    fn frugal_size(
+        &self,
+        announced: usize,
+        context: &Context<'_>,
+        stream: &Stream,
+        idle: bool,
+    ) -> Option<usize> {
+        let budget = &self.intake.budget;
+        let has_reserve = idle && !budget.has_reached(RESERVE_PERCENT);
+        if announced <= FIRST_READ {
+            // TLS cannot take less than a record.
+            let is_free = idle && !stream.is_encrypted();
+            return (budget.room() > 0 || has_reserve || is_free).then_some(FIRST_READ);
         }
+        let fits = (budget.room() > 0 && announced <= SPARE_SIZE_MAX)
+            || (has_reserve && announced <= SMALL_FRAME_MAX);
+        let missing = announced - self.buffer.len();
+        (fits && stream.poll_gathered(context, missing).is_ready()).then_some(announced)
+    }
+
+    /// Queues for the overdraft if nothing is in flight. Room in the budget wakes the task too.
+    fn poll_overdraft(&mut self, context: &mut Context<'_>, idle: bool) -> Poll<()> {
         if matches!(self.overdraft, Overdraft::None) && idle {
             self.overdraft =
                 Overdraft::Asked(self.intake.overdraft.clone().lock_owned().boxed_local());
@@ -270,18 +264,18 @@ impl Inbox {
             && let Poll::Ready(guard) = asked.poll_unpin(context)
         {
             self.overdraft = Overdraft::Held(guard);
+            return Poll::Ready(());
         }
-        match self.overdraft {
-            Overdraft::Held(_) => Poll::Ready(wanted),
-            _ => self.intake.budget.poll_room(context).map(|()| wanted),
-        }
+        let _ = self.intake.budget.poll_room(context);
+        Poll::Pending
     }
 
     fn replace_buffer(&mut self, buffer: BytesMut, size: usize) {
         let old = std::mem::replace(&mut self.buffer, buffer);
-        if (READ_SIZE..=SPARE_SIZE_MAX).contains(&self.charge.bytes()) {
-            self.intake.take_back(old, self.charge.bytes());
+        (self.intake).take_back(old, std::mem::replace(&mut self.allocated, size));
+        let is_overdrawn = matches!(self.overdraft, Overdraft::Held(_));
+        for charge in &mut self.charges {
+            charge.set(if is_overdrawn { 0 } else { size });
         }
-        self.charge.set(size);
     }
 }

@@ -19,6 +19,12 @@ const SLICES_PER_SEND: usize = 1024;
 /// A send takes about this much, so that a large response shares the shard with others.
 const SEND_SIZE: usize = 2 << 20;
 
+/// What a frame takes in the queues, besides its bytes.
+const FRAME_OVERHEAD: usize = 512;
+
+/// The queues of an outbox that has emptied keep room for this many entries.
+const ENTRIES_KEPT: usize = 16;
+
 enum Piece {
     Fields(Bytes),
     Records(PageSlice),
@@ -79,7 +85,8 @@ pub struct Outbox<T> {
     /// Each with the total of bytes sent at its end.
     tags: VecDeque<(u64, T)>,
     sent: u64,
-    unsent: Charge,
+    unsent: usize,
+    charge: Charge,
 }
 
 impl<T> Outbox<T> {
@@ -89,12 +96,18 @@ impl<T> Outbox<T> {
             offset: 0,
             tags: VecDeque::new(),
             sent: 0,
-            unsent: budget.charge(0),
+            unsent: 0,
+            charge: budget.charge(0),
         }
     }
 
     pub fn unsent(&self) -> usize {
-        self.unsent.bytes()
+        self.unsent
+    }
+
+    /// The memory that it is charged for.
+    pub fn size(&self) -> usize {
+        self.charge.bytes()
     }
 
     pub fn push(&mut self, mut message: Message, tag: T) {
@@ -112,8 +125,9 @@ impl<T> Outbox<T> {
         }
         self.pieces
             .extend((!fields.is_empty()).then_some(Piece::Fields(fields)));
-        self.unsent.set(self.unsent() + size);
-        self.tags.push_back((self.sent + self.unsent() as u64, tag));
+        self.unsent += size;
+        self.tags.push_back((self.sent + self.unsent as u64, tag));
+        self.charge.add(size + FRAME_OVERHEAD);
     }
 
     /// What the next send would hand to the kernel.
@@ -142,7 +156,8 @@ impl<T> Outbox<T> {
     /// Drops the `count` bytes that have been sent.
     pub fn advance(&mut self, count: usize) {
         self.sent += count as u64;
-        self.unsent.set(self.unsent() - count);
+        self.unsent -= count;
+        self.charge.set(self.size() - count);
         self.offset += count;
         while let Some(piece) = self
             .pieces
@@ -153,8 +168,12 @@ impl<T> Outbox<T> {
     }
 
     pub fn take_sent(&mut self) -> Option<T> {
-        self.tags
-            .pop_front_if(|(end, _)| *end <= self.sent)
-            .map(|(_, tag)| tag)
+        let (_, tag) = self.tags.pop_front_if(|(end, _)| *end <= self.sent)?;
+        self.charge.set(self.size() - FRAME_OVERHEAD);
+        if self.tags.is_empty() {
+            self.tags.shrink_to(ENTRIES_KEPT);
+            self.pieces.shrink_to(ENTRIES_KEPT);
+        }
+        Some(tag)
     }
 }

@@ -5,8 +5,8 @@
 //! from the records that were encrypted out of the caller's slices.
 //!
 //! # Limits
-//! An idle stream has a buffer of 4 KiB, which grows to hold one record that is arriving. All else
-//! is charged to the shard's budgets: two records that were received, and [`TRANSFER_SIZE`] to send.
+//! An idle stream has a buffer of 4 KiB. All else is charged to the shard's budgets: a record that
+//! is arriving, two that were received, and [`TRANSFER_SIZE`] to send.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
@@ -36,6 +36,8 @@ struct Tls {
     connection: rustls::Connection,
     /// Plaintext for which the last receive had no room.
     surplus: BytesMut,
+    /// The ciphertext that has come since the last plaintext, which rustls keeps.
+    undecrypted: usize,
     has_ended: bool,
     /// How many bytes at the front of the caller's slices are encrypted but not all sent.
     sealed: usize,
@@ -60,6 +62,7 @@ impl Stream {
         let mut tls = Tls {
             connection,
             surplus: BytesMut::new(),
+            undecrypted: 0,
             has_ended: false,
             sealed: 0,
             incoming: incoming.charge(0),
@@ -76,10 +79,29 @@ impl Stream {
         self.socket.lane()
     }
 
-    /// See [`Socket::expect`]. TLS may hold some of the bytes already, and most of a record.
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// The memory that holds what was received and not yet given out.
+    pub fn held(&self) -> usize {
+        (self.tls.as_ref()).map_or(0, |tls| tls.borrow().incoming.bytes())
+    }
+
+    /// See [`Socket::expect`].
     pub fn expect(&self, bytes: usize) -> io::Result<()> {
+        self.socket.expect(self.due_from_socket(bytes))
+    }
+
+    /// See [`Socket::poll_gathered`].
+    pub fn poll_gathered(&self, context: &Context<'_>, bytes: usize) -> Poll<()> {
+        (self.socket).poll_gathered(context, self.due_from_socket(bytes))
+    }
+
+    /// TLS may hold some of the next `bytes` already, and most of a record.
+    fn due_from_socket(&self, bytes: usize) -> usize {
         let held = |tls: &RefCell<Tls>| tls.borrow().surplus.len() + 2 * RECORD_SIZE;
-        (self.socket).expect(bytes.saturating_sub(self.tls.as_deref().map_or(0, held)))
+        bytes.saturating_sub(self.tls.as_deref().map_or(0, held))
     }
 
     /// Ready when a receive is likely to find bytes or the end of the stream.
@@ -156,7 +178,7 @@ impl Tls {
                 break;
             }
         }
-        self.incoming.set(self.surplus.capacity());
+        (self.incoming).set(self.surplus.capacity() + self.undecrypted.min(RECORD_SIZE));
         match limit - room {
             0 if !self.has_ended => Poll::Pending,
             count => Poll::Ready(Ok(count)),
@@ -177,7 +199,7 @@ impl Tls {
             self.has_ended = count == 0;
             let mut unread = &ciphertext[..];
             while !unread.is_empty() && !self.has_ended {
-                self.connection.read_tls(&mut unread)?;
+                self.undecrypted += self.connection.read_tls(&mut unread)?;
                 self.decrypt(buffer, room)?;
             }
             if count < size {
@@ -201,6 +223,7 @@ impl Tls {
             self.surplus.extend_from_slice(rest);
             *room -= fitting.len();
             reader.consume(size);
+            self.undecrypted = 0;
         }
         Ok(())
     }

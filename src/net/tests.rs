@@ -53,8 +53,10 @@ fn partial_sends_keep_the_bytes_in_order_and_return_each_tag_with_its_last_byte(
         outbox.advance(sent.len() - before);
         tags.extend(std::iter::from_fn(|| outbox.take_sent()));
         assert_eq!(tags.len(), ends.partition_point(|&end| end <= sent.len()));
-        assert_eq!(budget.used(), expected.len() - sent.len());
+        assert_eq!(outbox.unsent(), expected.len() - sent.len());
+        assert!(budget.used() >= outbox.unsent());
     }
+    assert_eq!(budget.used(), 0);
     assert!(sent == expected);
     assert!(tags.into_iter().eq(0..200));
 }

@@ -10,6 +10,7 @@
 //! - A partition pays for transactions, and for being replicated, only if it has them.
 
 mod error;
+mod eviction;
 mod savepoints;
 mod sequences;
 mod table;
@@ -21,6 +22,7 @@ mod verification;
 use serde::{Deserialize, Serialize};
 
 pub use error::ProducerError;
+pub use eviction::{PRODUCER_SIZE, cutoff};
 pub use transactions::{Aborted, TransactionVersion};
 pub use verification::Guard;
 
@@ -236,8 +238,9 @@ impl Producers {
             .filter_map(|producer| self.row(producer.id))
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.table.iter().len()
+        self.table.len()
     }
 
     pub fn is_empty(&self) -> bool {

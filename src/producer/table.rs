@@ -55,7 +55,12 @@ impl Table {
         self.0.shrink_to(2 * self.0.len(), |known| hash(known.id));
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Producer> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Producer> {
         self.0.iter()
     }
 }

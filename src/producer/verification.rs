@@ -64,6 +64,11 @@ impl Verifications {
         voided.for_each(drop);
     }
 
+    /// When each was last asked for.
+    pub fn times(&self) -> impl ExactSizeIterator<Item = Timestamp> {
+        self.0.values().map(|verification| verification.began)
+    }
+
     pub fn expire(&mut self, idle_since: Timestamp) {
         self.0
             .retain(|_, verification| verification.began >= idle_since);

@@ -34,6 +34,7 @@ mod consensus;
 mod deciding;
 mod report;
 mod sessions;
+mod strangers;
 mod succession;
 mod voters;
 

@@ -6,7 +6,7 @@
 //! # Limits
 //! At most [`CONNECTIONS_MAX`] connections are open, or the listener's own `max.connections`.
 //! Until one has named this cluster, its frames may have [`STRANGER_FRAME_SIZE_MAX`] bytes, and
-//! it may be idle for a minute.
+//! it may be idle for a minute, unless [other strangers](super::strangers) need its place.
 
 use std::io;
 use std::net::SocketAddr;
@@ -24,6 +24,7 @@ use super::calls::{self, Call, ControllerCall, Envelope, Fault, decode, encode};
 use super::clearance::Clearance;
 use super::consensus::Consensus;
 use super::member::Member;
+use super::strangers::{Dismissal, Strangers};
 use super::wire::{Connection, FRAME_SIZE_MAX};
 use super::{network, tools};
 use crate::model::{BrokerEpoch, NodeId};
@@ -41,6 +42,7 @@ struct Caller {
     member: Arc<Member>,
     consensus: Arc<Consensus>,
     clearance: Clearance,
+    dismissal: Dismissal,
     is_of_cluster: bool,
     /// The broker whose heartbeats came this way.
     broker: Option<(NodeId, BrokerEpoch)>,
@@ -54,6 +56,7 @@ pub async fn accept_all(
 ) {
     let limit = member.myself.config.max_connections_of(&name);
     let places = Arc::new(Semaphore::new(limit.unwrap_or(CONNECTIONS_MAX)));
+    let mut strangers = Strangers::default();
     loop {
         let place = places.clone().acquire_owned().await;
         match listener.accept().await {
@@ -63,14 +66,16 @@ pub async fn accept_all(
                     member.clone(),
                     consensus.clone(),
                 );
+                let mut dismissal = strangers.admit(peer.ip());
                 tokio::spawn(async move {
                     let versions = |version, _| Some(tools::api_versions(version));
                     let accepted = Connection::accept(stream, peer, guard.as_deref(), &versions);
-                    if let Ok((connection, principal)) = accepted.await {
+                    if let Ok((connection, principal)) = unless(&mut dismissal, accepted).await {
                         let caller = Caller {
                             clearance: Clearance::new(member.myself.clone(), &principal, peer.ip()),
                             member,
                             consensus,
+                            dismissal,
                             is_of_cluster: false,
                             broker: None,
                         };
@@ -105,7 +110,7 @@ impl Caller {
                 connection.read_frame(FRAME_SIZE_MAX).await?
             } else {
                 let reading = connection.read_frame(STRANGER_FRAME_SIZE_MAX);
-                timeout(STRANGER_PATIENCE, reading).await??
+                timeout(STRANGER_PATIENCE, unless(&mut self.dismissal, reading)).await??
             };
             let (correlation_id, body) = tokio::select! {
                 biased;
@@ -113,7 +118,11 @@ impl Caller {
                 reply = self.answer_frame(frame) => reply?,
             };
             let header = correlation_id.to_be_bytes();
-            connection.write_frame(&header, &body).await?;
+            let writing = connection.write_frame(&header, &body);
+            match self.is_of_cluster {
+                true => writing.await?,
+                false => unless(&mut self.dismissal, writing).await?,
+            }
         }
     }
 
@@ -139,6 +148,9 @@ impl Caller {
         self.clearance.require(Operation::ClusterAction)?;
         let myself = &self.member.myself;
         self.is_of_cluster = cluster.is_some() && cluster.as_ref() == myself.cluster.get();
+        if self.is_of_cluster {
+            self.dismissal.close();
+        }
         match call {
             Call::Hello => Ok(encode(&self.member.greeting())),
             _ if !self.is_of_cluster || target != Some(myself.voter) => Err(Fault::Stranger),
@@ -153,6 +165,18 @@ impl Caller {
                 self.consensus.answer(call).await
             }
         }
+    }
+}
+
+/// Does `work` for a stranger, unless that must leave. So must one that has named the cluster before.
+async fn unless<T>(
+    dismissal: &mut Dismissal,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    tokio::select! {
+        biased;
+        done = work => done,
+        _ = dismissal => Err(io::ErrorKind::ConnectionAborted.into()),
     }
 }
 

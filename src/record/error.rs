@@ -1,6 +1,6 @@
 //! Why a batch is refused, and the code that Kafka gives for each cause.
 
-use super::{Codec, EXPANDED_SIZE_MAX};
+use super::Codec;
 use crate::model::{ErrorCode, Offset, Refusal, Timestamp};
 
 /// What is wrong with a batch.
@@ -36,8 +36,8 @@ pub enum BatchError {
     NegativeSequence(i32),
     #[error("the batch is not valid {0} data")]
     Undecodable(Codec),
-    #[error("the batch expands to more than {EXPANDED_SIZE_MAX} bytes")]
-    ExpandsTooFar,
+    #[error("the batch expands to more than the {0} bytes that the broker's memory allows")]
+    ExpandsTooFar(usize),
     #[error("a record expands to more than max.decompressed.message.bytes, which is {0}")]
     RecordTooLarge(usize),
     #[error("record {0} of the batch is malformed or missing")]
@@ -88,7 +88,7 @@ impl BatchError {
             Self::UnknownCodec(_) | Self::Undecodable(_) => ErrorCode::UnknownServerError,
             Self::ZstdTooEarly => ErrorCode::UnsupportedCompressionType,
             // On this code Java's producer splits the batch and sends it again.
-            Self::TooLarge { .. } | Self::ExpandsTooFar => ErrorCode::MessageTooLarge,
+            Self::TooLarge { .. } | Self::ExpandsTooFar(_) => ErrorCode::MessageTooLarge,
             Self::Transactional => ErrorCode::InvalidTxnState,
             Self::Records(errors) if errors.iter().any(|error| error.fault.concerns_time()) => {
                 ErrorCode::InvalidTimestamp

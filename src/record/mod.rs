@@ -9,7 +9,8 @@
 //!   topic asks for another codec.
 //!
 //! # Limits
-//! A compressed body may expand to [`EXPANDED_SIZE_MAX`] bytes.
+//! A compressed body may expand to [`EXPANDED_SIZE_MAX`] bytes, and a producer's to what the
+//! [`Rules`] allow.
 
 mod batch;
 mod builder;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::EXPANDED_SIZE_MAX;
+
 /// How a batch's records are compressed. The numbers are those of the batch header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Codec {
@@ -62,6 +64,8 @@ pub struct Rules {
     pub max_batch_size: usize,
     /// `max.decompressed.message.bytes`: one record of a compressed batch.
     pub max_decompressed: usize,
+    /// All the records of a compressed batch.
+    pub max_expanded: usize,
     /// `message.timestamp.type`.
     pub timestamp_type: TimestampType,
     /// `message.timestamp.before.max.ms`.
@@ -80,6 +84,7 @@ impl Default for Rules {
         Self {
             max_batch_size: 1_048_588,
             max_decompressed: 2_147_483_639,
+            max_expanded: EXPANDED_SIZE_MAX,
             timestamp_type: TimestampType::CreateTime,
             before_max_ms: i64::MAX,
             after_max_ms: 3_600_000,

@@ -14,8 +14,8 @@ use bytes::Bytes;
 
 use super::header::claimed_size;
 use super::{
-    Batch, BatchError, Codec, EXPANDED_SIZE_MAX, Header, Record, RecordError, RecordFault, Rules,
-    TimestampType, records, varint,
+    Batch, BatchError, Codec, Header, Record, RecordError, RecordFault, Rules, TimestampType,
+    records, varint,
 };
 use crate::model::{Offset, Timestamp};
 
@@ -99,7 +99,7 @@ fn check_body(batch: &mut Batch, rules: &Rules, now: Timestamp) -> Result<(), Ba
     let records_max = record_max.saturating_mul(sent.record_count() as usize);
 
     let mut header = sent;
-    let recompressed = batch.with_plain_body(records_max.min(EXPANDED_SIZE_MAX), |plain| {
+    let recompressed = batch.with_plain_body(records_max.min(rules.max_expanded), |plain| {
         let newest = check_records(&sent, plain, rules, now)?;
         header.set_base_timestamp(sent.base_timestamp());
         header.set_max_timestamp(rules.timestamp_type, newest);
@@ -116,7 +116,7 @@ fn check_body(batch: &mut Batch, rules: &Rules, now: Timestamp) -> Result<(), Ba
             check_size(&recompressed.header, rules)?;
             *batch = recompressed;
         }
-        Err(BatchError::ExpandsTooFar) if records_max < EXPANDED_SIZE_MAX => {
+        Err(BatchError::ExpandsTooFar(_)) if records_max < rules.max_expanded => {
             return Err(BatchError::RecordTooLarge(rules.max_decompressed));
         }
         Err(error) => return Err(error),

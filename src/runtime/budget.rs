@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 pub struct Budget(Rc<Share>);
 
 struct Share {
-    limit: usize,
+    limit: Cell<usize>,
     used: Cell<usize>,
     waiters: RefCell<Vec<Waker>>,
 }
@@ -26,14 +26,21 @@ pub struct Charge {
 impl Budget {
     pub fn new(limit: usize) -> Self {
         Self(Rc::new(Share {
-            limit,
+            limit: Cell::new(limit),
             used: Cell::new(0),
             waiters: RefCell::default(),
         }))
     }
 
     pub fn limit(&self) -> usize {
-        self.0.limit
+        self.0.limit.get()
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.0.limit.set(limit);
+        if self.room() > 0 {
+            self.wake_waiters();
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -42,6 +49,11 @@ impl Budget {
 
     pub fn room(&self) -> usize {
         self.limit().saturating_sub(self.used())
+    }
+
+    /// Whether this many percent of the limit are in use. It may be above 100.
+    pub fn has_reached(&self, percent: usize) -> bool {
+        self.used() >= self.limit() / 100 * percent
     }
 
     pub fn charge(&self, bytes: usize) -> Charge {
@@ -79,6 +91,10 @@ impl Budget {
 impl Charge {
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn add(&mut self, bytes: usize) {
+        self.set(self.bytes + bytes);
     }
 
     pub fn set(&mut self, bytes: usize) {

@@ -3,6 +3,8 @@
 //! A socket is watched once for its whole life, and a short read or write shows that the
 //! kernel's buffer is drained or full. So a request costs one call in and one call out.
 
+mod gathering;
+
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};

@@ -7,7 +7,7 @@ const LINES_MAX: u64 = 20;
 const PERIOD: Duration = Duration::from_secs(60);
 
 thread_local! {
-    static TALLIES: RefCell<[Tally; 2]> = RefCell::default();
+    static TALLIES: RefCell<[Tally; 3]> = RefCell::default();
 }
 
 /// Each thread has a ration of lines for each kind.
@@ -15,6 +15,8 @@ thread_local! {
 pub enum Complaint {
     Denial,
     RefusedConnection,
+    /// A refusal for want of memory.
+    Shortage,
 }
 
 /// The complaints of the current period.
@@ -45,6 +47,7 @@ impl Complaint {
         match self {
             Self::Denial => "denials",
             Self::RefusedConnection => "refused connections",
+            Self::Shortage => "refusals for want of memory",
         }
     }
 }

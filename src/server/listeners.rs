@@ -87,7 +87,8 @@ impl Sockets {
         }
         block_on(node.run_on(ShardId(0), async move |shard| {
             let config = &shard.node().config;
-            let places = Rc::new(Places::new(descriptors));
+            let memory = shard.node().memory.connections() * shard.node().shards().len();
+            let places = Rc::new(Places::new(descriptors, memory));
             for (socket, listener) in self.kafka.into_iter().zip(&config.listeners) {
                 let (socket, listener) = (runtime::Listener::new(socket)?, listener.clone());
                 runtime::spawn(accept(

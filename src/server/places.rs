@@ -1,5 +1,5 @@
-//! Counts connections, and keeps them within `max.connections`, `max.connections.per.ip` and
-//! the limit on open files.
+//! Counts connections, and keeps them within `max.connections`, `max.connections.per.ip`, their
+//! share of memory and the limit on open files.
 //!
 //! As in Kafka, a client beyond its address's limit is turned away, and one beyond any other
 //! waits. In a cluster, a listener that brokers have to themselves is held to nothing but its own
@@ -16,17 +16,22 @@ use futures::future::select;
 use tokio::sync::Notify;
 
 use crate::config::{BrokerConfig, Listener};
-use crate::runtime;
+use crate::runtime::{self, Budget, Charge};
 use crate::security::Complaint;
 use crate::shard::Shard;
 
 /// The share of the descriptors for connections that clients leave to brokers.
 const RESERVE_DIVISOR: usize = 8;
 
+/// About the memory that a quiet connection takes, without TLS and with it.
+const PLAIN_SIZE: usize = 4 << 10;
+const ENCRYPTED_SIZE: usize = 12 << 10;
+
 /// Lives on the shard that accepts.
 pub struct Places {
     /// How many connections the limit on open files allows.
     descriptors: usize,
+    memory: Budget,
     counts: RefCell<Counts>,
     limits: RefCell<Rc<Limits>>,
     freed: Notify,
@@ -54,12 +59,14 @@ pub struct Place {
     listener: Arc<Listener>,
     /// Unless the listener is protected.
     address: Option<IpAddr>,
+    _charge: Charge,
 }
 
 impl Places {
-    pub fn new(descriptors: usize) -> Self {
+    pub fn new(descriptors: usize, memory: usize) -> Self {
         Self {
             descriptors,
+            memory: Budget::new(memory),
             counts: RefCell::default(),
             limits: RefCell::default(),
             freed: Notify::new(),
@@ -102,7 +109,11 @@ impl Places {
             }
             let Some(limit) = self.reached(&config, &limits, &listener.name, is_protected, reserve)
             else {
-                return Some(Place::new(self.clone(), listener.clone(), address));
+                let size = match config.protocol_of(&listener.name).has_tls() {
+                    true => ENCRYPTED_SIZE,
+                    false => PLAIN_SIZE,
+                };
+                return Some(Place::new(self.clone(), listener.clone(), address, size));
             };
             if !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
@@ -129,6 +140,8 @@ impl Places {
             Some("the limit on open files (ulimit -n)")
         } else if counts.total >= config.max_connections && !is_protected {
             Some("max.connections")
+        } else if self.memory.room() == 0 && !is_protected {
+            Some("corelog.memory.bytes")
         } else {
             let is_full = limits
                 .by_listener
@@ -174,8 +187,14 @@ fn resolve(overrides: Vec<(String, usize)>) -> HashMap<IpAddr, usize> {
 }
 
 impl Place {
-    fn new(places: Rc<Places>, listener: Arc<Listener>, address: Option<IpAddr>) -> Self {
+    fn new(
+        places: Rc<Places>,
+        listener: Arc<Listener>,
+        address: Option<IpAddr>,
+        size: usize,
+    ) -> Self {
         let place = Self {
+            _charge: places.memory.charge(size),
             places,
             listener,
             address,

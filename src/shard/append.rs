@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::producers::refuse_new_producer;
 use super::{Shard, TopicRef};
 use crate::metrics::{Counter, Moment};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
 use crate::partition::{Partition, Role};
+use crate::producer::Producers;
 use crate::record::{Batch, ProducerStamp};
 use crate::runtime;
 use crate::storage::{self, Appended, CommitTimes, Committed, WARMING_RUN, Wait, WaitState};
@@ -31,6 +33,8 @@ pub struct Terms {
     /// How long to wait for the other replicas.
     pub timeout: Duration,
     pub now: Timestamp,
+    /// Whether the connection has brought many producers.
+    pub is_prolific: bool,
 }
 
 pub struct AppendOutcome {
@@ -76,6 +80,9 @@ pub struct Appends {
     appended: Moment,
     /// Whether the node has lately turned a batch away.
     is_wary: bool,
+    /// Whether there is room for new producers, and how many the batches have brought.
+    admits_producers: bool,
+    new_producers: usize,
     replication: Option<Box<Replication>>,
 }
 
@@ -107,6 +114,8 @@ impl Shard {
             syncs: Syncs::default(),
             appended: Moment::now(),
             is_wary: self.node.turned_away.is_any(terms.now),
+            admits_producers: self.has_room_for_producers(terms.is_prolific),
+            new_producers: 0,
             replication: None,
         };
         let partitions = self.partitions.borrow();
@@ -127,6 +136,7 @@ impl Shard {
                 }
             }
         }
+        self.note_new_producers(appends.new_producers);
         appends
     }
 
@@ -201,7 +211,18 @@ impl Appends {
                 let message = "an earlier batch of this producer has yet to be sent again";
                 Err(Refusal::new(ErrorCode::NotLeaderOrFollower, message))
             }
-            _ => partition.enqueue_at(batch, terms.now),
+            _ if !self.admits_producers
+                && partition.is_leader()
+                && unknown_producer(partition, batch).is_some() =>
+            {
+                Err(refuse_new_producer())
+            }
+            _ => {
+                let known = partition.log().producers(Producers::len);
+                let result = partition.enqueue_at(batch, terms.now);
+                self.new_producers += partition.log().producers(Producers::len) - known;
+                result
+            }
         };
         if result
             .as_ref()

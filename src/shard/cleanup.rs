@@ -25,6 +25,8 @@ impl Shard {
     /// Starts the tasks, which run for as long as the process does.
     pub fn start_cleanup(self: &Rc<Self>) {
         runtime::spawn(self.clone().expire_producers());
+        runtime::spawn(self.clone().watch_producers());
+        runtime::spawn(self.clone().watch_residence());
         runtime::spawn(self.clone().enforce_retention());
         if self.node.config.log_cleaner_enable {
             runtime::spawn(self.clone().compact_logs());
@@ -36,10 +38,7 @@ impl Shard {
             rest(self.node.config.producer_id_expiration_check_interval_ms).await;
             let idle_ms = self.view().config.producer_id_expiration_ms;
             let idle_since = Timestamp(runtime::wall_clock().0 - idle_ms);
-            for partition in self.partitions() {
-                partition.log().expire_producers(idle_since);
-                runtime::yield_if_needed().await;
-            }
+            self.forget_producers(idle_since).await;
         }
     }
 
@@ -93,7 +92,7 @@ impl Shard {
     /// Makes a pass over each log in `store` that is due, and tells whether any was.
     async fn compact(&self, store: &Rc<Store>) -> io::Result<bool> {
         let buffer_size = self.view().config.log_cleaner_dedupe_buffer_size as usize;
-        let map_size = buffer_size / self.node.shards().len();
+        let map_size = (buffer_size / self.node.shards().len()).min(self.node.memory.compaction());
         let mut cleaner = Cleaner::new(store, map_size, runtime::yield_if_needed);
         let mut cleaned = false;
         for partition in self.partitions_in(store) {

@@ -1,23 +1,64 @@
 //! Divides the process's memory and descriptors among shards, and a shard's among its uses.
 //!
-//! Each use has its own share, so that none can starve another. Memory is taken only as needed.
+//! Each use has its own share, so that none can starve another. Memory is taken only as needed,
+//! and the shares add up to more than the whole: the tails [give way](super::residence).
 
 use std::rc::Rc;
 
 use crate::config::BrokerConfig;
-use crate::runtime::{Durability, RingDisk};
+use crate::record::{EXPANDED_SIZE_MAX, Rules};
+use crate::runtime::{Budget, Durability, RingDisk};
 use crate::storage::Resources;
 
 /// Set aside for stacks, the allocator, and chunks that are only partly in use.
 const OVERHEAD: usize = 24 << 20;
 
-/// Percentages of the remainder. The rest is for metadata, indexes, producers and groups.
+/// Percentages of the remainder.
 const TAILS: usize = 55;
+const TAILS_MIN: usize = 10;
 const READ_AHEAD: usize = 10;
 const REQUESTS: usize = 10;
+const DECODED: usize = 5;
 const RESPONSES: usize = 11;
 const LEADING: usize = 2;
 const FOLLOWING: usize = 2;
+const CONNECTIONS: usize = 25;
+const SESSIONS: usize = 8;
+const PRODUCERS: usize = 40;
+const GROUPS: usize = 25;
+const TRANSACTIONS: usize = 5;
+const COMPACTION: usize = 15;
+
+/// What one request may take, as percentages of the remainder. By default the first is above
+/// Kafka's limit of 100 MiB.
+const LARGEST_FRAME: usize = 21;
+const LARGEST_DECODED: usize = 10;
+const LARGEST_EXPANDED: usize = 10;
+
+/// About what a field of a request takes once it is decoded, with its part of the response.
+pub const FIELD_SIZE: usize = 128;
+const FIELDS_MAX: usize = 1 << 21;
+
+/// A request may always name every partition, with this many fields for each.
+const FIELDS_PER_PARTITION: usize = 10;
+
+/// A request may always hold the largest batch that a topic takes, and this much besides.
+const REQUEST_OVERHEAD: usize = 64 << 10;
+
+/// A batch may always expand to this many times `max.message.bytes`.
+const EXPANSION_MIN: usize = 4;
+
+/// The shares of a shard that neither its intakes nor its stores keep.
+pub struct Budgets {
+    /// For decoded requests and the responses in the making.
+    pub decoded: Budget,
+    /// For responses that clients have yet to take, and the pages that those pin.
+    pub responses: Budget,
+    pub sessions: Budget,
+    pub producers: Budget,
+    pub groups: Budget,
+    pub transactions: Budget,
+}
 
 /// One shard's part.
 #[derive(Clone, Copy)]
@@ -36,8 +77,50 @@ impl Memory {
         self.share(REQUESTS)
     }
 
-    pub fn responses(self) -> usize {
-        self.share(RESPONSES)
+    pub fn budgets(self) -> Budgets {
+        let budget = |percent| Budget::new(self.share(percent));
+        Budgets {
+            decoded: budget(DECODED),
+            responses: budget(RESPONSES),
+            sessions: budget(SESSIONS),
+            producers: budget(PRODUCERS),
+            groups: budget(GROUPS),
+            transactions: budget(TRANSACTIONS),
+        }
+    }
+
+    /// The least and the most that the tails are allowed.
+    pub fn tails(self) -> (usize, usize) {
+        (self.share(TAILS_MIN), self.share(TAILS))
+    }
+
+    pub fn connections(self) -> usize {
+        self.share(CONNECTIONS)
+    }
+
+    pub fn compaction(self) -> usize {
+        self.share(COMPACTION)
+    }
+
+    /// The most bytes in a request, where some topic takes batches of `largest_batch`.
+    pub fn frame_size_max(self, config: &BrokerConfig, largest_batch: usize) -> usize {
+        let affordable = (self.share(LARGEST_FRAME)).max(largest_batch + REQUEST_OVERHEAD);
+        affordable.min(config.socket_request_max_bytes)
+    }
+
+    /// The most fields in a request, in a cluster of this many partitions.
+    pub fn fields_max(self, partitions: usize) -> usize {
+        let affordable = self.share(LARGEST_DECODED) / FIELD_SIZE;
+        (affordable + FIELDS_PER_PARTITION * partitions).min(FIELDS_MAX)
+    }
+
+    /// A topic's rules, with no more expansion than there is memory for.
+    pub fn restrict(self, rules: Rules) -> Rules {
+        let affordable = (self.share(LARGEST_EXPANDED)).max(EXPANSION_MIN * rules.max_batch_size);
+        Rules {
+            max_expanded: affordable.min(EXPANDED_SIZE_MAX),
+            ..rules
+        }
     }
 
     /// For the requests of followers, and the responses to them.

@@ -13,14 +13,16 @@ mod mending;
 mod node;
 mod peer;
 mod placement;
+mod producers;
 mod replicas;
+mod residence;
 mod status;
 mod throttles;
 mod turned_away;
 mod view;
 
 use std::any::{Any, TypeId};
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -33,7 +35,7 @@ use tokio::sync::{Mutex, Notify, RwLock};
 
 pub use append::{Acks, AppendOutcome, AppendTimes, Appends, Terms};
 pub use fan_out::in_shares;
-pub use memory::Memory;
+pub use memory::{Budgets, FIELD_SIZE, Memory};
 pub use node::Node;
 pub use placement::Placement;
 pub use status::log_dir_status;
@@ -43,7 +45,7 @@ use crate::model::{ErrorCode, NodeId, PartitionId, Refusal, ShardId};
 use crate::net::Intake;
 use crate::partition::Partition;
 use crate::quorum::{Named, Quorum, REQUEST_PATIENCE, patience_for};
-use crate::runtime::{self, Budget};
+use crate::runtime::{self, Budget, Charge};
 use crate::storage::{Run, Store};
 use fetcher::Fetcher;
 use in_sync::Proposals;
@@ -69,8 +71,10 @@ pub struct Shard {
     admission: Mutex<()>,
     states: RefCell<FxHashMap<TypeId, Rc<dyn Any>>>,
     pub intake: Rc<Intake>,
-    /// For responses that clients have yet to take, and the pages that those pin.
-    pub responses: Budget,
+    pub budgets: Budgets,
+    /// For all that the partitions remember of their producers.
+    producers: RefCell<Charge>,
+    fields_max: Cell<usize>,
     /// For the requests of followers and, from the same budget, the responses to them.
     pub followers_intake: Rc<Intake>,
 }
@@ -86,7 +90,9 @@ impl Shard {
         for store in stores.clone() {
             runtime::spawn(async move { fail(&store.run().await) });
         }
-        let intake = |budget| Rc::new(Intake::new(budget, node.config.socket_request_max_bytes));
+        let frame_size_max = node.memory.frame_size_max(&node.config, view.largest_batch);
+        let intake = |budget| Rc::new(Intake::new(budget, frame_size_max));
+        let budgets = node.memory.budgets();
         let shard = Self {
             id,
             view: RefCell::new(view),
@@ -99,7 +105,9 @@ impl Shard {
             admission: Mutex::default(),
             states: RefCell::default(),
             intake: intake(Budget::new(node.memory.requests())),
-            responses: Budget::new(node.memory.responses()),
+            producers: RefCell::new(budgets.producers.charge(0)),
+            budgets,
+            fields_max: Cell::new(node.memory.fields_max(0)),
             followers_intake: intake(Budget::new(node.memory.leading())),
             node,
         };
@@ -125,6 +133,11 @@ impl Shard {
     /// Reads the view without touching its count, which all shards share.
     pub fn with_view<T>(&self, read: impl FnOnce(&View) -> T) -> T {
         read(&self.view.borrow())
+    }
+
+    /// The most fields that one request may decode to.
+    pub fn fields_max(&self) -> usize {
+        self.fields_max.get()
     }
 
     /// Resolves when the view is next replaced.
@@ -219,6 +232,11 @@ impl Shard {
     }
 
     fn show(&self, view: Arc<View>) {
+        let Node { config, memory, .. } = &*self.node;
+        for intake in [&self.intake, &self.followers_intake] {
+            intake.set_frame_size_max(memory.frame_size_max(config, view.largest_batch));
+        }
+        (self.fields_max).set(memory.fields_max(view.image.partition_count()));
         self.view.replace(view);
         self.view_changed.notify_waiters();
     }

@@ -36,6 +36,7 @@ impl Placement {
         let view = View {
             image: Arc::default(),
             config: node.config.clone(),
+            largest_batch: 0,
             by_name: Default::default(),
             by_id: Default::default(),
         };
@@ -201,9 +202,10 @@ impl Placement {
             }
             held.push((id, home, removed));
         }
+        view.largest_batch = view.largest_batch.max(config.max_message_bytes);
         let route = Arc::new(Route {
             topic: topic.clone(),
-            rules: config.rules(),
+            rules: self.node.memory.restrict(config.rules()),
             config,
             homes,
         });

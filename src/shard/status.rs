@@ -75,7 +75,12 @@ impl Shard {
             MemoryShare::of("tails", stores().map(|store| store.tails_budget())),
             MemoryShare::of("read_ahead", stores().map(|store| store.cold_budget())),
             MemoryShare::of("requests", [self.intake.budget()]),
-            MemoryShare::of("responses", [&self.responses]),
+            MemoryShare::of("decoded", [&self.budgets.decoded]),
+            MemoryShare::of("responses", [&self.budgets.responses]),
+            MemoryShare::of("sessions", [&self.budgets.sessions]),
+            MemoryShare::of("producers", [&self.budgets.producers]),
+            MemoryShare::of("groups", [&self.budgets.groups]),
+            MemoryShare::of("transactions", [&self.budgets.transactions]),
             MemoryShare::of("followers", [self.followers_intake.budget()]),
         ]
     }

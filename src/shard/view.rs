@@ -17,6 +17,8 @@ pub struct View {
     pub image: Arc<Image>,
     /// With the dynamic settings applied.
     pub config: Arc<BrokerConfig>,
+    /// The greatest `max.message.bytes` that a topic has had since the node started.
+    pub(super) largest_batch: usize,
     pub(super) by_name: imbl::HashMap<Arc<str>, Arc<Route>>,
     pub(super) by_id: IdMap<Arc<Route>>,
 }

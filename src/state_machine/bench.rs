@@ -19,6 +19,8 @@ pub struct Bench<M> {
     start: Instant,
     pub now: Instant,
     pub random: fastrand::Rng,
+    /// What each turn may add to the machine.
+    pub room: usize,
     pub stored: Vec<Stored>,
 }
 
@@ -45,6 +47,7 @@ impl<M: StateMachine> Bench<M> {
             start,
             now: start,
             random: fastrand::Rng::with_seed(0),
+            room: usize::MAX,
             stored: Vec::new(),
         }
     }
@@ -59,6 +62,7 @@ impl<M: StateMachine> Bench<M> {
             config: &self.config,
             random: &mut self.random,
             log: &mut log,
+            room: self.room,
         };
         let reply = decide(&mut self.machine, &mut turn);
         for batch in log.take_batches() {

@@ -25,7 +25,8 @@ pub use text::{whole_match, wire};
 
 use crate::config::BrokerConfig;
 use crate::metadata::Image;
-use crate::model::{ProducerId, Timestamp};
+use crate::model::{ErrorCode, ProducerId, Timestamp};
+use crate::security::Complaint;
 
 pub trait StateMachine: Default + 'static {
     /// The internal topic of which each partition stores one machine.
@@ -58,6 +59,9 @@ pub trait StateMachine: Default + 'static {
 
     /// Does all that has fallen due.
     fn wake(&mut self, turn: &mut Turn);
+
+    /// About the memory that it takes. This visits all of it.
+    fn size(&self) -> usize;
 }
 
 /// Everything outside a machine that one of its turns may read or change.
@@ -68,6 +72,8 @@ pub struct Turn<'a> {
     pub config: &'a BrokerConfig,
     pub random: &'a mut fastrand::Rng,
     pub log: &'a mut Log,
+    /// The bytes by which the machines of this kind may still grow.
+    pub room: usize,
 }
 
 /// A request that a later turn may answer. Dropping it tells the client to look for its
@@ -93,6 +99,19 @@ impl Turn<'_> {
     /// The time `millis` from now. A negative timeout is due at once.
     pub fn after(&self, millis: impl TryInto<u64>) -> Instant {
         self.now + Duration::from_millis(millis.try_into().unwrap_or(0))
+    }
+
+    /// Takes room for what a request is about to add. The error has its client try again.
+    pub fn claim(&mut self, bytes: usize) -> Result<(), ErrorCode> {
+        let left = self.room.checked_sub(bytes);
+        if left.is_none() && Complaint::Shortage.may_be_logged(self.now) {
+            tracing::warn!(
+                "refusing a request: corelog.memory.bytes has no room for more groups, members, \
+                 offsets or transactional ids"
+            );
+        }
+        self.room = left.ok_or(ErrorCode::CoordinatorNotAvailable)?;
+        Ok(())
     }
 
     /// Stores `value` under `key`, or deletes the key if there is none.

@@ -27,6 +27,7 @@ mod journal;
 mod journal_format;
 mod layout;
 mod log;
+mod memory;
 mod read;
 mod recovery;
 mod reindex;

@@ -24,14 +24,21 @@ use futures::channel::oneshot;
 
 pub use self::describe::Filter;
 pub use self::requests::check_id;
-use self::stored::{State, Transaction};
+use self::stored::{Enrolled, State, Transaction};
 use crate::metadata::Image;
-use crate::model::{ErrorCode, PartitionId, ProducerId, ProducerIdentity, TRANSACTIONS_TOPIC};
+use crate::model::{
+    ErrorCode, PartitionId, ProducerId, ProducerIdentity, TRANSACTIONS_TOPIC, TopicId,
+};
 use crate::producer::TransactionVersion;
 use crate::state_machine::{Deadlines, StateMachine, Turn, Unreadable, Waiter, enlist};
 
 /// A kept copy of a transactional id.
 type Name = Arc<str>;
+
+/// About what an id takes besides its name, and what a topic in a transaction adds.
+const ID_SIZE: usize = 320;
+const TOPIC_SIZE: usize = 256;
+const PARTITION_SIZE: usize = 10;
 
 /// Why a request has no answer yet, or none but an error.
 #[derive(Debug)]
@@ -193,4 +200,15 @@ impl StateMachine for Transactions {
             self.schedule_expiry_check(turn);
         }
     }
+
+    fn size(&self) -> usize {
+        let all = self.by_id.iter();
+        all.map(|(id, it)| ID_SIZE + id.len() + size_of_topics(&it.topics))
+            .sum()
+    }
+}
+
+fn size_of_topics(topics: &BTreeMap<TopicId, Enrolled>) -> usize {
+    let size = |topic: &Enrolled| TOPIC_SIZE + PARTITION_SIZE * topic.indexes.len();
+    topics.values().map(size).sum()
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound::Included;
 
 use super::stored::{Enrolled, FENCING_EPOCH, State, Transaction};
-use super::{Name, Obstacle, Transactions};
+use super::{ID_SIZE, Name, Obstacle, Transactions, size_of_topics};
 use crate::model::{ErrorCode, PartitionId, ProducerId, ProducerIdentity};
 use crate::producer::TransactionVersion;
 use crate::state_machine::{STRING_LENGTH_MAX, Turn};
@@ -17,6 +17,9 @@ const TOPICS_SIZE_MAX: usize = 1 << 20;
 
 /// More than a topic takes in a record, apart from its name and partitions.
 const TOPIC_OVERHEAD: usize = 32;
+
+/// A transaction's topics may take this much without a claim, so that known ids can always go on.
+const UNCLAIMED_SIZE: usize = 4 << 10;
 
 impl Transactions {
     /// InitProducerId. A client that says who it `was` goes on; any other takes the id over.
@@ -33,7 +36,11 @@ impl Transactions {
         }
         let producer = match self.by_id.contains_key(id) {
             true => self.succeed(id, was, turn)?,
-            false => ProducerIdentity::first(self.take_producer_id()?),
+            false => {
+                let producer = ProducerIdentity::first(self.take_producer_id()?);
+                turn.claim(ID_SIZE + id.len())?;
+                producer
+            }
         };
         let mut transaction = Transaction::empty(producer, timeout_ms);
         transaction.previous = was;
@@ -106,6 +113,8 @@ impl Transactions {
         if topics.values().map(size).sum::<usize>() > TOPICS_SIZE_MAX {
             return Err(ErrorCode::InvalidRequest.into());
         }
+        let claimed = size_of_topics(&transaction.topics).max(UNCLAIMED_SIZE);
+        turn.claim(size_of_topics(&topics).saturating_sub(claimed))?;
         (transaction.topics, transaction.state, transaction.version) =
             (topics, State::Ongoing, version);
         if begins {

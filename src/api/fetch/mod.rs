@@ -10,6 +10,7 @@
 
 mod offer;
 mod response;
+mod room;
 mod session;
 mod watch;
 mod watched;
@@ -35,6 +36,7 @@ use crate::security::acl::{Operation, Resource};
 use crate::security::quota::{Allowance, Direction};
 use crate::storage::Bound;
 use offer::{Offer, Offers, Reader};
+use room::Room;
 use watch::Read;
 
 pub const API: Api = Api {
@@ -43,8 +45,11 @@ pub const API: Api = Api {
     start: |call| answer(call).boxed_local(),
 };
 
-/// What a response may hold even when unread responses have spent the shard's budget.
-const RESPONSE_SIZE_MIN: usize = 64 << 10;
+/// How long an answer is put off that is empty for want of memory, so that its client does not spin.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+
+/// What a batch of unknown size is taken for until it has been read.
+const BATCH_SIZE_GUESS: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 struct Limits {
@@ -81,7 +86,9 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         deadline: runtime::now() + Duration::from_millis(size(request.max_wait_ms) as u64),
     };
     drop(request);
-    call.release_frame();
+    if session.is_paid_for() {
+        call.memory.release();
+    }
 
     let mut offers = gather(session, &client, limits, &mut call.timeline).await;
     if session.reader.replica.is_none() {
@@ -91,10 +98,17 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
         let throttled = offers.iter().filter(|offer| offer.is_throttled);
         shard.charge_as_leader(throttled.map(|offer| offer.records.size).sum());
     }
+    let is_short = !session.is_paid_for() || !Room::of(&client, &shard).at_least_one;
+    let pauses = is_short && offers.iter().all(|offer| offer.records.size == 0);
     let throttle_time = allowance.map_or(0, |it| call.context.mute(ration(&mut offers, &it)));
     count(&offers, &session.reader);
     let message = response::encode(&call, session, offers, throttle_time);
     (client.fetch_session).set(kept.filter(|session| !session.is_overgrown()));
+    if pauses {
+        call.memory.release();
+        let _unsent = shard.budgets.responses.charge(message.fields.len());
+        runtime::sleep_until(limits.deadline.min(runtime::now() + SHORTAGE_PAUSE)).await;
+    }
     Ok(call.finish(Some(message)))
 }
 
@@ -144,15 +158,10 @@ async fn gather(
         offers.extend(session.lookup_failures());
         offers.sort_unstable_by_key(|offer| session.turn(offer.key));
 
-        let budget = match client.is_follower.get() {
-            true => session.shard().followers_intake.budget(),
-            false => &session.shard().responses,
-        };
-        let max_bytes = limits
-            .max_bytes
-            .min((budget.room() / 2).max(RESPONSE_SIZE_MIN));
-        let (reads, planned) = allot(&mut offers, max_bytes);
-        let _reading = budget.charge(planned);
+        let room = Room::of(client, session.shard());
+        let max_bytes = limits.max_bytes.min(room.max_bytes);
+        let (reads, planned) = allot(&mut offers, max_bytes, room.at_least_one);
+        let _reading = room.budget.charge(planned);
         timeline.end(if read(session, &mut offers, reads).await {
             Stage::ColdRead
         } else {
@@ -217,10 +226,14 @@ async fn wait(
     }
 }
 
-/// Shares `max_bytes` out in order. Returns the reads that takes, by offer, and their size.
-fn allot(offers: &mut [Offer], max_bytes: usize) -> (Vec<(usize, Read)>, usize) {
+/// Shares `max_bytes` out in order. Returns the reads that takes, by offer, and the size of all.
+fn allot(
+    offers: &mut [Offer],
+    max_bytes: usize,
+    at_least_one: bool,
+) -> (Vec<(usize, Read)>, usize) {
     let (mut reads, mut planned) = (Vec::new(), 0);
-    let (mut left, mut first) = (max_bytes, true);
+    let (mut left, mut first) = (max_bytes, at_least_one);
     for (index, offer) in offers
         .iter_mut()
         .enumerate()
@@ -231,7 +244,7 @@ fn allot(offers: &mut [Offer], max_bytes: usize) -> (Vec<(usize, Read)>, usize) 
         // Beyond the partition's limit, an offer is one batch, which cannot be cut.
         let uncuttable = size > offer.max_bytes;
         if size > 0 && (size <= limit || (uncuttable && first)) {
-            left = left.saturating_sub(size);
+            (left, planned) = (left.saturating_sub(size), planned + size);
         } else {
             offer.records = Default::default();
             if !uncuttable && (first || limit > 0) {
@@ -244,7 +257,11 @@ fn allot(offers: &mut [Offer], max_bytes: usize) -> (Vec<(usize, Read)>, usize) 
                     },
                 ));
                 let expected = offer.available.min(limit);
-                (left, planned) = (left - expected, planned + expected);
+                left -= expected;
+                planned += match first {
+                    true => offer.available.min(limit.max(BATCH_SIZE_GUESS)),
+                    false => expected,
+                };
             }
         }
         first = false;

@@ -3,6 +3,9 @@
 //! A session lives and ends with its connection. A client that reconnects is told that its
 //! session is unknown, and starts another. Fetches without a session use one all the same,
 //! so that owners keep their place from one to the next.
+//!
+//! # Limits
+//! A session that grows past its shard's share does not wait, and ends with its response.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,6 +20,7 @@ use super::offer::{Bounds, Offer, Offers, Reader, Wish};
 use super::watch::{Edit, Read, Watch, WatchId};
 use crate::api::{Context, Rights};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, ShardId, TopicId};
+use crate::runtime::Charge;
 use crate::security::acl::Operation;
 use crate::shard::{Place, Shard, TopicRef, View};
 use crate::storage::Records;
@@ -28,8 +32,12 @@ const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 
 /// A session with more partitions than this that have no owner ends with its response. A client
-/// can make up any number of them, and no budget pays for them between requests.
+/// can make up any number of them, and each request looks them up again.
 const UNPLACED_MAX: usize = 1_000;
+
+/// About what a session takes here and on its owners, and what each place for a partition adds.
+const SESSION_SIZE: usize = 1 << 10;
+const ENTRY_SIZE: usize = 400;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum TopicKey {
@@ -91,6 +99,8 @@ pub struct Session {
     /// Those by which the entries were placed.
     rights: Rights,
     pub reader: Reader,
+    charge: Charge,
+    is_paid_for: bool,
 }
 
 impl Session {
@@ -120,6 +130,7 @@ impl Session {
         let view = context.shard.view();
         session.adopt(rights, &view);
         session.apply(request, &view);
+        session.pay(context);
         if (session.entries.is_empty() && incremental) || session.is_overgrown() {
             session.id = NO_SESSION;
         }
@@ -142,7 +153,29 @@ impl Session {
             next_turn: 0,
             rights: rights.clone(),
             reader: reader.clone(),
+            charge: shard.budgets.sessions.charge(0),
+            is_paid_for: true,
         }
+    }
+
+    fn pay(&mut self, context: &Context) {
+        let made_up_names = (self.unplaced.iter()).map(|&key| match &self.entries[key].topic {
+            TopicKey::Name(name) => name.len(),
+            TopicKey::Id(_) => 0,
+        });
+        let names =
+            made_up_names.sum::<usize>() + context.client_id.as_ref().map_or(0, |id| id.len());
+        let size = SESSION_SIZE + self.entries.capacity() * ENTRY_SIZE + names;
+        let room = self.charge.bytes() + self.shard.budgets.sessions.room();
+        self.is_paid_for = size <= room || context.client.is_follower.get();
+        if self.is_paid_for {
+            self.charge.set(size);
+        }
+    }
+
+    /// If not, it lasts for one request, which stays charged in its place.
+    pub fn is_paid_for(&self) -> bool {
+        self.is_paid_for
     }
 
     fn check(&self, request: &FetchRequest, uses_ids: bool) -> Result<(), ErrorCode> {
@@ -328,11 +361,13 @@ impl Session {
     /// As in Kafka, unknown partitions do not end the wait for known ones. A follower must hear
     /// of them at once, since they are about to become known.
     pub fn may_wait(&self) -> bool {
-        !self.owners.is_empty() && (self.reader.replica.is_none() || self.unplaced.is_empty())
+        self.is_paid_for
+            && !self.owners.is_empty()
+            && (self.reader.replica.is_none() || self.unplaced.is_empty())
     }
 
     pub fn is_overgrown(&self) -> bool {
-        self.unplaced.len() > UNPLACED_MAX
+        self.unplaced.len() > UNPLACED_MAX || !self.is_paid_for
     }
 
     pub fn is_placed(&self, key: usize) -> bool {

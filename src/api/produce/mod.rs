@@ -38,9 +38,12 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
     let throttle_time_ms = call.context.charge_produce(call.size());
     let (request, rights): (ProduceRequest, _) = call.decode()?;
-    let terms = terms(&request);
+    let mut terms = terms(&request);
     let transactional_id = request.transactional_id.clone();
-    let (mut response, mut shares) = validate(request, &rights, &call, terms.now).await;
+    let (mut response, mut shares) = validate(request, &rights, &mut call, terms.now).await;
+    let first = shares.first().and_then(|share| share.batches.first());
+    let producer = first.and_then(|(_, batch)| Some(batch.header.producer()?.id));
+    terms.is_prolific = call.context.client.note_producer(producer);
     call.timeline.end(Stage::Validate);
     if let Some(id) = transactional_id {
         // Boxed, or every other produce would carry the room for it.
@@ -115,6 +118,7 @@ fn terms(request: &ProduceRequest) -> Terms {
         },
         timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
         now: runtime::wall_clock(),
+        is_prolific: false,
     }
 }
 

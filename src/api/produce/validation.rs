@@ -52,6 +52,8 @@ struct Validation {
     shares: SmallVec<[Share; 2]>,
     /// A topic's own codec can make batches far larger than they were sent.
     bytes_left: usize,
+    /// What that has added, and is yet to be charged.
+    growth: usize,
     record_errors_left: usize,
     /// Whether the last batch may have taken long, and when the request last had its turn.
     was_heavy: bool,
@@ -62,7 +64,7 @@ struct Validation {
 pub async fn validate(
     request: ProduceRequest,
     rights: &Rights,
-    call: &Call,
+    call: &mut Call,
     now: Timestamp,
 ) -> (ProduceResponse, SmallVec<[Share; 2]>) {
     let view = call.context.shard.view();
@@ -72,7 +74,8 @@ pub async fn validate(
         names_transaction: request.transactional_id.is_some(),
         now,
         shares: SmallVec::new(),
-        bytes_left: view.config.socket_request_max_bytes,
+        bytes_left: call.context.shard.intake.frame_size_max(),
+        growth: 0,
         record_errors_left: RECORD_ERRORS_MAX,
         was_heavy: false,
         turn_began: Moment::now(),
@@ -89,6 +92,7 @@ pub async fn validate(
         let mut answers = Vec::with_capacity(count);
         for partition in topic.partition_data {
             if validation.was_heavy && Moment::now().since(validation.turn_began) > TURN {
+                (call.memory.decoded).add(std::mem::take(&mut validation.growth));
                 runtime::yield_in(runtime::Lane::Records).await;
                 validation.turn_began = Moment::now();
             }
@@ -119,6 +123,7 @@ pub async fn validate(
             .with_topic_id(topic.topic_id);
         responses.push(response.with_partition_responses(answers));
     }
+    call.memory.decoded.add(validation.growth);
     (
         ProduceResponse::default().with_responses(responses),
         validation.shares,
@@ -152,6 +157,7 @@ impl Validation {
             .bytes_left
             .checked_sub(size)
             .ok_or(ErrorCode::MessageTooLarge)?;
+        self.growth += size.saturating_sub(sent);
         Ok(batch)
     }
 

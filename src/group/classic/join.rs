@@ -4,9 +4,9 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{BYTES_MAX, ClassicGroup, Member, Phase, Timeout};
+use super::{BYTES_MAX, ClassicGroup, MEMBER_OVERHEAD, Member, Phase, Timeout};
 use crate::config::BrokerConfig;
-use crate::group::{Caller, Name, wire};
+use crate::group::{Caller, MEMBERSHIP_SIZE, Name, wire};
 use crate::model::ErrorCode;
 use crate::state_machine::{STRING_LENGTH_MAX, Turn, Waiter, answer};
 
@@ -127,6 +127,7 @@ impl ClassicGroup {
 
         let member = Member::new(request, caller);
         self.check_size(known_id, &member)?;
+        turn.claim(self.growth(known_id, &member))?;
         if let Some(old_id) = replaced {
             return Ok(self.replace(&old_id, member, caller.version, turn));
         }
@@ -178,6 +179,15 @@ impl ClassicGroup {
     fn check_size(&self, id: &str, member: &Member) -> Result<(), ErrorCode> {
         let fits = self.size - self.size_of(id) + member.size() <= BYTES_MAX;
         fits.then_some(()).ok_or(ErrorCode::GroupMaxSizeReached)
+    }
+
+    /// What `member` adds to the group's memory in place of what has this id.
+    fn growth(&self, id: &str, member: &Member) -> usize {
+        let collections = usize::from(!self.has_had_members()) * MEMBERSHIP_SIZE;
+        match self.size_of(id) {
+            0 => collections + MEMBER_OVERHEAD + member.size(),
+            known => member.size().saturating_sub(known),
+        }
     }
 
     fn check_protocols(&self, request: &JoinGroupRequest) -> Result<(), ErrorCode> {

@@ -35,7 +35,7 @@ pub use rebalance::refuse_sync;
 
 use super::admin::InUse;
 use super::tally::Tally;
-use super::{Name, wire};
+use super::{MEMBERSHIP_SIZE, Name, wire};
 use crate::model::{ErrorCode, Timestamp};
 use crate::state_machine::{Deadlines, Reader, Turn, Unreadable, Waiter, answer};
 
@@ -43,6 +43,8 @@ use crate::state_machine::{Deadlines, Reader, Turn, Unreadable, Waiter, answer};
 const BYTES_MAX: usize = 16 << 20;
 /// About what a protocol or a promised id takes in the collections, apart from its text.
 const ENTRY_OVERHEAD: usize = 128;
+/// What the collections add for each member, beyond what [`BYTES_MAX`] counts.
+const MEMBER_OVERHEAD: usize = 512;
 
 pub(super) struct ClassicGroup {
     id: Name,
@@ -151,6 +153,23 @@ impl ClassicGroup {
 
     pub fn is_empty(&self) -> bool {
         self.phase == Phase::Empty
+    }
+
+    /// About the memory that its members take.
+    pub fn memory(&self) -> usize {
+        let count = self.members.len() + self.promised.len();
+        usize::from(self.has_had_members()) * MEMBERSHIP_SIZE
+            + count * MEMBER_OVERHEAD
+            + self.size
+            + self.assignments_size()
+    }
+
+    fn has_had_members(&self) -> bool {
+        self.size > 0 || !self.protocol_type.is_empty()
+    }
+
+    fn assignments_size(&self) -> usize {
+        self.members.values().map(|it| it.assignment.len()).sum()
     }
 
     pub fn is_rebalancing(&self) -> bool {

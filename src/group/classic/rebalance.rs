@@ -116,7 +116,7 @@ impl ClassicGroup {
         waiter: Waiter<SyncGroupResponse>,
         turn: &mut Turn,
     ) {
-        let id = match self.admit_sync(request) {
+        let id = match self.admit_sync(request, turn) {
             Ok(id) => id,
             Err(error) => return answer(waiter, refuse_sync(error)),
         };
@@ -140,7 +140,7 @@ impl ClassicGroup {
         }
     }
 
-    fn admit_sync(&self, request: &SyncGroupRequest) -> Result<Name, ErrorCode> {
+    fn admit_sync(&self, request: &SyncGroupRequest, turn: &mut Turn) -> Result<Name, ErrorCode> {
         let id = self.identify(&request.member_id, request.group_instance_id.as_deref())?;
         self.check_generation(request.generation_id)?;
         let differs = |sent: Option<&str>, ours| sent.is_some() && sent != ours;
@@ -150,9 +150,14 @@ impl ClassicGroup {
             return Err(ErrorCode::InconsistentGroupProtocol);
         }
         let sizes = request.assignments.iter().map(|it| it.assignment.len());
+        let size = sizes.sum::<usize>();
         match self.phase {
             Phase::Gathering(_) => Err(ErrorCode::RebalanceInProgress),
-            _ if sizes.sum::<usize>() > BYTES_MAX => Err(ErrorCode::InvalidRequest),
+            _ if size > BYTES_MAX => Err(ErrorCode::InvalidRequest),
+            Phase::Assigning if self.is_leader(&id) => {
+                turn.claim(size.saturating_sub(self.assignments_size()))?;
+                Ok(id)
+            }
             _ => Ok(id),
         }
     }

@@ -28,6 +28,9 @@ impl ConsumerGroup {
         turn: &mut Turn,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         let request = heartbeat.request;
+        if request.member_epoch >= JOINING {
+            self.claim_member(&heartbeat, turn)?;
+        }
         let id = match request.member_epoch {
             JOINING => self.admit(request, turn)?,
             _ => self.identify(request)?,
@@ -57,7 +60,9 @@ impl ConsumerGroup {
             self.raise_epoch(turn);
         }
         self.update_targets(config.consumer_assignment_interval_ms, turn);
+        let held = self.held.distinct();
         let reassigned = self.advance(&id, heartbeat.owned.as_ref(), resubscribed, turn);
+        self.count_partitions(held, turn);
 
         let progress = &self.members[&id].progress;
         response.member_epoch = progress.epoch;

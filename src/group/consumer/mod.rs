@@ -12,6 +12,7 @@
 mod assignor;
 mod describe;
 mod heartbeat;
+mod memory;
 mod progress;
 mod record;
 mod request;
@@ -22,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use kafka_protocol::messages::OffsetCommitRequest;
+pub(super) use memory::no_room;
 pub(super) use request::Heartbeat;
 
 use self::progress::{Progress, Stage};

@@ -25,6 +25,9 @@ use super::{BatchError, Codec, Compression};
 pub const EXPANDED_SIZE_MAX: usize = 256 << 20;
 
 const RETAINED_SIZE_MAX: usize = 16 << 20;
+/// Beyond this, the buffer takes room for the whole limit at once. Only what is filled becomes
+/// resident, whereas each doubling would leave a copy behind.
+const DOUBLING_SIZE_MAX: usize = 2 << 20;
 /// The least room that a streaming decoder is offered.
 const READ_SIZE_MIN: usize = 64 << 10;
 const INFALLIBLE: &str = "compressing into memory cannot fail";
@@ -53,8 +56,12 @@ struct Output {
 impl Output {
     /// At least `size` bytes after those filled. Decoders keep `size` in proportion to their input.
     fn room(&mut self, size: usize) -> &mut [u8] {
-        if self.buffer.len() < self.filled + size {
-            self.buffer.resize(self.filled + size, 0);
+        let end = self.filled + size;
+        if self.buffer.len() < end {
+            if end > self.buffer.capacity().max(DOUBLING_SIZE_MAX) {
+                (self.buffer).reserve_exact(self.limit + size - self.buffer.len());
+            }
+            self.buffer.resize(end, 0);
         }
         &mut self.buffer[self.filled..]
     }
@@ -107,9 +114,9 @@ pub(super) fn with_decompressed<T>(
     let result = match decode(body, &mut output) {
         Ok(()) => read(&output.buffer[..output.filled]),
         Err(Failure::Malformed) => Err(BatchError::Undecodable(codec)),
-        Err(Failure::OverLimit) => Err(BatchError::ExpandsTooFar),
+        Err(Failure::OverLimit) => Err(BatchError::ExpandsTooFar(limit)),
     };
-    if output.buffer.capacity() <= RETAINED_SIZE_MAX {
+    if output.buffer.len() <= RETAINED_SIZE_MAX {
         BUFFER.set(output.buffer);
     }
     result

@@ -66,3 +66,17 @@ pub fn set_low_water_mark(socket: &socket2::Socket, bytes: libc::c_int) -> io::R
     let status = unsafe { libc::setsockopt(descriptor, libc::SOL_SOCKET, option, value, size) };
     Ok(nix::Error::result(status).map(drop)?)
 }
+
+/// How many bytes a socket has received that have yet to be read.
+pub fn unread_bytes(socket: &socket2::Socket) -> io::Result<usize> {
+    let mut count: libc::c_int = 0;
+    // SAFETY: the call writes one integer to `count`, which outlives it.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::FIONREAD, &raw mut count) };
+    Ok(nix::Error::result(status).map(|_| count as usize)?)
+}
+
+/// Gives the kernel the free memory that the allocator would otherwise keep for a while.
+pub fn release_free_memory() {
+    // SAFETY: it takes no pointer, and touches nothing that is allocated.
+    unsafe { mimalloc::sys::mi_collect(true) };
+}
