@@ -21,7 +21,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from . import logins, machine
+from . import churn, logins, machine
 
 TIMEOUT = 60
 TLS_RECORD_SIZE = 10_000
@@ -149,6 +149,12 @@ def failover(addresses: str, topic: str, node: str, pid: str) -> dict[str, float
 
 
 if __name__ == "__main__":
-    programs: list[Callable[..., dict[str, float]]] = [transactions, tls, failover, logins.logins]
+    programs: list[Callable[..., dict[str, float]]] = [
+        transactions,
+        tls,
+        failover,
+        logins.logins,
+        churn.churn,
+    ]
     program = next(program for program in programs if program.__name__ == sys.argv[1])
     print(json.dumps(program(*sys.argv[2:])))

@@ -307,3 +307,23 @@ fn a_producer_with_an_open_transaction_does_not_expire() {
     log.producers.expire(later);
     assert!(log.producers.is_empty());
 }
+
+#[test]
+fn eviction_takes_the_longest_idle_and_spares_those_that_may_retry_or_are_in_a_transaction() {
+    let mut producers = Producers::default();
+    for (id, idle_seconds) in [(0, 900), (1, 300), (2, 500), (3, 121), (4, 120), (5, 0)] {
+        let stamp = [Batch::transactional, Batch::stamped][usize::from(id > 0)];
+        let sent = stamp(batch(1), ProducerId(id), ProducerEpoch(0), 0);
+        producers.record(&sent.header, &[], Timestamp(NOW.0 - idle_seconds * 1_000));
+    }
+    let mut evict = |count| {
+        let idle_since = cutoff(producers.evictable(NOW).collect(), count)?;
+        producers.expire(idle_since);
+        let mut left = Vec::from_iter(producers.describe().map(|row| row.id.0));
+        left.sort_unstable();
+        Some(left)
+    };
+    assert_eq!(evict(1), Some(vec![0, 1, 3, 4, 5]));
+    assert_eq!(evict(100), Some(vec![0, 4, 5]));
+    assert_eq!(evict(100), None);
+}

@@ -25,6 +25,7 @@ mod limits;
 mod log_dirs;
 mod memory;
 mod offsets;
+mod overload;
 mod produce;
 mod prometheus;
 mod quotas;

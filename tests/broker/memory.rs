@@ -4,8 +4,11 @@ use std::fs;
 use std::io::Write;
 use std::thread;
 
+use kafka_protocol::ResponseError;
+
 use crate::fixture::client::frame;
-use crate::fixture::{Batch, Broker, Topic, wait_until};
+use crate::fixture::groups::Group;
+use crate::fixture::{Batch, Broker, Client, Codec, Topic, wait_until};
 
 const MIB: usize = 1 << 20;
 const BUDGET: usize = 64 * MIB;
@@ -19,15 +22,7 @@ fn small_broker() -> (Broker, Topic) {
 
 /// The most that was ever resident, less the program's own code.
 fn assert_stayed_within_budget(broker: &Broker) {
-    let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
-    let bytes = |name| {
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix(name))
-            .unwrap();
-        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
-    };
-    let peak = bytes("VmHWM:") - bytes("RssFile:");
+    let peak = broker.memory("VmHWM") - broker.memory("RssFile");
     assert!(peak <= BUDGET, "the broker took {} MiB", peak / MIB);
 }
 
@@ -99,19 +94,105 @@ fn consumers_that_never_read_do_not_starve_the_others() {
 #[test]
 fn frames_that_never_finish_do_not_starve_the_others() {
     let (broker, topic) = small_broker();
-    let (request, _) = broker
-        .client()
-        .encode(&topic.produce([(0, vec![0; 20 * MIB])]));
-    let whole = frame(&request);
+    let whole = frame(&vec![0; 3 * MIB]);
     let stalled = Vec::from_iter((0..100).map(|_| {
         let client = broker.client();
-        client.stream().write_all(&whole[..10_000]).unwrap();
+        client.stream().write_all(&whole[..400_000]).unwrap();
         client
     }));
 
     flood(&broker, &topic, 0, 20);
     assert_stayed_within_budget(&broker);
     drop(stalled);
+}
+
+#[test]
+fn a_request_or_a_batch_that_would_not_fit_in_the_budget_is_refused() {
+    let (broker, topic) = small_broker();
+    let bomb = Batch::of([vec![0; 20 * MIB]]).compressed(Codec::Lz4);
+    let answer = broker.client().produce(&topic, 0, bomb);
+    assert_eq!(answer.error_code, ResponseError::MessageTooLarge.code());
+
+    let many_fields = topic.fetch(vec![(0, 0); 5_000]);
+    assert!(broker.client().try_call(&many_fields).is_err());
+
+    let mut client = broker.client();
+    client
+        .write_bytes(&(20 * MIB as u32).to_be_bytes())
+        .unwrap();
+    assert!(client.gets_closed());
+    wait_until("the log names the setting", || {
+        broker.log().contains("corelog.memory.bytes allow")
+    });
+}
+
+#[test]
+fn a_connection_that_brings_producer_after_producer_is_refused_before_any_other() {
+    let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
+    let mut flooder = broker.client();
+    let topic = flooder.create_topic("events", 50, &[]);
+    let batch = |id| Batch::of(["a"]).from_producer(id, 0, 0);
+    let refused = (0..1_000).find(|&id| {
+        let request = topic.produce((0..50).map(|partition| (partition, batch(id))));
+        flooder.call(&request).responses[0].partition_responses[0].error_code != 0
+    });
+    let refused = refused.expect("50,000 producers were remembered");
+    let answer = flooder.produce(&topic, 0, batch(refused));
+    assert_eq!(answer.error_code, ResponseError::NotEnoughReplicas.code());
+
+    assert_eq!(flooder.append(&topic, 0, batch(0)), 0, "it is a retry");
+    assert_eq!(broker.client().append(&topic, 0, batch(refused)), refused);
+}
+
+#[test]
+fn a_new_group_is_refused_while_groups_fill_their_share() {
+    let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 1, &[]);
+    client.find_group("any");
+    let group = |number| Group::named(&format!("{number:030000}"));
+    let commit = |client: &mut Client, number| {
+        let answer = client.call(&group(number).commit(&topic, &[(0, 1)]));
+        answer.topics[0].partitions[0].error_code
+    };
+    let no_room = ResponseError::CoordinatorNotAvailable.code();
+    let refused = (0..1_000).find(|&number| commit(&mut client, number) == no_room);
+    let refused = refused.expect("30 MB of ids were taken");
+    assert_eq!(commit(&mut client, 0), 0);
+
+    for number in 0..5 {
+        client.call(&group(number).delete());
+    }
+    wait_until("there is room again", || commit(&mut client, refused) == 0);
+}
+
+#[test]
+fn a_fetch_gets_no_session_while_others_fill_their_share() {
+    let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
+    let topic = broker.client().create_topic("events", 200, &[]);
+    broker.client().append(&topic, 0, Batch::of(["a"]));
+    let opening = (topic.fetch((0..200).map(|partition| (partition, 0)))).with_session_epoch(0);
+    let mut clients = Vec::from_iter((0..20).map(|_| broker.client()));
+    let answers = Vec::from_iter(clients.iter_mut().map(|client| client.call(&opening)));
+    assert_ne!(answers[0].session_id, 0);
+    assert_eq!(answers[19].session_id, 0);
+    assert_eq!(answers[19].responses, answers[0].responses);
+
+    clients.drain(..19);
+    wait_until("there is room again", || {
+        clients[0].call(&opening).session_id != 0
+    });
+}
+
+#[test]
+fn a_client_waits_while_connections_fill_their_share() {
+    let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
+    let mut clients = Vec::from_iter((0..600).map(|_| broker.client()));
+    wait_until("the limit is reached", || {
+        broker.log().contains("corelog.memory.bytes allows no more")
+    });
+    clients.drain(..300);
+    assert!(clients.iter_mut().all(Client::is_usable));
 }
 
 #[test]

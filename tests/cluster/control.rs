@@ -231,3 +231,16 @@ fn without_a_quorum_producers_that_want_an_id_do_not_wait_for_one_another() {
         assert_eq!(client.receive(call).error_code, try_again);
     }
 }
+
+#[test]
+fn strangers_on_the_controller_listener_do_not_keep_a_broker_out() {
+    let mut cluster = Cluster::prepare(&[Role::Controller, Role::Broker], &[]);
+    cluster[1].set("listener.name.controller.max.connections=100");
+    cluster.launch(&[1]);
+    let address = cluster.controller_address(1);
+    let mut strangers = Vec::from_iter((0..200).map(|_| Client::connect(address)));
+
+    cluster.launch(&[2]);
+    assert!(strangers[0].gets_closed());
+    assert!(strangers[199].is_usable());
+}

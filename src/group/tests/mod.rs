@@ -3,6 +3,7 @@
 mod arbitrary;
 mod classic;
 mod consumer;
+mod memory;
 mod offsets;
 mod simulation;
 mod transactions;

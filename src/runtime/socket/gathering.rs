@@ -7,6 +7,10 @@ use std::task::{Context, Poll};
 use super::{ENDED, Socket};
 use crate::runtime::system;
 
+/// The kernel counts a packet whole until its last byte is read, and may have merged many. With a
+/// buffer of just the awaited size, it would close the window before they have all come.
+const SLACK: usize = 1 << 20;
+
 impl Socket {
     /// Ready once `bytes` can be received, or the peer will send no more. The kernel enlarges its
     /// buffer for them only up to half of `net.ipv4.tcp_rmem`, so this may never be ready.
@@ -17,7 +21,10 @@ impl Socket {
                 return Ok(true);
             }
             if readiness.low_water_mark.replace(bytes) != bytes {
-                system::set_low_water_mark(&readiness.socket, bytes as libc::c_int)?;
+                // A mark enlarges the buffer, and a lower one does not shrink it again.
+                for mark in [bytes + bytes / 4 + SLACK, bytes] {
+                    system::set_low_water_mark(&readiness.socket, mark as libc::c_int)?;
+                }
             }
             std::io::Result::Ok(false)
         };

@@ -191,3 +191,15 @@ fn a_record_that_is_cut_short_is_an_error() {
     it.end(ID, producer, COMMIT, V2).unwrap();
     it.check_truncated_values();
 }
+
+#[test]
+fn without_room_a_known_id_goes_on_and_a_new_one_is_refused() {
+    let (mut it, producer) = ongoing(0, Classic);
+    it.room = 0;
+    assert_eq!(it.add(ID, producer, 1, Classic), Ok(()));
+    assert_eq!(it.end(ID, producer, COMMIT, Classic), Ok(producer));
+    it.finish();
+    assert!(it.initialize(ID, None).is_ok());
+    let refused = it.initialize("new", None);
+    assert_eq!(refused, Err(ErrorCode::CoordinatorNotAvailable));
+}
