@@ -201,7 +201,7 @@ settings! {
         /// Pause of the cleaner when nothing is due for compaction.
         "log.cleaner.backoff.ms": Long = 15_000, at_least(0), live => log_cleaner_backoff_ms: u64;
 
-        /// Memory in which compaction remembers keys. More keys than fit take more passes.
+        /// Memory in which compaction remembers keys. A small `corelog.memory.bytes` lowers it.
         "log.cleaner.dedupe.buffer.size": Long = 134_217_728, at_least(1), live
             => log_cleaner_dedupe_buffer_size: u64;
 

@@ -26,7 +26,7 @@ const CONNECTIONS: usize = 25;
 const SESSIONS: usize = 8;
 const PRODUCERS: usize = 40;
 const GROUPS: usize = 25;
-const TRANSACTIONS: usize = 5;
+const TRANSACTIONS: usize = 10;
 const COMPACTION: usize = 15;
 
 /// What one request may take, as percentages of the remainder. By default the first is above

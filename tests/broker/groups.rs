@@ -221,7 +221,8 @@ fn the_offsets_topic_is_compacted_and_what_is_left_survives_a_crash() {
 fn a_request_with_too_many_items_is_refused_whole_and_briefly() {
     const LIMIT: usize = 100_000;
     const INVALID_REQUEST: i16 = 42;
-    let broker = Broker::start(&[]);
+    // With less, so many fields would close the connection.
+    let broker = Broker::start(&["corelog.memory.bytes=2147483648"]);
     let mut client = broker.client();
     let topic = client.create_topic("events", 1, &[]);
     let group = client.find_group("g");
@@ -261,7 +262,7 @@ fn a_request_with_too_many_items_is_refused_whole_and_briefly() {
 
 #[test]
 fn a_group_with_a_large_record_survives_a_crash() {
-    let mut broker = Broker::start(&["corelog.memory.bytes=67108864"]);
+    let mut broker = Broker::start(&["corelog.memory.bytes=104857600", "corelog.shards=1"]);
     let mut client = broker.client();
     let group = client.find_group("group");
     let mut join = group.join(&[]);

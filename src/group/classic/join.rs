@@ -4,7 +4,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
-use super::{BYTES_MAX, ClassicGroup, MEMBER_OVERHEAD, Member, Phase, Timeout};
+use super::{BYTES_MAX, ClassicGroup, ENTRY_OVERHEAD, MEMBER_OVERHEAD, Member, Phase, Timeout};
 use crate::config::BrokerConfig;
 use crate::group::{Caller, MEMBERSHIP_SIZE, Name, wire};
 use crate::model::ErrorCode;
@@ -127,7 +127,13 @@ impl ClassicGroup {
 
         let member = Member::new(request, caller);
         self.check_size(known_id, &member)?;
-        turn.claim(self.growth(known_id, &member))?;
+        let only_asks_for_id =
+            id.is_empty() && instance_id.is_none() && caller.version >= ID_REQUIRED_FROM;
+        let size = match only_asks_for_id {
+            true => ENTRY_OVERHEAD + member.client_id.len(),
+            false => member.size(),
+        };
+        turn.claim(self.growth(known_id, size))?;
         if let Some(old_id) = replaced {
             return Ok(self.replace(&old_id, member, caller.version, turn));
         }
@@ -140,7 +146,7 @@ impl ClassicGroup {
             let id = self.identify(id, instance_id)?;
             return Ok(self.rejoin(id, member, turn));
         };
-        if id.is_empty() && instance_id.is_none() && caller.version >= ID_REQUIRED_FROM {
+        if only_asks_for_id {
             let response = refuse_join(&new_id, ErrorCode::MemberIdRequired);
             self.promise(new_id, turn.after(member.session_timeout_ms));
             return Ok(Admission::Answer(response));
@@ -181,12 +187,12 @@ impl ClassicGroup {
         fits.then_some(()).ok_or(ErrorCode::GroupMaxSizeReached)
     }
 
-    /// What `member` adds to the group's memory in place of what has this id.
-    fn growth(&self, id: &str, member: &Member) -> usize {
+    /// What a member or a promise of this `size` adds to the memory, in place of what has its id.
+    fn growth(&self, id: &str, size: usize) -> usize {
         let collections = usize::from(!self.has_had_members()) * MEMBERSHIP_SIZE;
         match self.size_of(id) {
-            0 => collections + MEMBER_OVERHEAD + member.size(),
-            known => member.size().saturating_sub(known),
+            0 => collections + MEMBER_OVERHEAD + size,
+            known => size.saturating_sub(known),
         }
     }
 
