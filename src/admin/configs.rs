@@ -1,4 +1,6 @@
-//! Reads and changes the configs of topics, groups and brokers.
+//! Reads and changes the configs of topics and brokers.
+
+use std::collections::BTreeSet;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
@@ -8,19 +10,34 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::connection::{Call, wire};
 use super::error::check;
 use super::layout::request_for;
 use super::topics::check_exists;
 use super::{Admin, AdminError, Result, units};
-use crate::config::Edit;
+use crate::config::{BrokerConfig, Edit};
 use crate::model::NodeId;
+
+/// A broker's settings that [`super::sizing`] draws on.
+const SIZING_SETTINGS: [&str; 11] = [
+    "default.replication.factor",
+    "log.cleanup.policy",
+    "log.retention.bytes",
+    "log.retention.check.interval.ms",
+    "log.retention.hours",
+    "log.retention.minutes",
+    "log.retention.ms",
+    "log.roll.hours",
+    "log.roll.ms",
+    "log.segment.bytes",
+    "num.partitions",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ConfigOwner {
     Topic(String),
-    Group(String),
     Broker(NodeId),
     /// The defaults of all brokers. Only those that were set are described.
     EveryBroker,
@@ -31,13 +48,26 @@ impl ConfigOwner {
     fn to_wire(&self) -> (i8, StrBytes) {
         const TOPIC: i8 = 2;
         const BROKER: i8 = 4;
-        const GROUP: i8 = 32;
         match self {
             Self::Topic(name) => (TOPIC, wire(name)),
-            Self::Group(id) => (GROUP, wire(id)),
             Self::Broker(id) => (BROKER, id.to_string().into()),
             Self::EveryBroker => (BROKER, StrBytes::new()),
         }
+    }
+
+    fn alteration(&self, changes: &[(String, Option<String>)]) -> Result<AlterConfigsResource> {
+        let (kind, name) = self.to_wire();
+        let mut resource = AlterConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name);
+        for (name, value) in changes {
+            let value = value.as_ref().map(|it| plain_value(name, it)).transpose()?;
+            let config = AlterableConfig::default()
+                .with_name(wire(name))
+                .with_config_operation(value.as_ref().map_or(Edit::DELETE, |_| Edit::SET));
+            resource.configs.push(config.with_value(value));
+        }
+        Ok(resource)
     }
 
     fn check(&self, verb: &str, code: i16, message: &Option<StrBytes>) -> Result<()> {
@@ -45,7 +75,6 @@ impl ConfigOwner {
             Self::Topic(name) => {
                 check_exists(code, name).map(|()| format!("the topic {name:?}"))?
             }
-            Self::Group(id) => format!("the group {id:?}"),
             Self::Broker(id) => format!("broker {id}"),
             Self::EveryBroker => "the brokers".to_owned(),
         };
@@ -58,7 +87,6 @@ impl ConfigOwner {
 #[serde(rename_all = "snake_case")]
 pub enum ConfigSource {
     Topic,
-    Group,
     Broker,
     EveryBroker,
     /// The broker's file, variables or arguments.
@@ -70,7 +98,6 @@ impl ConfigSource {
     pub fn name(self) -> &'static str {
         match self {
             Self::Topic => "topic",
-            Self::Group => "group",
             Self::Broker => "broker",
             Self::EveryBroker => "every broker",
             Self::Static => "broker's settings",
@@ -84,7 +111,6 @@ impl ConfigSource {
             2 => Self::Broker,
             3 => Self::EveryBroker,
             4 => Self::Static,
-            8 => Self::Group,
             _ => Self::Default,
         }
     }
@@ -116,7 +142,7 @@ impl Config {
 }
 
 /// A value without its unit, as brokers take it.
-pub(super) fn plain_value(name: &str, value: &str) -> Result<StrBytes> {
+pub fn plain_value(name: &str, value: &str) -> Result<StrBytes> {
     let invalid = |cause| AdminError::Invalid(format!("cannot set {name:?}: {cause}"));
     Ok(units::config_value(name, value).map_err(invalid)?.into())
 }
@@ -147,22 +173,53 @@ impl Admin {
         owner: &ConfigOwner,
         changes: &[(String, Option<String>)],
     ) -> Result<()> {
-        let (kind, name) = owner.to_wire();
-        let mut resource = AlterConfigsResource::default()
-            .with_resource_type(kind)
-            .with_resource_name(name);
-        for (name, value) in changes {
-            let value = value.as_ref().map(|it| plain_value(name, it)).transpose()?;
-            let config = AlterableConfig::default()
-                .with_name(wire(name))
-                .with_config_operation(value.as_ref().map_or(Edit::DELETE, |_| Edit::SET));
-            resource.configs.push(config.with_value(value));
-        }
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let resources = vec![owner.alteration(changes)?];
+        let request = IncrementalAlterConfigsRequest::default().with_resources(resources);
         for result in self.ask_about(owner, &request).await?.responses {
             owner.check("change", result.error_code, &result.error_message)?;
         }
         Ok(())
+    }
+
+    /// The same for many topics, of which some may have been deleted.
+    pub(super) async fn alter_topics(
+        &self,
+        topics: BTreeSet<&str>,
+        changes: &[(String, Option<String>)],
+    ) -> Result<()> {
+        let mut request = IncrementalAlterConfigsRequest::default();
+        for name in topics {
+            let owner = ConfigOwner::Topic(name.to_owned());
+            request.resources.push(owner.alteration(changes)?);
+        }
+        for result in self.persist(|| self.ask_any(&request)).await?.responses {
+            let owner = ConfigOwner::Topic(result.resource_name.to_string());
+            match owner.check("change", result.error_code, &result.error_message) {
+                Err(AdminError::Missing(_)) => {}
+                verdict => verdict?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The number of brokers, and the settings of one from which a new topic's size follows.
+    /// For a user who may not see those, they are Kafka's defaults.
+    pub async fn topic_defaults(&self) -> Result<(u32, BrokerConfig)> {
+        let brokers = self.brokers().await?;
+        let mut settings = Vec::new();
+        if let Some(broker) = brokers.first() {
+            let owner = ConfigOwner::Broker(broker.id);
+            let configs = timeout(self.timeouts().connect, self.configs(&owner)).await;
+            for config in configs.into_iter().flatten().flatten() {
+                let counts = SIZING_SETTINGS.contains(&&*config.name);
+                let value =
+                    (config.value).filter(|_| counts && config.source != ConfigSource::Default);
+                settings.extend(value.map(|value| format!("{}={value}", config.name)));
+            }
+        }
+        let defaults =
+            BrokerConfig::from_overrides(&Vec::from_iter(settings.iter().map(|it| &**it)));
+        Ok((brokers.len() as u32, defaults.unwrap_or_default()))
     }
 
     /// Only a broker itself knows its configs.

@@ -270,7 +270,7 @@ impl Admin {
             return Ok(groups);
         }
         let ids: Vec<GroupId> = groups.iter().map(|group| wire(&group.id)).collect();
-        let mut committed = self.committed(&from.address, &ids).await?;
+        let mut committed = self.committed(&from.address, &ids, false).await?;
         for (group, id) in groups.iter_mut().zip(&ids) {
             group.add_partitions(committed.remove(id).unwrap_or_default());
         }

@@ -9,15 +9,20 @@
 //!   `None` and does not fail the call.
 //! - Results hold names as users wrote them. [`text`] makes them safe to show.
 
+mod acls;
+mod balance;
 mod client;
 mod cluster;
 mod configs;
 mod connection;
-mod consumer_protocol;
+mod consumer;
+pub mod consumer_protocol;
 mod error;
 mod groups;
 mod layout;
+mod member;
 mod messages;
+mod moves;
 mod offsets;
 mod positions;
 mod reader;
@@ -26,10 +31,14 @@ pub mod sizing;
 pub mod text;
 mod topics;
 pub mod units;
+mod users;
+mod writer;
 
+pub use balance::{Goal, Move};
 pub use client::{Admin, Contact, Timeouts};
 pub use cluster::{BrokerStatus, Cluster, Quorum, Voter};
-pub use configs::{Config, ConfigOwner, ConfigSource};
+pub use configs::{Config, ConfigOwner, ConfigSource, plain_value};
+pub use consumer::Consumer;
 pub use error::{AdminError, Result};
 pub use groups::{Group, GroupMember, GroupPartition};
 pub use layout::{Broker, Layout, Partition, Selection, Topic, TopicPartition};
@@ -38,3 +47,5 @@ pub use positions::{Isolation, Position};
 pub use reader::{Reader, Reading};
 pub use resets::{OffsetChange, Reset};
 pub use topics::{CreatedTopic, NewTopic};
+pub use users::UserCredential;
+pub use writer::{NewRecord, Writer, Writing};

@@ -40,16 +40,20 @@ impl Admin {
         })
     }
 
-    /// All that each of one coordinator's `groups` has committed.
+    /// All that each of one coordinator's `groups` has committed. An offset is not stable
+    /// while an open transaction may yet replace it.
     pub(super) async fn committed(
         &self,
         coordinator: &Address,
         groups: &[GroupId],
+        must_be_stable: bool,
     ) -> Result<HashMap<GroupId, Offsets>> {
         let asked = groups.iter().map(|id| {
             (OffsetFetchRequestGroup::default().with_group_id(id.clone())).with_topics(None)
         });
-        let request = OffsetFetchRequest::default().with_groups(asked.collect());
+        let request = OffsetFetchRequest::default()
+            .with_groups(asked.collect())
+            .with_require_stable(must_be_stable);
         let mut committed = HashMap::new();
         for group in self.ask(coordinator, &request).await?.groups {
             let action = || {

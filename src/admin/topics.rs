@@ -1,6 +1,5 @@
 //! Describes, creates, widens and deletes topics.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::{join_all, join3};
@@ -11,7 +10,6 @@ use kafka_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeLogDirsRequest,
 };
-use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::configs::plain_value;
@@ -38,14 +36,12 @@ pub struct NewTopic {
     pub is_dry_run: bool,
 }
 
-/// A topic as the broker completed it.
-#[derive(Clone, Debug, Serialize)]
+/// With the counts that the broker chose. It tells them only to who may describe the configs.
+#[derive(Clone, Debug)]
 pub struct CreatedTopic {
     pub name: String,
-    pub partitions: i32,
-    pub replication_factor: i16,
-    /// With the defaults. Empty, and the counts -1, if the user may not describe its configs.
-    pub configs: BTreeMap<String, String>,
+    pub partitions: Option<u32>,
+    pub replication_factor: Option<u16>,
 }
 
 impl Admin {
@@ -56,9 +52,17 @@ impl Admin {
 
     /// One topic with its offsets and sizes.
     pub async fn topic(&self, name: &str) -> Result<Topic> {
-        let layout = self.layout_for(request_for([name])).await?;
-        layout.topic(name)?;
-        Ok(self.measure(layout).await.swap_remove(0))
+        Ok(self.topics_named(&[name.to_owned()]).await?.swap_remove(0))
+    }
+
+    /// The same of several, by name, all of which must exist.
+    pub async fn topics_named(&self, names: &[String]) -> Result<Vec<Topic>> {
+        let request = request_for(names.iter().map(String::as_str));
+        let layout = self.layout_for(request).await?;
+        for name in names {
+            layout.topic(name)?;
+        }
+        Ok(self.measure(layout).await)
     }
 
     async fn measure(&self, mut layout: Layout) -> Vec<Topic> {
@@ -124,13 +128,10 @@ impl Admin {
         if !topic.is_dry_run {
             self.spread(name, |topic| topic.is_some()).await;
         }
-        let configs = result.configs.into_iter().flatten();
-        let configs = configs.filter_map(|it| Some((it.name.to_string(), it.value?.to_string())));
         Ok(CreatedTopic {
             name: name.clone(),
-            partitions: result.num_partitions,
-            replication_factor: result.replication_factor,
-            configs: configs.collect(),
+            partitions: result.num_partitions.try_into().ok(),
+            replication_factor: result.replication_factor.try_into().ok(),
         })
     }
 

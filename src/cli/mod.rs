@@ -1,16 +1,32 @@
 //! The command line.
 
+mod acl;
 mod check;
+mod client;
+mod cluster;
+mod consume;
+mod group;
 pub mod latency;
+mod output;
+mod plan;
+mod produce;
+mod records;
 mod serve;
 pub mod settings;
+mod topic;
+mod user;
 
+use std::error::Error;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+/// The error is printed as one line, and makes the command fail.
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 /// A Kafka-protocol broker that syncs every acknowledged record
 #[derive(Parser)]
@@ -22,6 +38,22 @@ enum Command {
     Check(check::Arguments),
     /// Show where a running broker's time goes
     Latency(latency::Arguments),
+    /// Create, inspect, change and delete topics
+    Topic(topic::Arguments),
+    /// Inspect consumer groups, and reset their offsets
+    Group(group::Arguments),
+    /// Write lines from standard input to a topic
+    Produce(produce::Arguments),
+    /// Print the records of topics
+    Consume(consume::Arguments),
+    /// Inspect the brokers, and move partitions between them
+    Cluster(cluster::Arguments),
+    /// Say who may do what
+    Acl(acl::Arguments),
+    /// Manage the users that log in by SCRAM
+    User(user::Arguments),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: Shell },
 }
 
 pub fn run() -> ExitCode {
@@ -41,12 +73,27 @@ pub fn run() -> ExitCode {
         Command::Serve(settings) => serve::run(&settings),
         Command::Check(arguments) => check::run(&arguments),
         Command::Latency(arguments) => latency::run(arguments).map_err(Into::into),
+        Command::Topic(arguments) => client::run(topic::run(arguments)),
+        Command::Group(arguments) => client::run(group::run(arguments)),
+        Command::Produce(arguments) => client::run(produce::run(arguments)),
+        Command::Consume(arguments) => client::run(consume::run(arguments)),
+        Command::Cluster(arguments) => client::run(cluster::run(arguments)),
+        Command::Acl(arguments) => client::run(acl::run(arguments)),
+        Command::User(arguments) => client::run(user::run(arguments)),
+        Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(
         |error| {
-            eprintln!("error: {error}");
+            output::note(format_args!("error: {error}"));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn print_completions(shell: Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "corelog", &mut script);
+    output::write(&script)?;
+    Ok(())
 }

@@ -59,7 +59,7 @@ impl Settings {
     }
 }
 
-fn read_file(path: &Path) -> Result<SettingsFile, SettingsError> {
+pub(super) fn read_file(path: &Path) -> Result<SettingsFile, SettingsError> {
     let unreadable = |cause| SettingsError::File {
         path: path.to_owned(),
         cause,

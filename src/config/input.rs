@@ -11,6 +11,7 @@ use java_properties::{LineContent, PropertiesIter};
 use super::load::{ConfigError, Notice};
 use super::security::{self, LOGIN_FILE, ListenerKey};
 use super::setting::excerpt;
+use crate::security::Properties;
 
 /// Kafka has under 400 settings. A file with this many is some other file.
 const FILE_KEYS_MAX: usize = 1000;
@@ -111,6 +112,12 @@ impl Inputs {
 }
 
 impl SettingsFile {
+    /// The file as a client's properties.
+    pub fn properties(&self) -> Result<Properties, ConfigError> {
+        let entries = self.read(&mut Vec::new())?.into_values();
+        Ok(entries.map(|entry| (entry.key, entry.value)).collect())
+    }
+
     fn read(&self, notices: &mut Vec<Notice>) -> Result<Given, ConfigError> {
         // The parser drops a last line that ends in a backslash, unless a line end follows.
         let text = encoding_rs::UTF_8.decode(&self.bytes).0.into_owned() + "\n";

@@ -1,6 +1,6 @@
 //! Makes new batches, such as those of the broker's internal topics.
 
-use super::{Batch, Codec, HEADER_SIZE, Header, TimestampType, records};
+use super::{Batch, Codec, HEADER_SIZE, Header, RecordHeader, TimestampType, records};
 use crate::model::Timestamp;
 
 /// Room for a usual offset commit, so that building one never moves it.
@@ -30,11 +30,21 @@ impl BatchBuilder {
     }
 
     pub fn push(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.push_with_headers(timestamp, key, value, &[]);
+    }
+
+    pub fn push_with_headers(
+        &mut self,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[RecordHeader<'_>],
+    ) {
         if self.count == 0 {
             self.base_timestamp = timestamp;
         }
         self.contents.clear();
-        records::write_contents(&mut self.contents, self.count, key, value);
+        records::write_contents(&mut self.contents, self.count, key, value, headers);
         let base = self.base_timestamp;
         records::write(&mut self.body, base, timestamp, &self.contents);
         self.max_timestamp = self.max_timestamp.max(timestamp);

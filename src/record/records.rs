@@ -117,19 +117,26 @@ pub(super) fn write(body: &mut Vec<u8>, base: Timestamp, timestamp: Timestamp, c
     body.extend_from_slice(contents);
 }
 
-/// Appends the [`Record::contents`] of a record without headers to `contents`.
+/// Appends a record's [`Record::contents`] to `contents`.
 pub(super) fn write_contents(
     contents: &mut Vec<u8>,
     offset_delta: i32,
     key: Option<&[u8]>,
     value: Option<&[u8]>,
+    headers: &[RecordHeader<'_>],
 ) {
     varint::write(contents, offset_delta.into());
-    for bytes in [key, value] {
-        let length = bytes.map_or(NULL.into(), |bytes| bytes.len() as i64);
-        varint::write(contents, length);
-        contents.extend_from_slice(bytes.unwrap_or_default());
+    write_nullable(contents, key);
+    write_nullable(contents, value);
+    varint::write(contents, headers.len() as i64);
+    for &(name, value) in headers {
+        write_nullable(contents, Some(name));
+        write_nullable(contents, value);
     }
-    let header_count = 0;
-    varint::write(contents, header_count);
+}
+
+fn write_nullable(contents: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    let length = bytes.map_or(NULL.into(), |bytes| bytes.len() as i64);
+    varint::write(contents, length);
+    contents.extend_from_slice(bytes.unwrap_or_default());
 }

@@ -284,7 +284,7 @@ fn records_must_be_numbered_consecutively() {
     let mut body = Vec::new();
     for offset_delta in [0, 0, 7] {
         let mut contents = Vec::new();
-        records::write_contents(&mut contents, offset_delta, None, None);
+        records::write_contents(&mut contents, offset_delta, None, None, &[]);
         records::write(&mut body, NOW, NOW, &contents);
     }
     for codec in Codec::ALL {

@@ -58,7 +58,7 @@ fn encode(header: (&impl Encodable, i16), body: (&impl Encodable, i16)) -> Vec<u
     contents
 }
 
-fn random_bytes() -> [u8; 32] {
+pub fn random_bytes() -> [u8; 32] {
     let random = ring::rand::generate(&SystemRandom::new());
     random.expect("the kernel has random numbers").expose()
 }

@@ -46,7 +46,7 @@ impl ScramHash {
     }
 
     /// The slow step, which a server that is given the result never takes.
-    pub(super) fn salt_password(self, password: &str, salt: &[u8], iterations: u32) -> Vec<u8> {
+    pub fn salt_password(self, password: &str, salt: &[u8], iterations: u32) -> Vec<u8> {
         let algorithm = match self {
             Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
             Self::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
