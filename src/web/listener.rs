@@ -1,13 +1,14 @@
 //! Accepts HTTP connections, within bounds that no client can stretch.
 //!
 //! # Limits
-//! With [`CONNECTIONS_MAX`] open, others wait in the listen backlog. A connection that is sent
-//! nothing for [`SILENCE_MAX`] is closed, be it idle, slow to finish a request, or not reading.
+//! A connection that is sent nothing for [`SILENCE_MAX`] is closed, be it idle, slow to finish a
+//! request, or not reading. Past [`CONNECTIONS_MAX`], a new one closes the longest silent at once,
+//! so that no crowd keeps a supervisor's probe waiting.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -17,31 +18,56 @@ use axum::http::Extensions;
 use axum::serve::{IncomingStream, Listener};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
 
 const CONNECTIONS_MAX: usize = 64;
 const SILENCE_MAX: Duration = Duration::from_secs(40);
 
+/// For a connection to end that was told to. It also paces a flood of new ones.
+const EVICTION_PAUSE: Duration = Duration::from_millis(1);
+
 pub struct Bounded {
     listener: TcpListener,
-    places: Arc<Semaphore>,
-    silence_max: Duration,
+    /// Of the connections that are open, and some that have ended.
+    deadlines: Vec<Arc<Deadline>>,
 }
 
 pub struct Connection {
     socket: TcpStream,
-    silence_max: Duration,
-    deadline: Pin<Box<Sleep>>,
-    _place: OwnedSemaphorePermit,
+    deadline: Arc<Deadline>,
+}
+
+/// When a connection is closed. Moving it wakes the connection's task if need be.
+struct Deadline(Mutex<Pin<Box<Sleep>>>);
+
+impl Deadline {
+    fn timer(&self) -> MutexGuard<'_, Pin<Box<Sleep>>> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    fn check(&self, context: &mut Context<'_>) -> io::Result<()> {
+        match self.timer().as_mut().poll(context) {
+            Poll::Ready(()) => Err(io::ErrorKind::TimedOut.into()),
+            Poll::Pending => Ok(()),
+        }
+    }
 }
 
 impl Bounded {
     pub fn new(listener: TcpListener) -> Self {
         Self {
             listener,
-            places: Arc::new(Semaphore::new(CONNECTIONS_MAX)),
-            silence_max: SILENCE_MAX,
+            deadlines: Vec::new(),
+        }
+    }
+
+    async fn make_room(&mut self) {
+        self.deadlines.retain(|it| Arc::strong_count(it) > 1);
+        while self.deadlines.len() >= CONNECTIONS_MAX {
+            let earliest = self.deadlines.iter().min_by_key(|it| it.timer().deadline());
+            (earliest.expect("there are many").timer().as_mut()).reset(Instant::now());
+            sleep(EVICTION_PAUSE).await;
+            self.deadlines.retain(|it| Arc::strong_count(it) > 1);
         }
     }
 }
@@ -51,15 +77,11 @@ impl Listener for Bounded {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
-        let place = self.places.clone().acquire_owned().await;
         let (socket, address) = Listener::accept(&mut self.listener).await;
-        let connection = Connection {
-            socket,
-            silence_max: self.silence_max,
-            deadline: Box::pin(sleep(self.silence_max)),
-            _place: place.expect("the semaphore is never closed"),
-        };
-        (connection, address)
+        self.make_room().await;
+        let deadline = Arc::new(Deadline(Mutex::new(Box::pin(sleep(SILENCE_MAX)))));
+        self.deadlines.push(deadline.clone());
+        (Connection { socket, deadline }, address)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -84,22 +106,13 @@ impl Connected<IncomingStream<'_, Bounded>> for Peer {
     }
 }
 
-impl Connection {
-    fn check_deadline(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        match self.deadline.as_mut().poll(context) {
-            Poll::Ready(()) => Err(io::ErrorKind::TimedOut.into()),
-            Poll::Pending => Ok(()),
-        }
-    }
-}
-
 impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.check_deadline(context)?;
+        self.deadline.check(context)?;
         Pin::new(&mut self.socket).poll_read(context, buffer)
     }
 }
@@ -110,11 +123,10 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.check_deadline(context)?;
+        self.deadline.check(context)?;
         let written = Pin::new(&mut self.socket).poll_write(context, bytes);
         if written.is_ready() {
-            let deadline = Instant::now() + self.silence_max;
-            self.deadline.as_mut().reset(deadline);
+            (self.deadline.timer().as_mut()).reset(Instant::now() + SILENCE_MAX);
         }
         written
     }
@@ -125,34 +137,5 @@ impl AsyncWrite for Connection {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_shutdown(context)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use axum::Router;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_request_that_never_ends_gives_up_its_place_to_the_next() {
-        let listener = Bounded {
-            listener: TcpListener::bind("127.0.0.1:0").await.unwrap(),
-            places: Arc::new(Semaphore::new(1)),
-            silence_max: Duration::from_millis(500),
-        };
-        let address = listener.local_addr().unwrap();
-        let mut stalled = TcpStream::connect(address).await.unwrap();
-        stalled.write_all(b"GET / HTTP/1.1\r\nHo").await.unwrap();
-        let mut next = TcpStream::connect(address).await.unwrap();
-        next.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
-
-        let (started, silence_max) = (Instant::now(), listener.silence_max);
-        tokio::spawn(axum::serve(listener, Router::new()).into_future());
-        let mut response = String::new();
-        next.read_to_string(&mut response).await.unwrap();
-        assert!(response.starts_with("HTTP/1.0 404"), "{response}");
-        assert!(started.elapsed() >= silence_max);
     }
 }

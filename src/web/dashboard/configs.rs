@@ -114,8 +114,8 @@ fn value(config: &Config) -> Markup {
             (text::remark("secret"))
         } @else if let Some(value) = &config.value {
             span.data { (text::name(value)) }
-            @if let Some(readable) = units::readable_config(&config.name, value) {
-                " " span.muted.whole { (readable) }
+            @if let Some(readable) = units::readable_config(&config.name, value).filter(|_| value != "0") {
+                " " span.muted.whole { "(" (readable) ")" }
             }
         } @else {
             (text::remark("unset"))

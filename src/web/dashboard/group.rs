@@ -29,7 +29,7 @@ pub async fn show(
             (figure("Members", count(group.members.len())))
             (figure("Protocol", group.protocol))
             @if !group.assignor.is_empty() { (figure("Assignor", text::name(&group.assignor))) }
-            (figure("Coordinator", group.coordinator.0))
+            (figure("Coordinator", format!("broker {}", group.coordinator)))
         }
         h2 { "Members" }
         (members(&group, &listing))

@@ -1,4 +1,4 @@
-//! The part of the cluster's page that the script keeps fetching: this node's plots and shards.
+//! This node's plots and shards: the lower half of the first page, which the script keeps fetching.
 
 use std::sync::Arc;
 

@@ -245,7 +245,7 @@ impl Shown {
         let headers = html! {
             @for (name, value) in record.headers().take(detail.headers) {
                 div {
-                    (text::contents(Some(name), header_bytes)) span.muted { ": " }
+                    span.muted { (text::contents(Some(name), header_bytes)) ": " }
                     (text::contents(value, header_bytes))
                 }
             }

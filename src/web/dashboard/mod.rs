@@ -52,6 +52,7 @@ pub fn routes(access: &Arc<Access>) -> Router<Arc<Access>> {
     let icon = asset("image/svg+xml", include_str!("assets/icon.svg"));
     Router::new()
         .route("/", get(overview::show))
+        .route("/live/cluster", get(overview::show_cluster))
         .route("/topics", get(topics::list))
         .route("/topics/new", get(new_topic::show).post(new_topic::create))
         .route("/topic", get(topic::show))

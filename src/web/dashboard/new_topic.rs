@@ -25,11 +25,11 @@ const POLICY: &str = "cleanup.policy";
 const SETTINGS: [(&str, &str); 5] = [
     (
         "retention.ms",
-        "How long records stay, such as 1d. -1 is for good",
+        "How long records stay, such as 1d; -1 for no limit",
     ),
     (
         "retention.bytes",
-        "The most that one replica of one partition keeps",
+        "Counted for each replica of each partition",
     ),
     (
         "segment.bytes",

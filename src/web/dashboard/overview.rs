@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::State;
+use axum::response::Html;
 use maud::{Markup, html};
 
 use super::history::History;
@@ -15,6 +16,10 @@ use super::{address, live};
 use crate::admin::{BrokerStatus, Cluster, units};
 use crate::web::access::{Access, Visitor};
 
+/// How often the script fetches each half. The cluster's costs a look at every partition.
+const CLUSTER_PAUSE_MS: u32 = 15_000;
+const LOAD_PAUSE_MS: u32 = 2000;
+
 pub async fn show(
     State(access): State<Arc<Access>>,
     Extension(visitor): Extension<Visitor>,
@@ -22,28 +27,34 @@ pub async fn show(
 ) -> Page {
     let (cluster, live) = tokio::join!(describe(&visitor), live::render(&visitor, &history));
     let body = html! {
-        div.heading {
-            h1 { "Cluster" }
-            @if let Ok(cluster) = &cluster { span.muted { (text::name(&cluster.id)) } }
+        p.notice.bad #outage role="status" hidden {
+            "The broker does not answer. These figures are old."
         }
-        @match &cluster {
-            Ok(cluster) => { (health(cluster)) (brokers(cluster)) }
-            Err(failure) => { (failure) }
-        }
-        div.heading {
-            h2 { "Load on node " (access.node.config.node_id.0) }
-            span.bad #live-status role="status" {}
-        }
+        div data-live="/live/cluster" data-pause=(CLUSTER_PAUSE_MS) { (cluster) }
+        h2 { "Load on node " (access.node.config.node_id.0) }
         @match live {
-            Ok(live) => { div #live { (live) } }
+            Ok(live) => { div data-live="/live" data-pause=(LOAD_PAUSE_MS) { (live) } }
             Err(failure) => { (failure) }
         }
     };
     Page::new(Section::Cluster, "Cluster", body)
 }
 
-async fn describe(visitor: &Visitor) -> Result<Cluster, Failure> {
-    Ok(visitor.admin().await?.cluster().await?)
+/// The upper half alone, for the script.
+pub async fn show_cluster(Extension(visitor): Extension<Visitor>) -> Html<String> {
+    Html(describe(&visitor).await.into_string())
+}
+
+async fn describe(visitor: &Visitor) -> Markup {
+    let cluster = async { Ok::<_, Failure>(visitor.admin().await?.cluster().await?) };
+    match cluster.await {
+        Ok(cluster) => html! {
+            div.heading { h1 { "Cluster" } span.muted { (text::name(&cluster.id)) } }
+            (health(&cluster))
+            (brokers(&cluster))
+        },
+        Err(failure) => html! { h1 { "Cluster" } (failure) },
+    }
 }
 
 fn health(cluster: &Cluster) -> Markup {

@@ -46,7 +46,8 @@ impl Unit {
             Self::BytesPerSecond => format!("{}/s", units::size(value.round() as u64)),
             Self::PerSecond => format!("{}/s", text::count(value.round())),
             Self::Microseconds if value < 1e3 => format!("{value:.0} µs"),
-            Self::Microseconds if value < 1e6 => format!("{:.1} ms", value / 1e3),
+            Self::Microseconds if value < 1e5 => format!("{:.1} ms", value / 1e3),
+            Self::Microseconds if value < 1e6 => format!("{:.0} ms", value / 1e3),
             Self::Microseconds => format!("{:.1} s", value / 1e6),
         }
     }

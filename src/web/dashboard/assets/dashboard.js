@@ -1,9 +1,8 @@
-// What the pages cannot do by themselves: keep the plots live, and the estimate up to date.
+// What the pages cannot do by themselves: keep their figures live, and the estimate up to date.
 //
 // All markup comes from the broker, which has escaped it. Nothing here builds any from text.
 
-const POLL_MS = 2000;
-const FIRST_POLL_MS = 1000;
+const PATIENCE_MS = 30_000;
 const TYPING_PAUSE_MS = 150;
 
 /**
@@ -24,28 +23,47 @@ async function fetchPart(address, signal) {
 }
 
 /**
- * Polls, one request at a time, and not at all while the page is hidden.
- * @param {HTMLElement} live
- * @param {HTMLElement} status
+ * Keeps fetching a part, one request at a time, and not at all while the page is hidden.
+ * @param {HTMLElement} part
+ * @param {HTMLElement} outage what is shown while that fails
  */
-async function keepLive(live, status) {
-  for (let pause = FIRST_POLL_MS; ; pause = POLL_MS) {
-    await new Promise((resume) => setTimeout(resume, pause));
+async function keepLive(part, outage) {
+  const { live = "", pause } = part.dataset;
+  for (;;) {
+    await sleep(Number(pause));
     while (document.hidden) {
       await new Promise((resume) =>
         document.addEventListener("visibilitychange", resume, { once: true }),
       );
     }
     try {
-      const part = await fetchPart("/live", AbortSignal.timeout(5 * POLL_MS));
-      const scrolled = live.querySelector(".table")?.scrollLeft ?? 0;
-      live.innerHTML = part;
-      live.querySelector(".table")?.scrollTo(scrolled, 0);
-      status.textContent = "";
+      replace(part, await fetchPart(live, AbortSignal.timeout(PATIENCE_MS)));
+      outage.hidden = true;
     } catch {
-      status.textContent = "The broker does not answer. These figures are old.";
+      outage.hidden = false;
     }
   }
+}
+
+/**
+ * Keeps the focus on the same link, and the table scrolled as it was.
+ * @param {HTMLElement} part
+ * @param {string} markup
+ */
+function replace(part, markup) {
+  const focused = [...part.querySelectorAll("a")].findIndex((link) => link.matches(":focus"));
+  const scrolled = part.querySelector(".table")?.scrollLeft ?? 0;
+  part.innerHTML = markup;
+  part.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
+  part.querySelector(".table")?.scrollTo(scrolled, 0);
+}
+
+/**
+ * @param {number} milliseconds
+ * @returns {Promise<void>}
+ */
+function sleep(milliseconds) {
+  return new Promise((resume) => setTimeout(resume, milliseconds));
 }
 
 /**
@@ -59,7 +77,7 @@ function keepPlanning(form, plan) {
   async function update() {
     latest.abort();
     const { signal } = (latest = new AbortController());
-    await new Promise((resume) => setTimeout(resume, TYPING_PAUSE_MS));
+    await sleep(TYPING_PAUSE_MS);
     const query = new URLSearchParams();
     new FormData(form).forEach((value, name) => query.append(name, String(value)));
     try {
@@ -97,9 +115,11 @@ function focusFilter(event) {
   }
 }
 
-const [live, status] = [document.getElementById("live"), document.getElementById("live-status")];
-if (live && status) {
-  keepLive(live, status);
+const outage = document.getElementById("outage");
+for (const part of document.querySelectorAll("div")) {
+  if (part.dataset.live && outage) {
+    keepLive(part, outage);
+  }
 }
 
 const [form, plan] = [document.getElementById("new-topic"), document.getElementById("plan")];
