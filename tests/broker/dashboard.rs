@@ -1,11 +1,13 @@
 //! Who gets into the dashboard, and as whom it acts. `tests/interop` drives its pages in Chromium.
 
-use std::net::Ipv4Addr;
+use std::io::{ErrorKind, Write};
+use std::net::{Ipv4Addr, TcpStream};
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
 
 use crate::fixture::acls::{AUTHORIZER, Kind, Operation, allow};
 use crate::fixture::browser::Browser;
+use crate::fixture::groups::Group;
 use crate::fixture::process::Port;
 use crate::fixture::sasl::{PLAIN_MODULE, SCRAM_256, SCRAM_512, alter_users, deletion};
 use crate::fixture::tls::Authority;
@@ -15,9 +17,10 @@ const LATENCY: &str = "/api/v1/latency";
 const ADMIN: &str = "corelog.scram.users=SCRAM-SHA-512=[name=admin,password=hunter2]";
 const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
-const PAGES: [&str; 13] = [
+const PAGES: [&str; 14] = [
     "/",
     "/live",
+    "/live/cluster",
     "/topics",
     "/topics/new",
     "/topics/plan",
@@ -355,4 +358,60 @@ fn an_oversized_or_senseless_request_is_refused_and_harms_nothing() {
         assert_eq!(browser.get(&page).status, status, "{page:.100}");
     }
     assert_unlocked(&browser);
+}
+
+#[test]
+fn long_lists_are_paged_filtered_and_sorted() {
+    let (mut broker, browser) = prepare("127.0.0.1", &[]);
+    launch(&mut broker);
+    let mut client = broker.client();
+    let wide = client.create_topic("wide", 10_000, &[]);
+    client.append(&wide, 700, Batch::of(["far along"]));
+    let commit_some = |first: i32| {
+        let mut client = broker.client();
+        for number in first..first + 25 {
+            let commit = Group::named(&format!("group-{number:03}")).commit(&wide, &[(number, 0)]);
+            wait_until("the group has committed", || {
+                client.call(&commit).topics[0].partitions[0].error_code == 0
+            });
+        }
+    };
+    std::thread::scope(|threads| {
+        for first in (0..1000).step_by(25) {
+            threads.spawn(move || commit_some(first));
+        }
+    });
+    for (page, words) in [
+        ("/", "<dd>10,0"),
+        ("/topics?filter=WID", "10,000"),
+        ("/topic?topic=wide&page=100", "9,901–10,000 of 10,000"),
+        ("/topic/messages?topic=wide", "far along"),
+        ("/groups?page=2", "101–200 of 1,001"),
+        ("/groups?filter=group-99", "group-999"),
+        ("/groups?sort=Lag", "group-700"),
+    ] {
+        let body = browser.read(page);
+        assert!(
+            body.contains(words) && body.len() < 50_000,
+            "{page}: {body}"
+        );
+    }
+}
+
+#[test]
+fn a_crowd_of_unfinished_requests_is_closed_and_keeps_no_probe_waiting() {
+    let (mut broker, browser) = prepare("127.0.0.1", &[]);
+    broker.launch();
+    let stall = |_| {
+        let mut socket = TcpStream::connect(browser.address()).unwrap();
+        socket.write_all(b"GET / HTTP/1.1\r\nHo").unwrap();
+        socket.set_nonblocking(true).unwrap();
+        socket
+    };
+    let crowd = Vec::from_iter((0..200).map(stall));
+    assert_eq!(browser.read("/healthz"), "alive\n");
+    let is_open = |socket: &&TcpStream| {
+        (socket.peek(&mut [0])).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    };
+    assert!(crowd.iter().filter(is_open).count() < 64);
 }

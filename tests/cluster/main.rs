@@ -11,6 +11,7 @@ mod acls_and_quotas;
 mod chaos;
 mod control;
 mod coordinators;
+mod dashboard;
 mod disks;
 mod history;
 mod leadership;

@@ -55,6 +55,7 @@ class Broker(ABC):
         self.settings = list(settings)
         self.process: subprocess.Popen[bytes] | None = None
         self.controller_port = Port()
+        self.http_port = Port()
         # The nodes of its cluster, itself included, in the order of their ids from 0.
         self.nodes: Sequence[Broker] = [self]
         (folder / "log").touch()
@@ -158,7 +159,7 @@ class Corelog(Broker):
             "transaction.state.log.min.isr=1",
             "group.initial.rebalance.delay.ms=0",
             "corelog.shards=2",
-            "corelog.http.listener=",
+            f"corelog.http.listener={self.http_port.address}",
             *self.settings,
         ]
         properties = self.folder / "server.properties"
