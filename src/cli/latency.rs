@@ -9,9 +9,12 @@ use std::time::Duration;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
+use super::Outcome;
+use super::settings::read_file;
 use crate::metrics::write_hgrm;
 use crate::metrics::{Interval, Measurements, Series, SlowRequest, Stage, Summary, Unit};
-use crate::web::{Client, ClientError};
+use crate::security::sasl::Account;
+use crate::web::Client;
 
 const LABELS: [&str; 4] = ["shard", "subject", "measure", "unit"];
 const FIGURES: [&str; 7] = ["count", "mean", "p50", "p90", "p99", "p99.9", "max"];
@@ -24,6 +27,9 @@ pub struct Arguments {
     /// The broker's corelog.http.listener
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10092")]
     address: String,
+    /// A Kafka client's properties file, whose SASL user a secured broker shows client ids to
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// How long to measure, such as 500ms, 10s or 5m
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     duration: Duration,
@@ -41,11 +47,9 @@ pub struct Arguments {
     hgrm: Option<PathBuf>,
 }
 
-/// Why the command failed.
+/// Why a report is lost.
 #[derive(Debug, thiserror::Error)]
 pub enum LatencyError {
-    #[error(transparent)]
-    Broker(#[from] ClientError),
     #[error("cannot write {path:?}: {cause}")]
     Export { path: PathBuf, cause: io::Error },
     #[error("cannot print the report: {0}")]
@@ -53,8 +57,12 @@ pub enum LatencyError {
 }
 
 /// Measures, prints and exports. A failed export does not cost the printed report.
-pub fn run(arguments: Arguments) -> Result<(), LatencyError> {
-    let client = Client::new(&arguments.address);
+pub fn run(arguments: Arguments) -> Outcome {
+    let mut client = Client::new(&arguments.address);
+    if let Some(path) = &arguments.command_config {
+        let properties = read_file(path)?.properties()?;
+        client.log_in_as(&Account::new(&properties, &|path| fs::read(path))?);
+    }
     let before = client.snapshot()?;
     eprintln!(
         "Measuring for {}...",
@@ -75,7 +83,7 @@ pub fn run(arguments: Arguments) -> Result<(), LatencyError> {
     }
     match printed {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        printed => printed.map_err(LatencyError::Print),
+        printed => Ok(printed.map_err(LatencyError::Print)?),
     }
 }
 

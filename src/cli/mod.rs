@@ -72,7 +72,7 @@ pub fn run() -> ExitCode {
     let outcome = match command {
         Command::Serve(settings) => serve::run(&settings),
         Command::Check(arguments) => check::run(&arguments),
-        Command::Latency(arguments) => latency::run(arguments).map_err(Into::into),
+        Command::Latency(arguments) => latency::run(arguments),
         Command::Topic(arguments) => client::run(topic::run(arguments)),
         Command::Group(arguments) => client::run(group::run(arguments)),
         Command::Produce(arguments) => client::run(produce::run(arguments)),

@@ -6,6 +6,7 @@ use ureq::Agent;
 
 use super::latency;
 use crate::metrics::{BrokerSnapshot, Interval, Restarted};
+use crate::security::sasl::Account;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Far above the few hundred kilobytes that a busy shard adds.
@@ -18,6 +19,8 @@ pub enum ClientError {
     Unreachable { url: String, cause: ureq::Error },
     #[error("{url} refuses that host name: use the broker's IP address")]
     ForeignHost { url: String },
+    #[error("{url} refuses that user's name or password")]
+    WrongPassword { url: String },
     #[error("{url} did not answer with corelog's histograms ({cause})")]
     Unintelligible {
         url: String,
@@ -31,6 +34,7 @@ pub enum ClientError {
 pub struct Client {
     agent: Agent,
     url: String,
+    authorization: Option<String>,
 }
 
 impl Client {
@@ -45,7 +49,13 @@ impl Client {
         Self {
             agent: config.build().new_agent(),
             url: format!("http://{address}{}", latency::PATH),
+            authorization: None,
         }
+    }
+
+    /// A secured broker names clients only to a user who may describe the cluster.
+    pub fn log_in_as(&mut self, account: &Account) {
+        self.authorization = Some(account.to_basic());
     }
 
     /// All that the broker has measured since it started.
@@ -55,6 +65,7 @@ impl Client {
             Ok(json) => serde_json::from_slice(&json)
                 .map_err(|cause| ClientError::Unintelligible { url, cause }),
             Err(ureq::Error::StatusCode(403)) => Err(ClientError::ForeignHost { url }),
+            Err(ureq::Error::StatusCode(401 | 429)) => Err(ClientError::WrongPassword { url }),
             Err(cause) => Err(ClientError::Unreachable { url, cause }),
         }
     }
@@ -65,7 +76,11 @@ impl Client {
     }
 
     fn download(&self) -> Result<Vec<u8>, ureq::Error> {
-        let body = self.agent.get(&self.url).call()?.into_body();
+        let mut request = self.agent.get(&self.url);
+        if let Some(authorization) = &self.authorization {
+            request = request.header("authorization", authorization);
+        }
+        let body = request.call()?.into_body();
         body.into_with_config()
             .limit(RESPONSE_SIZE_MAX)
             .read_to_vec()

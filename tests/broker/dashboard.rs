@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::process::{Command, Stdio};
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
 
@@ -9,7 +10,9 @@ use crate::fixture::acls::{AUTHORIZER, Kind, Operation, allow};
 use crate::fixture::browser::Browser;
 use crate::fixture::groups::Group;
 use crate::fixture::process::Port;
-use crate::fixture::sasl::{PLAIN_MODULE, SCRAM_256, SCRAM_512, alter_users, deletion};
+use crate::fixture::sasl::{
+    PLAIN_MODULE, SCRAM_256, SCRAM_512, SCRAM_MODULE, alter_users, deletion,
+};
 use crate::fixture::tls::Authority;
 use crate::fixture::{Batch, Broker, text, wait_until};
 
@@ -119,7 +122,7 @@ fn a_foreign_host_or_origin_can_neither_read_nor_change_anything() {
         let foreign = browser.with(name, value);
         for page in PAGES
             .iter()
-            .chain(&[LATENCY, "/login", "/assets/dashboard.js"])
+            .chain(&[LATENCY, "/metrics", "/login", "/assets/dashboard.js"])
         {
             assert_eq!(foreign.get(page).status, 403, "{value} {page}");
         }
@@ -254,6 +257,36 @@ fn the_histograms_stay_open_but_client_ids_need_the_clusters_describe() {
         assert!(histograms.contains("commit-disk") && !histograms.contains("the-till"));
     }
     assert_eq!(browser.read("/healthz"), "alive\n");
+}
+
+#[test]
+fn the_latency_command_names_clients_to_the_user_of_a_properties_file() {
+    let (broker, browser) = start_secured();
+    let (address, file) = (browser.address().to_string(), broker.scratch("client"));
+    let measure = |password: &str| {
+        let login = format!("{SCRAM_MODULE} username=\"admin\" password=\"{password}\";");
+        let properties = format!("sasl.mechanism={SCRAM_512}\nsasl.jaas.config={login}");
+        std::fs::write(&file, properties).unwrap();
+        let mut command = Command::new(broker.command().get_program());
+        command.args(["latency", "--duration=100ms", "--address", &address]);
+        command.arg("--command-config").arg(&file);
+        let mut child = (command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn())
+        .unwrap();
+        let mut client = broker.client();
+        client.set_client_id("the-till");
+        wait_until("it has measured", || {
+            client.is_usable() && child.try_wait().unwrap().is_some()
+        });
+        let output = child.wait_with_output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(measure("wrong").contains("refuses that user's name or password"));
+    wait_until("a request is caught", || {
+        measure("hunter2").contains("the-till")
+    });
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use kafka_protocol::messages::{
     RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslAuthenticateResponse,
@@ -57,6 +59,12 @@ impl Account {
             password: password.to_owned(),
             client_id: client_id.to_owned(),
         }
+    }
+
+    /// The value of an HTTP `Authorization` header.
+    pub fn to_basic(&self) -> String {
+        let Self { user, password, .. } = self;
+        format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))
     }
 }
 
