@@ -53,7 +53,7 @@ pub struct Arguments {
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "COUNT")]
     max_messages: Option<u64>,
-    /// [default: the file's isolation.level, or read_uncommitted]
+    /// Whether to see aborted and open transactions [default: the file's, or read_uncommitted]
     #[arg(long, value_name = "LEVEL", value_parser = ISOLATION_LEVELS.map(|(name, _)| name))]
     isolation_level: Option<String>,
     #[command(flatten)]
@@ -65,7 +65,7 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[group(multiple = false)]
 struct Start {
-    /// Start at the oldest record, and not after the newest
+    /// Start at the oldest record. By default, only new records are printed
     #[arg(long)]
     from_beginning: bool,
     /// Start at this offset, or the nearest that there is

@@ -10,11 +10,12 @@ use crate::config::{BrokerConfig, Overrides};
 
 #[derive(clap::Args)]
 pub struct Shape {
-    /// [default: the broker's num.partitions]
-    #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
+    /// How many partitions [default: the broker's num.partitions]
+    #[arg(short, long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
     pub partitions: Option<i32>,
-    /// [default: the broker's default.replication.factor]
-    #[arg(short, long, alias = "replicas", value_parser = clap::value_parser!(i16).range(1..))]
+    /// How many copies of each [default: the broker's default.replication.factor]
+    #[arg(short, long, alias = "replicas", value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(i16).range(1..))]
     pub replication_factor: Option<i16>,
     /// A config such as retention.ms=7d or segment.bytes=100MiB; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
@@ -23,6 +24,7 @@ pub struct Shape {
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// To the whole topic
     #[arg(long, value_name = "COUNT", requires = "message_size")]
     messages_per_day: Option<u64>,
     /// As stored, after any compression, such as 1KB

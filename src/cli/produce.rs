@@ -51,10 +51,10 @@ pub struct Arguments {
     /// All of the input is one value, byte for byte
     #[arg(long, conflicts_with = "key_separator")]
     whole: bool,
-    /// [default: the file's compression.type, or none]
+    /// The codec [default: the file's compression.type, or none]
     #[arg(short = 'z', long, value_parser = CODECS.map(|(name, _)| name))]
     compression: Option<String>,
-    /// [default: 512KiB, or what fits the topic's max.message.bytes]
+    /// Before compression [default: 512KiB, or what fits the topic's max.message.bytes]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     batch_size: Option<u64>,
     #[command(flatten)]

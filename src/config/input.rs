@@ -112,10 +112,14 @@ impl Inputs {
 }
 
 impl SettingsFile {
-    /// The file as a client's properties.
+    /// The file as a client's properties. Only in a password can quotes be meant.
     pub fn properties(&self) -> Result<Properties, ConfigError> {
         let entries = self.read(&mut Vec::new())?.into_values();
-        Ok(entries.map(|entry| (entry.key, entry.value)).collect())
+        let pair = |Entry { key, value, .. }| match key.ends_with(".password") {
+            true => (key, value),
+            false => (key, unquoted(&value).to_owned()),
+        };
+        Ok(entries.map(pair).collect())
     }
 
     fn read(&self, notices: &mut Vec<Notice>) -> Result<Given, ConfigError> {

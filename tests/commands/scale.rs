@@ -1,14 +1,18 @@
 //! A large cluster costs a command no more requests than a small one.
+//!
+//! `--nocapture` shows how long each command took, which means something for a release build.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Instant;
 
 use crate::fixture::groups::Group;
 use crate::fixture::topics::{creatable, creation};
-use crate::fixture::{Broker, wait_until};
+use crate::fixture::{Broker, Client, Topic, wait_until};
 use crate::shell::Shell;
 
 const REQUESTS_MAX: usize = 20;
@@ -20,6 +24,8 @@ fn count_requests(listener: TcpListener, broker: SocketAddr) -> Arc<AtomicUsize>
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let (server, counted) = (TcpStream::connect(broker).unwrap(), counted.clone());
+            client.set_nodelay(true).unwrap();
+            server.set_nodelay(true).unwrap();
             let (mut from, mut to) = (server.try_clone().unwrap(), client.try_clone().unwrap());
             thread::spawn(move || io::copy(&mut from, &mut to));
             thread::spawn(move || pass_requests(client, server, &counted));
@@ -39,6 +45,15 @@ fn pass_requests(mut from: TcpStream, mut to: TcpStream, count: &AtomicUsize) ->
     }
 }
 
+fn create_groups(mut client: Client, topic: &Topic, numbers: Range<i32>) {
+    for number in numbers {
+        let commit = Group::named(&format!("g{number}")).commit(topic, &[(number, 0)]);
+        wait_until("it is committed", || {
+            client.call(&commit).topics[0].partitions[0].error_code == 0
+        });
+    }
+}
+
 #[test]
 fn ten_thousand_partitions_and_a_thousand_groups_take_a_few_requests() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -53,12 +68,13 @@ fn ten_thousand_partitions_and_a_thousand_groups_take_a_few_requests() {
         (0..500).map(|it| creatable(&format!("t{it}"), 10)),
     ));
     client.find_group("g0");
-    for number in 0..1000 {
-        let commit = Group::named(&format!("g{number}")).commit(&wide, &[(number, 0)]);
-        wait_until("it is committed", || {
-            client.call(&commit).topics[0].partitions[0].error_code == 0
-        });
-    }
+    // Each commit waits for the disk, so several go at once.
+    thread::scope(|scope| {
+        for first in (0..1000).step_by(50) {
+            let (client, wide) = (client.another(), &wide);
+            scope.spawn(move || create_groups(client, wide, first..first + 50));
+        }
+    });
 
     for (command, lines) in [
         ("topic list", 501),
@@ -73,8 +89,10 @@ fn ten_thousand_partitions_and_a_thousand_groups_take_a_few_requests() {
         ("cluster rebalance", 0),
     ] {
         requests.store(0, Ordering::Relaxed);
+        let started = Instant::now();
         assert!(shell.ok(command).lines().count() > lines, "{command}");
         let made = requests.load(Ordering::Relaxed);
+        println!("{command}: {made} requests in {:.0?}", started.elapsed());
         assert!(made <= REQUESTS_MAX, "{command} made {made} requests");
     }
 }

@@ -44,7 +44,7 @@ impl Secured {
         let trusted = self.broker.scratch("ca.pem");
         let lines = [
             "\u{feff}security.protocol = SASL_SSL ".to_owned(),
-            "ssl.truststore.type=PEM".to_owned(),
+            "ssl.truststore.type=\"PEM\"".to_owned(),
             format!("ssl.truststore.location={}", trusted.display()),
             format!("sasl.mechanism={mechanism}"),
             format!("sasl.jaas.config={SCRAM_MODULE} \\"),
