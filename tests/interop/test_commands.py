@@ -149,7 +149,7 @@ def test_kafkas_partitions_are_drained_and_rebalanced() -> None:
         def has(field: str, counts: list[int]) -> bool:
             return [it[field] for it in as_json(first, "cluster status")["brokers"]] == counts
 
-        corelog(first, "topic create t -p 4")
+        corelog(first, "topic create t -p 4 -r 1")
         corelog(first, "produce t", "a\n")
         corelog(first, "cluster drain 0 --execute --throttle 10MiB")
         eventually("broker 0 is empty", lambda: has("replicas", [0, 4]))
