@@ -1,10 +1,8 @@
 //! `corelog check`: says whether this machine and these settings are fit for a broker.
 
-use std::error::Error;
-use std::io::{self, Write};
-
 use serde::Serialize;
 
+use super::output::Output;
 use super::settings::Settings;
 use crate::server::{self, Finding, Outcome};
 
@@ -13,9 +11,8 @@ pub struct Arguments {
     #[command(flatten)]
     settings: Settings,
 
-    /// Print the findings as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Serialize)]
@@ -25,7 +22,7 @@ struct Report {
     findings: Vec<Finding>,
 }
 
-pub fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
+pub fn run(arguments: &Arguments) -> super::Outcome {
     let findings = server::check(arguments.settings.read());
     let failed = findings.iter().filter(|it| it.outcome == Outcome::Failed);
     let failed = Vec::from_iter(failed.map(|finding| finding.check));
@@ -33,18 +30,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
         fit: failed.is_empty(),
         findings,
     };
-    let mut out = io::stdout().lock();
-    match arguments.json {
-        true => writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?,
-        false => print(&report.findings, &mut out)?,
-    }
+    arguments.output.show(&report, || text(&report.findings))?;
     match report.fit {
         true => Ok(()),
         false => Err(format!("these checks failed: {}", failed.join(", ")).into()),
     }
 }
 
-fn print(findings: &[Finding], out: &mut impl Write) -> io::Result<()> {
+fn text(findings: &[Finding]) -> String {
+    let mut lines = Vec::new();
     for finding in findings {
         let outcome = match finding.outcome {
             Outcome::Ok => "ok",
@@ -53,8 +47,8 @@ fn print(findings: &[Finding], out: &mut impl Write) -> io::Result<()> {
         };
         let mut heading = format!("{outcome:9}{}", finding.check);
         for line in finding.message.lines() {
-            writeln!(out, "{:23}{line}", std::mem::take(&mut heading))?;
+            lines.push(format!("{:23}{line}", std::mem::take(&mut heading)));
         }
     }
-    Ok(())
+    lines.join("\n")
 }
