@@ -1,5 +1,7 @@
 //! What `/metrics` says of one broker's traffic, memory, disk and groups.
 
+use std::fs;
+
 use crate::fixture::acls::{AUTHORIZER, Kind, Operation, allow};
 use crate::fixture::browser::Browser;
 use crate::fixture::monitor::monitor;
@@ -145,4 +147,21 @@ fn a_secured_broker_shows_a_scraper_only_what_its_acls_allow() {
     let lag = scraper.scrape().sum("consumer_lag_records", &["\"shown\""]);
     assert_eq!(lag, Some(0.0));
     assert!(!scraper.read("/metrics").contains("secret"));
+}
+
+#[test]
+fn a_segment_counts_as_damaged_once_a_read_has_found_it_so() {
+    let (mut broker, monitor) = monitored();
+    let topic = broker.client().create_topic("events", 1, &[]);
+    broker.client().append(&topic, 0, Batch::of(["value"]));
+    assert_eq!(monitor.scrape().total("damaged_segments"), 0.0);
+    broker.stop();
+    let segment = broker.data().join("events-0/00000000000000000000.log");
+    let mut bytes = fs::read(&segment).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(segment, bytes).unwrap();
+
+    broker.launch();
+    assert_ne!(broker.client().fetch(&topic, 0, 0).error_code, 0);
+    assert_eq!(monitor.scrape().total("damaged_segments"), 1.0);
 }

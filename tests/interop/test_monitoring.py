@@ -1,11 +1,15 @@
-"""What Prometheus's own parser makes of /metrics."""
+"""What Prometheus's own parser makes of /metrics, and a probe of a shard that is stuck."""
 
-from http.client import HTTPConnection
+import os
+import subprocess
+from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
 
+import pytest
 from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
-from brokers import REPOSITORY, Port
+from brokers import REPOSITORY, Port, eventually
 from clients import consumer, numbered, produce
 from conftest import Start, only_corelog
 
@@ -22,6 +26,12 @@ GROUPS = [
 ]
 
 
+def get(http: Port, path: str) -> HTTPResponse:
+    connection = HTTPConnection(http.address)
+    connection.request("GET", path, headers={"Connection": "close"})
+    return connection.getresponse()
+
+
 def test_every_series_parses_whatever_the_group_ids_and_is_documented(start: Start) -> None:
     http = Port()
     broker = start(f"corelog.http.listener={http.address}")
@@ -30,9 +40,7 @@ def test_every_series_parses_whatever_the_group_ids_and_is_documented(start: Sta
         with consumer(broker, f"group.id={group}") as member:
             member.commit(offsets=[TopicPartition("events", 0, offset)], asynchronous=False)
 
-    connection = HTTPConnection(http.address)
-    connection.request("GET", "/metrics")
-    response = connection.getresponse()
+    response = get(http, "/metrics")
     assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     families = {it.name: it for it in text_string_to_metric_families(response.read().decode())}
 
@@ -50,3 +58,19 @@ def test_every_series_parses_whatever_the_group_ids_and_is_documented(start: Sta
         assert family.type != "unknown" and family.documentation
         suffix = "_total" if family.type == "counter" else ""
         assert f"`{name.removeprefix('corelog_')}{suffix}`" in manual
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may trace a process that it did not start")
+def test_a_broker_is_unhealthy_while_one_of_its_shards_is_stuck(start: Start) -> None:
+    http = Port()
+    broker = start(f"corelog.http.listener={http.address}")
+    assert broker.process
+    threads = Path(f"/proc/{broker.process.pid}/task").iterdir()
+    shard = min(int(it.name) for it in threads if (it / "comm").read_text() == "shard-1\n")
+    stalling = f"strace -o /dev/null --inject=io_uring_enter:delay_enter=600s --attach={shard}"
+    with subprocess.Popen(stalling.split()) as tracer:
+        try:
+            eventually("it is unhealthy", lambda: get(http, "/healthz").status == 503)
+        finally:
+            tracer.kill()
+    eventually("it is healthy again", lambda: get(http, "/healthz").status == 200)
