@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Outcome;
-use super::client::Client;
+use super::client::Administration;
 use super::output::{DRY_RUN, Output, Planned, Table, counted, listed};
 use crate::admin::Admin;
 use crate::admin::text::shown;
@@ -11,18 +11,8 @@ use crate::security::acl::{
     Acl, Filter, Operation, PatternFilter, PatternType, Permission, Resource, ResourceType,
 };
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    client: Client,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List all ACLs, or those that bear on some principals or resources
     List(Terms),
     /// Allow or deny operations on resources to principals
@@ -47,7 +37,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Terms {
+pub struct Terms {
     /// Such as User:alice, or User:* for everyone
     #[arg(long)]
     principal: Vec<String>,
@@ -166,7 +156,7 @@ fn exactly(filter: Filter) -> Option<Acl> {
     })
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Administration<Action>) -> Outcome {
     let (admin, output) = (arguments.client.connect(), arguments.output);
     match arguments.action {
         Action::List(terms) => {

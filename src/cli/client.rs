@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Outcome;
+use super::output::Output;
 use super::settings::read_file;
 use crate::admin::{Admin, Contact, Timeouts, units};
 use crate::config::{Address, excerpt};
@@ -17,6 +18,17 @@ const DEFAULT_BOOTSTRAP: &str = "localhost:9092";
 
 /// How long producing and consuming outlast a failure, which may need a broker's session to end.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The arguments of a command that has several actions.
+#[derive(clap::Args)]
+pub struct Administration<Action: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: Action,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub client: Client,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]

@@ -3,25 +3,15 @@
 use std::time::Duration;
 
 use super::Outcome;
-use super::client::{Client, interruption};
+use super::client::{Administration, interruption};
 use super::output::{DRY_RUN, Output, Planned, Table, counted, facts, known, listed, note};
 use crate::admin::{Admin, Cluster, Goal, Move, Quorum, units};
 use crate::model::NodeId;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    client: Client,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show the brokers, the quorum and the partitions' health
     Status {
         /// Fail if a broker is down, or a partition is offline or under-replicated
@@ -44,7 +34,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Execution {
+pub struct Execution {
     /// Make the moves and wait for them. Ctrl-C cancels those that have not ended
     #[arg(long)]
     execute: bool,
@@ -53,7 +43,7 @@ struct Execution {
     throttle: Option<u64>,
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Administration<Action>) -> Outcome {
     let (admin, output) = (arguments.client.connect().await?, arguments.output);
     let (goal, execution) = match arguments.action {
         Action::Status { check } => return status(&admin, check, output).await,

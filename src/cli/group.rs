@@ -6,24 +6,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Outcome;
-use super::client::Client;
+use super::client::Administration;
 use super::output::{DRY_RUN, Output, Planned, Table, counted, facts, known, listed, note};
 use crate::admin::{Admin, Group, GroupMember, Position, Reset, Selection, units};
 use crate::model::{Offset, Timestamp};
 use crate::runtime::wall_clock;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    client: Client,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the groups with their lag
     List,
     /// Show a group's offsets, lag and members
@@ -49,7 +39,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Target {
+pub struct Target {
     /// To the oldest record
     #[arg(long)]
     to_earliest: bool,
@@ -81,7 +71,7 @@ pub fn time(text: &str) -> Result<Timestamp, units::UnitError> {
     units::parse_time(text, wall_clock())
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Administration<Action>) -> Outcome {
     let (admin, output) = (arguments.client.connect().await?, arguments.output);
     match arguments.action {
         Action::List => list(&admin, output).await,

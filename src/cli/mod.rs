@@ -25,6 +25,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use client::Administration;
+
 /// The error is printed as one line, and makes the command fail.
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -39,19 +41,19 @@ enum Command {
     /// Show where a running broker's time goes
     Latency(latency::Arguments),
     /// Create, inspect, change and delete topics
-    Topic(topic::Arguments),
+    Topic(Administration<topic::Action>),
     /// Inspect consumer groups, and reset their offsets
-    Group(group::Arguments),
+    Group(Administration<group::Action>),
     /// Write lines from standard input to a topic
     Produce(produce::Arguments),
     /// Print the records of topics
     Consume(consume::Arguments),
     /// Inspect the brokers, and move partitions between them
-    Cluster(cluster::Arguments),
+    Cluster(Administration<cluster::Action>),
     /// Say who may do what
-    Acl(acl::Arguments),
+    Acl(Administration<acl::Action>),
     /// Manage the users that log in by SCRAM
-    User(user::Arguments),
+    User(Administration<user::Action>),
     /// Print a script that completes these commands in a shell
     Completions { shell: Shell },
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Outcome;
-use super::client::{Client, pair};
+use super::client::{Administration, pair};
 use super::output::{Output, Table, counted, facts, known, listed, note};
 use super::plan::{self, Shape};
 use crate::admin::text::shown;
@@ -24,18 +24,8 @@ const KEY_CONFIGS: [&str; 6] = [
     "segment.ms",
 ];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    client: Client,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Create a topic, and warn of the usual mistakes in its configs
     Create {
         name: String,
@@ -77,7 +67,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-struct Alteration {
+pub struct Alteration {
     name: String,
     /// The new total, which cannot be lowered again
     #[arg(short, long, group = "change", value_parser = clap::value_parser!(i32).range(1..))]
@@ -124,7 +114,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Administration<Action>) -> Outcome {
     let (output, admin) = (arguments.output, arguments.client.connect());
     match arguments.action {
         Action::Create {

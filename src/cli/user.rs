@@ -7,23 +7,13 @@ use std::io::{self, IsTerminal};
 use console::Term;
 
 use super::Outcome;
-use super::client::Client;
-use super::output::{Output, Table, listed};
+use super::client::Administration;
+use super::output::{Table, listed};
 use crate::admin::{AdminError, UserCredential};
 use crate::security::sasl::{ITERATIONS, Mechanism, ScramHash};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    client: Client,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the users with their mechanisms
     List,
     /// Create a user or change their password, which is asked for or read from standard input
@@ -40,7 +30,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct User {
+pub struct User {
     name: String,
     /// SCRAM-SHA-256 or SCRAM-SHA-512 [default: both]
     #[arg(long, value_parser = hash)]
@@ -64,7 +54,7 @@ fn mechanism(credential: &UserCredential) -> &'static str {
     Mechanism::Scram(credential.hash).name()
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Administration<Action>) -> Outcome {
     let (admin, output) = (arguments.client.connect().await?, arguments.output);
     let (verb, user, credentials) = match arguments.action {
         Action::List => {

@@ -119,7 +119,7 @@ def test_a_group_of_the_new_protocol_is_described(either: Broker) -> None:
     settings = ["group.id=new", "group.protocol=consumer", "auto.offset.reset=earliest"]
     with consumer(either, *settings) as theirs:
         theirs.subscribe(["new"])
-        theirs.commit(next_message(theirs), asynchronous=False)
+        theirs.commit(message=next_message(theirs), asynchronous=False)
         shows(either, "group list", "new Stable consumer 1 0 new")
         shows(either, "group describe new", "1 new:0")
 
@@ -163,7 +163,7 @@ def in_a_terminal(broker: Broker, line: str, *answers: str) -> str:
     """All that the screen shows. Each answer is typed once a question has been asked."""
     screen, terminal = pty.openpty()
     shown = b""
-    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    streams: dict[str, Any] = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
     with subprocess.Popen(command(broker, line), **streams), suppress(OSError):
         os.close(terminal)
         for answer in answers:
