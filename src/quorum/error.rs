@@ -128,6 +128,13 @@ pub enum StartError {
     PerhapsShared { address: Address },
 
     #[error(
+        "this node is empty and lists no other controller, but nodes of cluster {theirs:?} call \
+         it as one of theirs. To rejoin them, list their controllers in controller.quorum.voters. \
+         To found a new cluster, stop them first"
+    )]
+    StillCalled { theirs: String },
+
+    #[error(
         "the metadata in {path:?} lacks changes that this node has acknowledged, as a backup \
          would. Start it with empty folders in log.dirs, and it refills itself from the others"
     )]

@@ -26,6 +26,9 @@ const PURPOSE: &str = "join";
 const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
 
+/// By default, five of the heartbeats that an active controller sends to each of the others.
+const LISTENING_TIME: Duration = Duration::from_secs(1);
+
 impl Member {
     /// Completes a founding that a crash cut short. It must come before any greeting.
     pub async fn resume_founding(&self) -> Result<(), StartError> {
@@ -173,8 +176,23 @@ impl Member {
         Ok(())
     }
 
+    /// A node that names no other may have been joined by others before it lost its disk. Its
+    /// clients would then write to a new cluster, and only the others' calls can tell.
+    async fn listen_for_earlier_cluster(&self) -> Result<(), StartError> {
+        let topology = &self.myself.config.topology;
+        if !topology.is_broker || !topology.may_have_company() {
+            return Ok(());
+        }
+        sleep(LISTENING_TIME).await;
+        let theirs = self.myself.callers_cluster.get().map(|it| it.id.clone());
+        theirs.map_or(Ok(()), |theirs| Err(StartError::StillCalled { theirs }))
+    }
+
     /// The log comes first: no other node hears of a cluster that could not be resumed.
     async fn found(&self, seats: BTreeMap<Voter, Seat>) -> Result<(), StartError> {
+        if seats.len() == 1 {
+            self.listen_for_earlier_cluster().await?;
+        }
         let consensus = self
             .consensus
             .as_ref()

@@ -247,6 +247,7 @@ async fn open(
         voter: folders.voter,
         incarnation: Uuid::new_v4(),
         cluster: folders.cluster().map_or_else(OnceLock::new, OnceLock::from),
+        callers_cluster: OnceLock::new(),
         known: Default::default(),
     });
     if !myself.config.topology.is_controller {

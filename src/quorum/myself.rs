@@ -22,6 +22,8 @@ pub struct Myself {
     pub incarnation: Uuid,
     /// Unset until the node has founded a cluster or found one.
     pub cluster: OnceLock<Cluster>,
+    /// The cluster of a node that called while this one had none.
+    pub callers_cluster: OnceLock<Cluster>,
     pub known: watch::Sender<Known>,
 }
 

@@ -151,6 +151,9 @@ impl Caller {
         if self.is_of_cluster {
             self.dismissal.close();
         }
+        if let (Some(theirs), None) = (cluster, myself.cluster.get()) {
+            myself.callers_cluster.get_or_init(|| theirs);
+        }
         match call {
             Call::Hello => Ok(encode(&self.member.greeting())),
             _ if !self.is_of_cluster || target != Some(myself.voter) => Err(Fault::Stranger),

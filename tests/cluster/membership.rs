@@ -309,6 +309,25 @@ fn a_lone_node_that_holds_data_grows_into_three_by_its_settings_alone() {
 }
 
 #[test]
+fn a_wiped_founder_that_lists_only_itself_founds_no_second_cluster() {
+    let mut cluster = Cluster::start(&[]);
+    let id = cluster_id(&cluster[1]);
+    cluster.kill(1);
+    cluster.wipe(1);
+    cluster.wait_until_fenced(1);
+
+    let voters = (1..=3).map(|id| format!("{id}@{}", cluster.controller_address(id)));
+    let voters = Vec::from_iter(voters);
+    cluster[1].set(&format!("controller.quorum.voters={}", voters[0]));
+    let refusal = cluster[1].refusal();
+    assert!(refusal.contains("call it as one of theirs"), "{refusal}");
+
+    cluster[1].set(&format!("controller.quorum.voters={}", voters.join(",")));
+    cluster.launch(&[1]);
+    assert_eq!(cluster_id(&cluster[1]), id);
+}
+
+#[test]
 fn voters_are_added_and_removed_on_request() {
     let mut cluster = Cluster::start(&[]);
     let newcomer = cluster.add(Role::Controller);

@@ -188,6 +188,7 @@ fn a_call_for_another_cluster_or_another_voter_is_refused() {
             voter: member.voter,
             incarnation: member.incarnation,
             cluster: cluster.into(),
+            callers_cluster: Default::default(),
             known: Default::default(),
         };
         let outcome = nodes[0].quorum.block_on(async move {
