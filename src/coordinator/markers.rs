@@ -84,7 +84,7 @@ async fn write(shard: &Rc<Shard>, place: Place, verdict: Verdict) -> Result<(), 
         .map(|it| it.topic.id);
     let enqueued = match offsets == Some(place.id.topic) {
         true => enqueue_for_groups(shard, place, verdict).await,
-        false => partition.enqueue_marker(&verdict.marker, verdict.version),
+        false => partition.enqueue_marker(&verdict.marker, verdict.version, runtime::wall_clock()),
     };
     // A refusal too must rest on what is committed.
     let committed = runtime::until(deadline(shard), partition.committed()).await;
@@ -104,7 +104,8 @@ async fn enqueue_for_groups(
     let loaded = host.loaded(shard, place).await.map_err(as_partition)?;
     // What the groups make of a change of the metadata is appended first.
     loaded.turn(|_, _| ()).map_err(as_partition)?;
-    loaded.term.partition.enqueue_marker(&marker, version)?;
+    let partition = &loaded.term.partition;
+    partition.enqueue_marker(&marker, version, runtime::wall_clock())?;
     let ended = loaded.turn(|groups, _| groups.end_transaction(marker.producer, marker.commit));
     ended.map_err(as_partition)
 }

@@ -36,11 +36,19 @@ pub enum CopyError {
 impl Partition {
     /// The leader that this replica is to fetch from, and its epoch.
     pub fn source(&self) -> Option<(NodeId, LeaderEpoch)> {
-        let state = self.state.borrow();
-        let follows = self.role() == Role::Follower
-            && state.replicas.contains(&self.node)
-            && self.refetch.get() == Refetch::None;
-        Some((state.leader.filter(|_| follows)?, state.leader_epoch))
+        let source = self.source_in(&self.state.borrow());
+        source.filter(|_| self.role() == Role::Follower && self.refetch.get() == Refetch::None)
+    }
+
+    fn source_in(&self, state: &metadata::Partition) -> Option<(NodeId, LeaderEpoch)> {
+        let follows = |leader: &NodeId| *leader != self.node && state.replicas.contains(&self.node);
+        Some((state.leader.filter(follows)?, state.leader_epoch))
+    }
+
+    /// Whether it is to stop following the leader and epoch that it follows, or to start again.
+    pub fn loses_source_by(&self, mandate: Mandate) -> bool {
+        let is_replaced = |source| Some(source) != self.source_in(mandate.state);
+        self.source().is_some_and(is_replaced) || self.is_outdated_by(mandate)
     }
 
     /// Whether `follower.replication.throttled.rate` applies to this replica.
@@ -84,12 +92,17 @@ impl Partition {
         Repair::of_gap(delivery.start, end)
     }
 
-    /// Starts at once. The partition must keep its role until the future resolves.
+    /// Starts at once. The partition must keep its role until it has ended or is abandoned.
     pub fn repair(&self, repair: Repair) -> impl Future<Output = Result<(), ReadError>> + use<> {
         match repair {
             Repair::Truncate(end) => Either::Left(self.store.truncate(&self.log, end)),
             Repair::Restart(start) => Either::Right(self.store.restart_at(&self.log, start)),
         }
+    }
+
+    /// Starts at once. When the future resolves, any repair is complete or has changed nothing.
+    pub fn abandon_repair(&self) -> impl Future<Output = ()> {
+        self.store.abandon_cuts(&self.log)
     }
 
     /// Appends the records and takes the leader's bounds. The logs must not have diverged.

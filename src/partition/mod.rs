@@ -102,7 +102,8 @@ impl Partition {
         }
     }
 
-    /// Takes the role that the metadata gives it. No repair may be under way.
+    /// Takes the role that the metadata gives it. If [`Self::loses_source_by`] it, no repair may
+    /// be under way.
     pub fn update(&self, mandate: Mandate) {
         let Mandate { config, state, .. } = mandate;
         let fetched_in = self.source().map(|(_, epoch)| epoch);
@@ -253,9 +254,10 @@ impl Partition {
         &self,
         marker: &Marker,
         version: TransactionVersion,
+        now: Timestamp,
     ) -> Result<(), ErrorCode> {
         self.check_in_sync()?;
-        let (epoch, now) = (self.leader_epoch(), runtime::wall_clock());
+        let epoch = self.leader_epoch();
         let appended = self
             .store
             .append_marker(&self.log, marker, version, epoch, now);

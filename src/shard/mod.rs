@@ -31,7 +31,7 @@ use std::sync::Arc;
 use futures::channel::oneshot;
 use futures::future::Either;
 use rustc_hash::FxHashMap;
-use tokio::sync::{Mutex, Notify, RwLock};
+use tokio::sync::{Mutex, Notify};
 
 pub use append::{Acks, AppendOutcome, AppendTimes, Appends, Terms};
 pub use fan_out::in_shares;
@@ -62,8 +62,6 @@ pub struct Shard {
     /// One for each log dir.
     stores: Vec<Rc<Store>>,
     partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
-    /// Held alone while partitions change their roles, and shared while followers cut their logs.
-    roles: RwLock<()>,
     /// By the leader that each fetches from.
     fetchers: RefCell<FxHashMap<NodeId, Rc<Fetcher>>>,
     proposals: Proposals,
@@ -99,7 +97,6 @@ impl Shard {
             view_changed: Notify::new(),
             stores,
             partitions: RefCell::default(),
-            roles: RwLock::default(),
             fetchers: RefCell::default(),
             proposals: Proposals::default(),
             admission: Mutex::default(),

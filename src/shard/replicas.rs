@@ -1,4 +1,7 @@
 //! Opens, updates and removes a shard's replicas, as [`super::Placement`] orders.
+//!
+//! A follower may be cutting its log meanwhile. Only a replica whose leader changes waits for
+//! that, and then not for the reading, so that no log's size holds up the metadata.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,7 +40,12 @@ impl Assignment {
 
 impl Shard {
     pub(super) async fn assign(self: &Rc<Self>, assignments: Vec<Assignment>, image: &Image) {
-        let roles = self.roles.write().await;
+        let leaving = assignments.iter().filter_map(|assignment| {
+            let partition = self.partitions.borrow().get(&assignment.id)?.clone();
+            let is_leaving = partition.loses_source_by(assignment.mandate(image));
+            is_leaving.then_some(partition)
+        });
+        self.stop_following(leaving.collect()).await;
         let mut removals = Vec::new();
         for mut assignment in assignments {
             let recovered = assignment.recovered.take();
@@ -58,8 +66,20 @@ impl Shard {
             }
         }
         self.end_idle_fetchers();
-        drop(roles);
         futures::future::join_all(removals).await;
+    }
+
+    /// Resolves once nothing that their leaders said can still change these partitions.
+    async fn stop_following(self: &Rc<Self>, partitions: Vec<Rc<Partition>>) {
+        for partition in &partitions {
+            if let Some((leader, _)) = partition.source() {
+                self.fetcher(leader).remove(partition.id());
+            }
+        }
+        let repairs = Vec::from_iter(partitions.iter().map(|it| it.abandon_repair()));
+        for repair in repairs {
+            repair.await;
+        }
     }
 
     fn find_or_open(
@@ -85,13 +105,14 @@ impl Shard {
 
     /// For the partitions of deleted topics.
     pub(super) async fn delete(self: &Rc<Self>, ids: Vec<PartitionId>) {
-        let roles = self.roles.write().await;
+        let open = |id| self.partitions.borrow().get(id).cloned();
+        self.stop_following(ids.iter().filter_map(open).collect())
+            .await;
         let removed = ids
             .iter()
             .filter_map(|id| self.partitions.borrow_mut().remove(id));
         let deletions = Vec::from_iter(removed.map(|it| self.change_role(&it, Partition::delete)));
         self.end_idle_fetchers();
-        drop(roles);
         let deleted = futures::stream::iter(deletions)
             .buffer_unordered(PARALLEL_DELETIONS)
             .try_collect::<()>();

@@ -13,15 +13,17 @@
 //! must know of it before it meets a direct write that the cut has since removed, and because
 //! it is synced even where commits are not.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::channel::{mpsc, oneshot};
+use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::{Notify, RwLockWriteGuard};
+use tokio::sync::{Notify, RwLockWriteGuard, Semaphore};
 
 use super::checkpoint::sync_paths;
 use super::flush::Reach;
@@ -31,8 +33,9 @@ use super::read::ReadError;
 use super::snapshot::{Checkpoint, CutMark, replace_file};
 use super::store::Store;
 use super::truncation::Remainder;
-use crate::model::Offset;
+use crate::model::{Offset, PartitionId};
 
+/// Of truncations, and again of the other cuts, which so never queue behind a long read.
 const PARALLEL_CUTS: usize = 32;
 const PARALLEL_SYNCS: usize = 8;
 
@@ -50,6 +53,17 @@ struct Request {
     log: Rc<Log>,
     cut: Cut,
     reply: oneshot::Sender<Outcome>,
+    abandonment: Abandonment,
+}
+
+/// Resolves when a truncation is no longer wanted.
+type Abandonment = oneshot::Receiver<()>;
+
+async fn unless<T>(abandonment: &mut Abandonment, work: impl Future<Output = T>) -> Option<T> {
+    match select(abandonment, pin!(work)).await {
+        Either::Left(_) => None,
+        Either::Right((done, _)) => Some(done),
+    }
 }
 
 /// The store itself makes the cuts, so that no caller can leave one half done.
@@ -59,6 +73,10 @@ pub(super) struct Cuts {
     unfinished: Cell<usize>,
     finished: Notify,
     recorded: Cell<u64>,
+    /// For the logs with unfinished cuts. Dropping these abandons them.
+    wanted: RefCell<BTreeMap<PartitionId, Vec<oneshot::Sender<()>>>>,
+    truncating: Semaphore,
+    emptying: Semaphore,
 }
 
 impl Cuts {
@@ -70,6 +88,9 @@ impl Cuts {
             unfinished: Cell::new(0),
             finished: Notify::new(),
             recorded: Cell::new(0),
+            wanted: RefCell::default(),
+            truncating: Semaphore::new(PARALLEL_CUTS),
+            emptying: Semaphore::new(PARALLEL_CUTS),
         }
     }
 
@@ -105,12 +126,25 @@ impl Store {
         self.request(log, Cut::Remove)
     }
 
+    /// Has a log's truncations fail unless they have read all that they need, which may be the
+    /// whole log. Resolves once none of its cuts is left.
+    pub fn abandon_cuts(&self, log: &Log) -> impl Future<Output = ()> {
+        self.cuts.wanted.borrow_mut().remove(&log.id);
+        async {
+            while log.state.borrow().cuts_pending > 0 {
+                self.cuts.finished.notified().await;
+            }
+        }
+    }
+
     fn request(&self, log: &Rc<Log>, cut: Cut) -> impl Future<Output = Outcome> + use<> {
         let (reply, outcome) = oneshot::channel();
+        let (wanted, abandonment) = oneshot::channel();
         let request = Request {
             log: log.clone(),
             cut,
             reply,
+            abandonment,
         };
         let is_refused = self.stopping.get();
         if !is_refused && self.cuts.sender.unbounded_send(request).is_ok() {
@@ -118,6 +152,8 @@ impl Store {
             state.cuts_pending += 1;
             state.waiters.abandon();
             self.cuts.unfinished.update(|count| count + 1);
+            let all_wanted = &mut *self.cuts.wanted.borrow_mut();
+            all_wanted.entry(log.id).or_default().push(wanted);
         }
         async move {
             match outcome.await {
@@ -130,10 +166,15 @@ impl Store {
     }
 
     pub(super) async fn make_cuts(self: &Rc<Self>) -> io::Result<()> {
-        let make = async |Request { log, cut, reply }| {
-            let outcome = self.make_cut(&log, cut).await?;
+        let make = async |request: Request| {
+            let Request { log, reply, .. } = request;
+            let outcome = self.make_cut(&log, request.cut, request.abandonment);
+            let outcome = outcome.await?;
             let state = &mut *log.state.borrow_mut();
             state.cuts_pending -= 1;
+            if state.cuts_pending == 0 {
+                self.cuts.wanted.borrow_mut().remove(&log.id);
+            }
             self.raise_high_watermark(&log, state);
             self.cuts.unfinished.update(|count| count - 1);
             self.cuts.finished.notify_waiters();
@@ -142,10 +183,22 @@ impl Store {
         };
         let requests = self.cuts.receiver.take().expect("a store runs once");
         let requests = requests.map(Ok);
-        requests.try_for_each_concurrent(PARALLEL_CUTS, make).await
+        requests.try_for_each_concurrent(None, make).await
     }
 
-    async fn make_cut(self: &Rc<Self>, log: &Rc<Log>, cut: Cut) -> io::Result<Outcome> {
+    async fn make_cut(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        cut: Cut,
+        mut abandonment: Abandonment,
+    ) -> io::Result<Outcome> {
+        let slot = match cut {
+            Cut::Truncate(_) => unless(&mut abandonment, self.cuts.truncating.acquire()).await,
+            Cut::Restart(_) | Cut::Remove => Some(self.cuts.emptying.acquire().await),
+        };
+        let Some(_slot) = slot else {
+            return Ok(Err(ReadError::Closed));
+        };
         let files = log.files.write().await;
         let last_commit = self.commits.borrow().last();
         self.commit_numbered(last_commit).await;
@@ -157,7 +210,8 @@ impl Store {
             Cut::Truncate(to) if to >= log.end_offset() => return Ok(Ok(())),
             Cut::Truncate(to) => {
                 log.flush(Reach::Settled).await?;
-                log.remainder(to).await
+                let remainder = unless(&mut abandonment, log.remainder(to)).await;
+                remainder.unwrap_or(Err(ReadError::Closed))
             }
             Cut::Restart(offset) => {
                 log.flush(Reach::Settled).await?;

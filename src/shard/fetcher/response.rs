@@ -86,7 +86,6 @@ impl Fetcher {
     }
 
     async fn repair(&self, mut repairs: Vec<(Rc<Source>, Repair, Delivery)>, now: Timestamp) {
-        let _roles = self.shard.roles.read().await;
         repairs.retain(|(source, ..)| source.is_active());
         let started = repairs.iter().map(|(source, repair, _)| {
             let (id, end) = (source.partition.id(), source.partition.log().end_offset());
@@ -99,6 +98,7 @@ impl Fetcher {
             source.durable_start.set(source.partition.start_offset());
             self.sources.borrow_mut().list(&source);
             match outcome {
+                _ if !source.is_active() => {}
                 Ok(()) if delivery.diverged.is_some() => {}
                 Ok(()) => self.copy(&source, delivery, now),
                 Err(error) => self.note_failure(&source, CopyError::from(error)),
