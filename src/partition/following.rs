@@ -59,11 +59,11 @@ impl Partition {
 
     /// Whether a compacted log that is being filled may hold keys whose tombstones its leader has
     /// dropped. Those were kept for it only by the leader that it began with, and only since it was
-    /// assigned; its broker may have missed an earlier removal.
+    /// assigned; its broker may have missed a removal, which always begins a leader epoch.
     pub fn is_outdated_by(&self, Mandate { config, state, .. }: Mandate) -> bool {
         let filler = |state: &metadata::Partition| {
-            let leader = state.leader.filter(|&leader| leader != self.node);
-            leader.filter(|_| state.refilling.contains(&self.node))
+            let source = self.source_in(state);
+            source.filter(|_| state.refilling.contains(&self.node))
         };
         filler(state).is_some()
             && filler(state) != filler(&self.state.borrow())
@@ -92,6 +92,20 @@ impl Partition {
         Repair::of_gap(delivery.start, end)
     }
 
+    /// Whether the controller must first mark the replica as refilling, which then empties it.
+    ///
+    /// So it is with a compacted log that an unclean election takes committed records from. They
+    /// may have replaced others, so it needs all again, and [`Self::is_outdated_by`] must apply.
+    pub fn must_forfeit_for(&self, delivery: &Delivery) -> bool {
+        let takes_committed = |(epoch, leaders_end): EpochEnd| {
+            let agreed = leaders_end.min(self.log.end_of_epoch(epoch).1);
+            agreed.max(delivery.start) < self.high_watermark()
+        };
+        delivery.diverged.is_some_and(takes_committed)
+            && self.is_compacted()
+            && !self.state.borrow().refilling.contains(&self.node)
+    }
+
     /// Starts at once. The partition must keep its role until it has ended or is abandoned.
     pub fn repair(&self, repair: Repair) -> impl Future<Output = Result<(), ReadError>> + use<> {
         match repair {
@@ -100,9 +114,9 @@ impl Partition {
         }
     }
 
-    /// Starts at once. When the future resolves, any repair is complete or has changed nothing.
-    pub fn abandon_repair(&self) -> impl Future<Output = ()> {
-        self.store.abandon_cuts(&self.log)
+    /// Resolves once any repair is complete, or has ended and changed nothing.
+    pub async fn abandon_repair(&self) {
+        self.store.abandon_cuts(&self.log).await;
     }
 
     /// Appends the records and takes the leader's bounds. The logs must not have diverged.

@@ -9,8 +9,8 @@ use tokio::sync::Notify;
 use super::{Mandate, Partition};
 use crate::controller::InSyncChange;
 use crate::metadata::Image;
-use crate::model::{ErrorCode, NodeId, Offset};
-use crate::replication::{Ends, Leader, Report, Rules};
+use crate::model::{ErrorCode, LeaderEpoch, NodeId, Offset};
+use crate::replication::{Ends, EpochEnd, Leader, Report, Rules, divergence};
 
 pub(super) struct Leading {
     leader: RefCell<Leader>,
@@ -82,6 +82,28 @@ impl Partition {
             self.log.set_cleaning_bound(leader.cleaning_bound());
         }
         leader.wants_change()
+    }
+
+    /// Where this log parts from a follower's that ends at `end`, if it does.
+    ///
+    /// Nothing vouches for an epoch that went with the deleted records. Its follower is sent
+    /// before the log's start, or it could keep what an uncommitted batch says of a producer.
+    pub fn divergence_from(
+        &self,
+        last_epoch: Option<LeaderEpoch>,
+        end: Offset,
+    ) -> Result<Option<EpochEnd>, ErrorCode> {
+        // A follower's log has no epoch while it is empty.
+        let epoch = last_epoch.unwrap_or(self.leader_epoch());
+        let own = self.end_of_epoch(epoch);
+        let (own_epoch, mut own_end) = own.ok_or(ErrorCode::OffsetOutOfRange)?;
+        if own_end <= self.start_offset()
+            && last_epoch.is_some()
+            && self.log.earliest_epoch().is_none_or(|first| epoch < first)
+        {
+            own_end = own_end.after(-1).max(Offset(0));
+        }
+        Ok(divergence((epoch, end), (own_epoch, own_end)))
     }
 
     /// Notes a follower's fetch. Returns whether the in-sync set is to change.

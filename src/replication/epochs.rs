@@ -44,7 +44,7 @@ impl Repair {
         own_start: Offset,
     ) -> Self {
         match leaders_end.min(own_end) {
-            agreed if agreed < own_start => Self::Restart(leaders_start),
+            agreed if agreed < own_start.max(leaders_start) => Self::Restart(leaders_start),
             agreed => Self::Truncate(agreed),
         }
     }

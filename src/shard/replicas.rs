@@ -40,17 +40,14 @@ impl Assignment {
 
 impl Shard {
     pub(super) async fn assign(self: &Rc<Self>, assignments: Vec<Assignment>, image: &Image) {
-        let leaving = assignments.iter().filter_map(|assignment| {
-            let partition = self.partitions.borrow().get(&assignment.id)?.clone();
-            let is_leaving = partition.loses_source_by(assignment.mandate(image));
-            is_leaving.then_some(partition)
-        });
-        self.stop_following(leaving.collect()).await;
         let mut removals = Vec::new();
         for mut assignment in assignments {
             let recovered = assignment.recovered.take();
             let mandate = assignment.mandate(image);
             let mut partition = self.find_or_open(&assignment, mandate, recovered);
+            if assignment.removed || partition.loses_source_by(mandate) {
+                self.stop_following(&partition).await;
+            }
             if assignment.removed {
                 removals.push(self.remove(&partition));
                 continue;
@@ -69,17 +66,12 @@ impl Shard {
         futures::future::join_all(removals).await;
     }
 
-    /// Resolves once nothing that their leaders said can still change these partitions.
-    async fn stop_following(self: &Rc<Self>, partitions: Vec<Rc<Partition>>) {
-        for partition in &partitions {
-            if let Some((leader, _)) = partition.source() {
-                self.fetcher(leader).remove(partition.id());
-            }
+    /// Resolves once nothing that its leader said can still change the partition.
+    async fn stop_following(self: &Rc<Self>, partition: &Partition) {
+        if let Some((leader, _)) = partition.source() {
+            self.fetcher(leader).remove(partition.id());
         }
-        let repairs = Vec::from_iter(partitions.iter().map(|it| it.abandon_repair()));
-        for repair in repairs {
-            repair.await;
-        }
+        partition.abandon_repair().await;
     }
 
     fn find_or_open(
@@ -105,13 +97,14 @@ impl Shard {
 
     /// For the partitions of deleted topics.
     pub(super) async fn delete(self: &Rc<Self>, ids: Vec<PartitionId>) {
-        let open = |id| self.partitions.borrow().get(id).cloned();
-        self.stop_following(ids.iter().filter_map(open).collect())
-            .await;
-        let removed = ids
-            .iter()
-            .filter_map(|id| self.partitions.borrow_mut().remove(id));
-        let deletions = Vec::from_iter(removed.map(|it| self.change_role(&it, Partition::delete)));
+        let mut deletions = Vec::new();
+        for id in ids {
+            let removed = self.partitions.borrow_mut().remove(&id);
+            if let Some(partition) = removed {
+                self.stop_following(&partition).await;
+                deletions.push(self.change_role(&partition, Partition::delete));
+            }
+        }
         self.end_idle_fetchers();
         let deleted = futures::stream::iter(deletions)
             .buffer_unordered(PARALLEL_DELETIONS)

@@ -128,12 +128,10 @@ impl Store {
 
     /// Has a log's truncations fail unless they have read all that they need, which may be the
     /// whole log. Resolves once none of its cuts is left.
-    pub fn abandon_cuts(&self, log: &Log) -> impl Future<Output = ()> {
+    pub async fn abandon_cuts(&self, log: &Log) {
         self.cuts.wanted.borrow_mut().remove(&log.id);
-        async {
-            while log.state.borrow().cuts_pending > 0 {
-                self.cuts.finished.notified().await;
-            }
+        while log.state.borrow().cuts_pending > 0 {
+            self.cuts.finished.notified().await;
         }
     }
 

@@ -36,6 +36,10 @@ impl Epochs {
         self.0.retain(|&(_, first)| first < end);
     }
 
+    pub fn earliest(&self) -> Option<LeaderEpoch> {
+        self.0.first().map(|&(epoch, _)| epoch)
+    }
+
     pub fn latest(&self) -> Option<&(LeaderEpoch, Offset)> {
         self.0.last()
     }

@@ -178,6 +178,10 @@ impl Log {
     }
 
     /// The epoch that wrote the last record, even if that has been deleted.
+    pub fn earliest_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.borrow().epochs.earliest()
+    }
+
     pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
         self.state.borrow().epochs.latest().map(|&(epoch, _)| epoch)
     }

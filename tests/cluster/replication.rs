@@ -486,6 +486,54 @@ fn a_replica_whose_leader_changes_while_it_is_filled_revives_no_key() {
 }
 
 #[test]
+fn a_replica_that_an_unclean_election_empties_revives_no_key_when_its_leader_changes() {
+    let settings = [&PATIENT[..], &[EAGER_CLEANER]].concat();
+    let mut cluster = Cluster::prepare_with_network(&Role::APART, &settings);
+    cluster[1].set("log.cleaner.enable=false");
+    cluster[3].set("replica.fetch.max.bytes=1");
+    let mut cluster = cluster.launched();
+    let settings = [&COMPACTED[..], &["unclean.leader.election.enable=true"]].concat();
+    let topic = cluster.create_assigned("events", &[&[1, 2, 3]], &settings);
+    for batch in [Batch::new([Record::new("first").keyed("key")]), tombstone()] {
+        cluster[1].client().append(&topic, 0, batch);
+    }
+    wait_until_key_is_gone(&cluster, &topic, 2);
+
+    // Broker 3 compacts records that the others never get.
+    (1..=2).for_each(|broker| cluster.stop(broker));
+    let mut alone = cluster.leader_client(&topic, 0);
+    let lost = || Batch::new([Record::new("lost").keyed("lost").at(now())]);
+    let first_lost = alone.append(&topic, 0, lost());
+    wait_until("they are compacted", || {
+        alone.append(&topic, 0, lost());
+        batches(&alone.fetch(&topic, 0, first_lost))[0].base_offset > first_lost
+    });
+    cluster.stop(3);
+    cluster.launch(&[1]);
+    assert_eq!(cluster.leader(&topic, 0), 1);
+    cluster.launch(&[2]);
+    cluster.wait_for_in_sync(&topic, 0, &[1, 2]);
+
+    // It gets the value from broker 1, and the rest from broker 2, which has no tombstone.
+    let held = cluster.network().hold(|message| {
+        let topics = message.request::<FetchRequest>().map(|it| it.topics);
+        let mut asked = topics.iter().flatten().flat_map(|it| &it.partitions);
+        message.is_request_from(3)
+            && message.call.callee == 1
+            && asked.any(|it| it.fetch_offset == 1)
+    });
+    cluster.launch(&[3]);
+    held.wait_for_catch();
+    cluster.stop(1);
+    cluster.wait_for_in_sync(&topic, 0, &[2, 3]);
+    let first = eventually("broker 3 serves records", || {
+        let fetched = batches(&cluster[3].client().fetch(&topic, 0, 0));
+        fetched.into_iter().next()
+    });
+    assert!(!first.records.iter().any(is_of_key));
+}
+
+#[test]
 fn followers_go_on_while_producers_and_consumers_have_spent_their_memory() {
     const PARTITIONS: i32 = 700;
     let cluster = prepare(&["corelog.memory.bytes=67108864", "corelog.shards=1"]).launched();

@@ -210,9 +210,12 @@ impl Watched {
             return (is_follower.then_some(Some(Advice::Restart)))
                 .ok_or(ErrorCode::OffsetOutOfRange);
         }
-        // A follower's log has no epoch while it is empty.
-        let assumed = is_follower.then(|| self.partition.leader_epoch());
-        let Some(fetched) = self.wish.last_fetched_epoch.or(assumed) else {
+        let last_epoch = self.wish.last_fetched_epoch;
+        if is_follower {
+            let parting = self.partition.divergence_from(last_epoch, offset)?;
+            return Ok(parting.map(Advice::Diverged));
+        }
+        let Some(fetched) = last_epoch else {
             let is_in_range = offset <= self.log().end_offset();
             return is_in_range
                 .then_some(None)

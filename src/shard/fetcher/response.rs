@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Buf;
 use kafka_protocol::messages::FetchResponse;
@@ -12,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::Fetcher;
 use super::sources::Source;
+use crate::controller::{ForfeitReplicas, Loss};
 use crate::metrics::Counter;
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 use crate::partition::{CopyError, Delivery};
@@ -24,6 +26,9 @@ use crate::storage::{self, WARMING_RUN};
 /// counts for besides its records.
 const TURN_SIZE: usize = 2 << 20;
 const PARTITION_WEIGHT: usize = 1 << 10;
+
+/// How long the controller is given to mark a replica as refilling, before it is asked again.
+const FORFEIT_PAUSE: Duration = Duration::from_secs(5);
 
 impl Fetcher {
     pub(super) async fn take(&self, response: FetchResponse) {
@@ -87,6 +92,8 @@ impl Fetcher {
 
     async fn repair(&self, mut repairs: Vec<(Rc<Source>, Repair, Delivery)>, now: Timestamp) {
         repairs.retain(|(source, ..)| source.is_active());
+        let forfeited = repairs.extract_if(.., |(it, _, told)| it.partition.must_forfeit_for(told));
+        self.forfeit(Vec::from_iter(forfeited.map(|(source, ..)| source)));
         let started = repairs.iter().map(|(source, repair, _)| {
             let (id, end) = (source.partition.id(), source.partition.log().end_offset());
             let name = self.shard.with_view(|view| view.name_of(id));
@@ -104,6 +111,28 @@ impl Fetcher {
                 Err(error) => self.note_failure(&source, CopyError::from(error)),
             }
         }
+    }
+
+    /// The outcome is read from the metadata that follows.
+    fn forfeit(&self, sources: Vec<Rc<Source>>) {
+        if sources.is_empty() {
+            return;
+        }
+        for source in &sources {
+            (self.sources.borrow_mut()).pause(source, runtime::now() + FORFEIT_PAUSE);
+        }
+        let shard = self.shard.clone();
+        let request = ForfeitReplicas {
+            broker: shard.node.config.node_id,
+            epoch: shard.quorum().broker_epoch(),
+            partitions: sources.iter().map(|it| it.partition.id()).collect(),
+            loss: Loss::Everything,
+        };
+        runtime::spawn(async move {
+            if let Err(refusal) = shard.ask_controller(request).await {
+                tracing::warn!("cannot yet refill replicas after an unclean election: {refusal}");
+            }
+        });
     }
 
     fn note_failure(&self, source: &Source, cause: impl Display) {

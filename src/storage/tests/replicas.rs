@@ -359,6 +359,27 @@ fn truncating_a_short_tail_reads_little_of_a_long_log() {
 }
 
 #[test]
+fn a_truncation_that_reads_the_whole_log_can_be_abandoned_and_then_changes_nothing() {
+    let mut replica = Replica::new(0);
+    for _ in 0..200 {
+        replica.write(Some(ProducerId(0)), &format!("a={}", "1".repeat(10 * KIB)));
+        replica.commit();
+    }
+    replica.0.stop();
+    replica.0.start().unwrap();
+    let (store, log, disk) = (&replica.partition().store, replica.log(), replica.0.disk());
+    let before = disk.bytes_read();
+    let truncation = store.truncate(log, Offset(199));
+    let read = || disk.bytes_read() - before;
+    replica.0.run_until(|| read() > log.size() as usize / 10);
+    replica.run(store.abandon_cuts(log));
+    assert!(read() < log.size() as usize / 2, "{} bytes", read());
+    assert!(replica.run(truncation).is_err());
+    replica.write(Some(ProducerId(0)), "a=2");
+    assert_eq!(log.end_offset(), Offset(201));
+}
+
+#[test]
 fn a_log_that_compacted_past_an_unclean_leaders_end_gets_the_replaced_values_back() {
     let (old, unclean) = pair();
     old.write(None, "a=1");

@@ -125,3 +125,27 @@ fn damaged_or_stale_metadata_never_costs_a_partition_s_files() {
         copy_folder(&intact, &metadata);
     }
 }
+
+#[test]
+fn a_follower_keeps_no_uncommitted_batch_where_its_leader_has_deleted_the_records() {
+    let mut stage = Stage::new(&[1, 2], &[]);
+    let producer = stage.cluster[1].client().new_producer();
+    let unreplicated = stage.numbered(producer, 0);
+    let starving = stage.starve(2);
+    let answer = stage.cluster[1]
+        .client()
+        .call(&unreplicated.clone().with_acks(1));
+    assert_eq!(outcome(answer), (0, 1));
+    stage.kill(1);
+
+    assert_eq!(stage.append("deleted"), 1);
+    drop(starving);
+    let deletion = stage.topic.delete_records([(0, 2)]);
+    let deleted = stage.cluster[2].client().call(&deletion);
+    assert_eq!(deleted.topics[0].partitions[0].low_watermark, 2);
+
+    stage.cluster.launch(&[1]);
+    stage.elect(1);
+    let mut leader = stage.cluster.leader_client(&stage.topic, 0);
+    assert_eq!(outcome(leader.call(&unreplicated)), (0, 2));
+}
