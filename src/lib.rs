@@ -35,3 +35,6 @@ pub mod admin;
 pub mod cli;
 pub mod server;
 pub mod web;
+
+#[cfg(test)]
+mod simulation;

@@ -22,7 +22,7 @@ use crate::storage::Need;
 const RECHECK_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub enum Failure {
     #[error("this broker no longer leads its partition")]
     Deposed,
     #[error("its log cannot be read: {0}")]

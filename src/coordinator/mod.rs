@@ -36,6 +36,8 @@ use self::host::Host;
 use self::loaded::Loaded;
 pub use self::markers::{Verdict, write_markers};
 pub use self::producer_ids::new_producer_id;
+#[cfg(test)]
+pub use self::replay::replay_batch;
 pub use self::transactions::{Asker, ask_transactions};
 pub use self::verification::{Claim, enrol, run_in_transaction, verify};
 use crate::group::Groups;

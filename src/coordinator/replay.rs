@@ -30,7 +30,7 @@ pub(super) async fn replay<M: StateMachine>(partition: &Partition) -> Result<M, 
     Ok(machine)
 }
 
-fn replay_batch(machine: &mut impl StateMachine, batch: &Batch) -> Result<(), Failure> {
+pub fn replay_batch(machine: &mut impl StateMachine, batch: &Batch) -> Result<(), Failure> {
     if batch.header.is_control() {
         // Compaction may have left an empty batch of it.
         if let Some(marker) = batch.marker() {

@@ -8,8 +8,6 @@
 mod epochs;
 mod leader;
 #[cfg(test)]
-mod simulation;
-#[cfg(test)]
 mod tests;
 mod throttle;
 

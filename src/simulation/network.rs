@@ -1,19 +1,22 @@
 //! What nodes send each other, and a network that delays, reorders, loses and holds it.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use futures::channel::oneshot;
+use futures::future::LocalBoxFuture;
 
 use super::BROKERS;
-use super::log::Entry;
+use super::node::Node;
 use crate::controller::{AlterInSync, RegisterBroker};
 use crate::metadata::Image;
-use crate::model::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
-use crate::replication::{EpochEnd, Report};
+use crate::model::{BrokerEpoch, NodeId, ProducerId};
 
 pub const CONTROLLER: NodeId = NodeId(0);
+pub const CLIENTS: NodeId = NodeId(-1);
 
 const STRAGGLER_DELAY_MAX_MS: u64 = 3000;
 
@@ -26,27 +29,14 @@ pub enum Message {
     AlterInSync(AlterInSync),
     /// The image after so many commits.
     Metadata(usize, Arc<Image>),
-    Fetch(Fetch),
-    Fetched(Fetch, Answer),
+    NewProducerId(oneshot::Sender<ProducerId>),
+    /// Work for a broker, which yields the reply unless its caller has left.
+    Call(Box<dyn FnOnce(Rc<Node>) -> LocalBoxFuture<'static, Option<Reply>>>),
+    Reply(Reply),
 }
 
-#[derive(Clone, Copy)]
-pub struct Fetch {
-    /// A follower takes only the answer to its latest fetch, as on a connection.
-    pub id: u64,
-    pub leader_epoch: LeaderEpoch,
-    pub last_epoch: Option<LeaderEpoch>,
-    pub report: Report,
-}
-
-pub enum Answer {
-    Refused,
-    Diverged(EpochEnd),
-    Records {
-        entries: Vec<Entry>,
-        high_watermark: Offset,
-    },
-}
+/// Wakes the caller with the outcome.
+pub type Reply = Box<dyn FnOnce()>;
 
 pub struct Letter {
     pub from: NodeId,
@@ -85,7 +75,7 @@ impl Network {
         }
         let delay_max = match self.random.f32() < self.unreliability {
             true => STRAGGLER_DELAY_MAX_MS,
-            false => 30,
+            false => 25,
         };
         let due = self.now + Duration::from_millis(self.random.u64(..delay_max));
         self.in_flight.push(Letter {
