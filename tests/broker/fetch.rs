@@ -252,3 +252,37 @@ fn a_reader_of_a_compacted_log_moves_on_from_any_offset_and_reaches_the_end() {
         );
     }
 }
+
+#[test]
+fn a_reader_that_lags_misses_nothing_under_tiny_limits_that_keep_changing() {
+    let (mut broker, mut random) = (Broker::start(&[]), fastrand::Rng::with_seed(1));
+    let topic = broker.client().create_topic("events", 4, &[]);
+    // The first half is on the disk, and the second in memory.
+    for restarts in [true, false] {
+        let mut client = broker.client();
+        for partition in (0..4).cycle().take(80) {
+            client.append(&topic, partition, Batch::noise(random.usize(1..2000)));
+        }
+        if restarts {
+            broker.restart();
+        }
+    }
+    let (mut client, mut positions) = (broker.client(), [0; 4]);
+    while positions != [40; 4] {
+        let mut request = topic.fetch((0..).zip(positions));
+        request.max_bytes = random.i32(0..4000);
+        random.shuffle(&mut request.topics[0].partitions);
+        for partition in &mut request.topics[0].partitions {
+            partition.partition_max_bytes = random.i32(0..3000);
+        }
+        let before = positions;
+        for answer in &client.call(&request).responses[0].partitions {
+            let position = &mut positions[answer.partition_index as usize];
+            for batch in batches(answer) {
+                assert_eq!(batch.base_offset, *position);
+                *position = batch.next_offset();
+            }
+        }
+        assert_ne!(positions, before);
+    }
+}

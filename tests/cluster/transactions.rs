@@ -281,3 +281,32 @@ fn tombstones_and_markers_wait_for_a_replica_that_is_away() {
         });
     }
 }
+
+/// Three processes take one transactional id from each other, and some let a transaction time out.
+#[test]
+fn commits_survive_short_timeouts_and_an_id_that_is_taken_over_again_and_again() {
+    let (cluster, topic) = start(&[]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut processes = [const { None::<Transactor> }; 3];
+    let (mut committed, mut number) = (Vec::new(), 0);
+    while committed.len() < 12 {
+        number += 1;
+        let (value, [own, rival]) = (number.to_string(), [(); 2].map(|()| random.usize(..3)));
+        let new = || Transactor::start_with_timeout(&cluster, ID, Flow::BOTH[number % 2], 1000);
+        let mut producer = processes[own].take().unwrap_or_else(new);
+        let mut outcome = producer.try_write(&cluster, &topic, 0, &value);
+        match number % 8 {
+            2 | 5 => processes[rival] = Some(new()),
+            7 if outcome.is_ok() => producer.wait_for(&cluster, "CompleteAbort"),
+            _ => {}
+        }
+        outcome = outcome.and_then(|_| producer.try_write(&cluster, &topic, 1, &value));
+        if outcome.is_ok() && producer.try_decide(&cluster, COMMIT).is_ok() {
+            committed.push(value);
+            processes[own] = Some(producer);
+        }
+    }
+    for partition in 0..2 {
+        assert_eq!(settled(&cluster, &topic, partition), committed);
+    }
+}

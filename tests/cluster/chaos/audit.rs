@@ -5,15 +5,42 @@ use std::collections::BTreeMap;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
-use super::readers::{CONSUMING, POLL_TIMEOUT, partition_list};
-use super::run::{INPUT, OUTPUT, Run, all_partitions, decode, hope_for};
+use super::readers::{CONSUMING, POLL_TIMEOUT};
+use super::run::{INPUT, OUTPUT, Run, TABLE, all_partitions, decode, hope_for};
 use crate::fixture::cluster::NodeId;
-use crate::fixture::requests::LATEST;
+use crate::fixture::configs::{Resource, TOPIC};
+use crate::fixture::requests::{LATEST, batches};
 use crate::fixture::transactions::READ_COMMITTED;
 use crate::fixture::{Batch, Cluster, Topic, eventually, wait_until};
-use crate::history::{Partition, Served, Stored};
+use crate::history::{Outcome, Partition, Served, Stored};
 
 const READ_UNCOMMITTED: i8 = 0;
+
+/// Waits until the cleaner has dropped a tombstone, without which the run would prove little of it.
+pub fn wait_for_compaction(cluster: &Cluster, run: &Run) {
+    let (partition, offset) = eventually("a tombstone is acknowledged", || {
+        let history = run.history();
+        let mut sends = history.sends.values();
+        let tombstone = sends.find(|send| {
+            send.change.is_some_and(|it| it.deletes) && history.fate(send) == Outcome::Ok
+        })?;
+        Some((tombstone.partition.index, tombstone.offset?))
+    });
+    let topic = &run.topics[TABLE];
+    wait_until("the first tombstone is compacted away", || {
+        let answer = (cluster.leader_client(topic, partition)).fetch(topic, partition, offset);
+        batches(&answer).first().is_some_and(|batch| {
+            let mut records = batch.records.iter();
+            records.all(|record| batch.base_offset + record.offset_delta != offset)
+        })
+    });
+}
+
+/// A reader that is slower than `delete.retention.ms` could see a value and miss its tombstone.
+pub fn stop_compaction(cluster: &Cluster, run: &Run) {
+    let table = Resource::new(TOPIC, run.name_of(TABLE));
+    cluster.client().set_config(&table, "cleanup.policy=delete");
+}
 
 /// Makes each replica the leader in turn, since only then does it show what it takes for aborted.
 pub fn read_each_replica(cluster: &Cluster, run: &Run) {
@@ -31,7 +58,7 @@ pub fn read_each_replica(cluster: &Cluster, run: &Run) {
         .concat();
         let source: BaseConsumer = run.config(&settings).create().unwrap();
         let starts = all_partitions().map(|partition| partition.at(0));
-        source.assign(&partition_list(starts)).unwrap();
+        source.assign(&run.partition_list(starts)).unwrap();
         let mut unfinished = served.len();
         wait_until("every partition is read to its end", || {
             while let Some(polled) = source.poll(POLL_TIMEOUT) {
@@ -84,8 +111,14 @@ fn end(cluster: &Cluster, topic: &Topic, partition: i32, isolation: i8) -> i64 {
 
 /// Reads the segments of every replica, those of the coordinators' topics too.
 pub fn read_files(cluster: &Cluster, run: &Run) {
-    for name in [INPUT, OUTPUT, "__consumer_offsets", "__transaction_state"] {
-        let topic = cluster.topic(name);
+    for name in [
+        INPUT,
+        OUTPUT,
+        TABLE,
+        "__consumer_offsets",
+        "__transaction_state",
+    ] {
+        let topic = (run.topics.get(name).cloned()).unwrap_or_else(|| cluster.topic(name));
         let states = cluster
             .view_of(cluster.healthy_brokers()[0], &topic)
             .unwrap();
@@ -93,6 +126,7 @@ pub fn read_files(cluster: &Cluster, run: &Run) {
             assert_eq!(state.replicas.len(), 3, "replicas of {name}");
             let mut stored = Stored {
                 partition: Partition { topic: name, index },
+                is_compacted: ![INPUT, OUTPUT].contains(&name),
                 high_watermark: end(cluster, &topic, index, READ_UNCOMMITTED),
                 replicas: BTreeMap::new(),
             };

@@ -1,5 +1,5 @@
 //! A client that reads the input and writes a record for each to the output, in transactions
-//! that also commit its offsets. Some it aborts, and some it walks away from.
+//! that also change the table and commit its offsets. Some it aborts, and some it walks away from.
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, sleep};
@@ -9,8 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{Producer, ThreadedProducer};
 
-use super::readers::{CONSUMING, POLL_TIMEOUT, partition_list};
-use super::run::{INPUT, OUTPUT};
+use super::readers::{CONSUMING, POLL_TIMEOUT};
+use super::run::{INPUT, OUTPUT, SOCKET_TIMEOUT, TABLE};
 use super::scout::Scout;
 use super::workload::Shift;
 use super::writers::{Receipts, Sender};
@@ -59,8 +59,9 @@ pub fn copy(mut shift: Shift, group: GroupId) {
 
 /// Repeats a call of librdkafka for as long as it asks for that, and tells whether it succeeded.
 ///
-/// A call that outstays [`STUCK`] is left behind. librdkafka ignores its timeout while it looks
-/// for a group's coordinator, and may stop looking.
+/// A call that outstays [`STUCK`] is left behind. librdkafka 2.16 ignores the timeout of
+/// `send_offsets_to_transaction` while it looks for the group's coordinator, and after a lookup
+/// has failed it tries again only if one of its connections changes state.
 fn persist(
     sender: &Sender,
     call: impl Fn(&ThreadedProducer<Receipts>) -> KafkaResult<()> + Send + Sync + 'static,
@@ -110,7 +111,8 @@ impl Copier {
                 for place in &places {
                     self.shift.run.note_move(self.consumer, place.partition);
                 }
-                return self.source.assign(&partition_list(places)).unwrap();
+                let list = self.shift.run.partition_list(places);
+                return self.source.assign(&list).unwrap();
             }
             sleep(POLL_TIMEOUT);
         }
@@ -145,20 +147,27 @@ impl Copier {
             10..50 => Ending::Abort,
             _ => Ending::Commit,
         };
+        let began = Instant::now();
         let is_written = self.write(sender, id, &transaction);
-        match chosen {
+        let ending = match chosen {
             Ending::Commit if is_written => self.commit(sender, id),
             Ending::Commit | Ending::Abort => abort(sender),
-            Ending::Crash | Ending::Desertion => chosen,
+            Ending::Crash | Ending::Desertion => return chosen,
+        };
+        // In librdkafka's flow only a new producer is safe from a request that it gave up on.
+        match began.elapsed() < SOCKET_TIMEOUT {
+            true => ending,
+            false => Ending::Crash,
         }
     }
 
     fn write(&mut self, sender: &Sender, id: TransactionId, transaction: &Transaction) -> bool {
-        let offsets = partition_list(transaction.offsets());
+        let offsets = self.shift.run.partition_list(transaction.offsets());
         let group = self.source.group_metadata().unwrap();
-        let send = |_| sender.send(&mut self.last, self.shift.any_partition(OUTPUT), Some(id));
+        let mut topics = transaction.inputs.iter().map(|_| OUTPUT).chain([TABLE]);
+        let send = |topic| sender.send(&mut self.last, self.shift.any_target(topic), Some(id));
         sender.0.begin_transaction().is_ok()
-            && transaction.inputs.iter().all(send)
+            && topics.all(send)
             && persist(sender, move |producer| {
                 producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT)
             })

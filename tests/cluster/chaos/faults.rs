@@ -17,7 +17,7 @@ use crate::fixture::cluster::NodeId;
 /// Longer than a broker's session and than a follower may lag.
 const LONGEST_MS: u64 = 4000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Kill,
     Pause,
@@ -31,9 +31,13 @@ enum Kind {
     KillDuringPause,
     KillAll,
     RollingRestart,
+    /// The victim's replicas are taken away, and then given back.
+    Reassign,
+    /// The same, and another node is killed as they are refilled.
+    KillDuringReassign,
 }
 
-const KINDS: [Kind; 9] = [
+const KINDS: [Kind; 11] = [
     Kind::Kill,
     Kind::Pause,
     Kind::Isolate,
@@ -43,6 +47,8 @@ const KINDS: [Kind; 9] = [
     Kind::KillDuringPause,
     Kind::KillAll,
     Kind::RollingRestart,
+    Kind::Reassign,
+    Kind::KillDuringReassign,
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -185,6 +191,17 @@ impl Fault {
                     cluster.wait_until_all_is_whole();
                     cluster.restart(id);
                 }
+            }
+            Kind::Reassign | Kind::KillDuringReassign => {
+                let mut brokers = cluster.brokers();
+                brokers.sort_by_key(|&id| id != victim);
+                workload.move_to(cluster, &brokers[1..]);
+                workload.wait_until_left(cluster, victim);
+                workload.move_to(cluster, &brokers);
+                if self.kind == Kind::KillDuringReassign {
+                    cluster.crash_and_restart(other);
+                }
+                cluster.wait_until_all_is_whole();
             }
         }
         match self.until_recovery {

@@ -2,6 +2,7 @@
 //!
 //! `CHAOS_SEED` fixes the faults and the clients' choices, though not their timing.
 //! `CHAOS_SECONDS` repeats the faults for that long. Without it each kind strikes once.
+//! `scripts/chaos` sets them.
 
 mod audit;
 mod copier;
@@ -22,7 +23,15 @@ use crate::fixture::cluster::{IMPATIENT, Role};
 use faults::Schedule;
 use workload::Workload;
 
-const SETTINGS: [&str; 6] = [
+/// A long run is judged in sessions, each with topics of its own, which bounds disk and memory.
+const SESSION: Duration = Duration::from_secs(150);
+
+const SETTINGS: [&str; 11] = [
+    "auto.create.topics.enable=false",
+    "log.roll.ms=5000",
+    "log.cleaner.backoff.ms=1000",
+    "log.cleaner.delete.retention.ms=500",
+    "log.cleaner.min.cleanable.ratio=0.1",
     "min.insync.replicas=2",
     "group.consumer.min.heartbeat.interval.ms=500",
     "group.consumer.heartbeat.interval.ms=500",
@@ -54,13 +63,20 @@ fn prepare() -> Cluster {
 fn faults_of_every_kind_lose_and_repeat_nothing() {
     let mut random = seeded();
     let mut cluster = prepare().launched();
-    let workload = Workload::start(&cluster, random.fork());
-    let end = Instant::now() + Duration::from_secs(variable("CHAOS_SECONDS").unwrap_or(0));
-    let mut schedule = Schedule::new(random);
-    while schedule.is_in_first_round() || Instant::now() < end {
-        schedule.next_fault().strike(&mut cluster, &workload);
+    let mut schedule = Schedule::new(random.fork());
+    let mut left = Duration::from_secs(variable("CHAOS_SECONDS").unwrap_or(0));
+    for session in 1.. {
+        let workload = Workload::start(&cluster, session, random.fork());
+        let began = Instant::now();
+        while schedule.is_in_first_round() || began.elapsed() < left.min(SESSION) {
+            schedule.next_fault().strike(&mut cluster, &workload);
+        }
+        left = left.saturating_sub(began.elapsed());
+        workload.finish(&cluster);
+        if left.is_zero() {
+            break;
+        }
     }
-    workload.finish(&cluster);
 }
 
 #[test]
@@ -68,36 +84,20 @@ fn brokers_join_and_leave_amid_crashes_and_nothing_is_lost() {
     let mut cluster = prepare();
     let newcomer = cluster.add(Role::Broker);
     cluster.launch(&[1, 2, 3]);
-    let workload = Workload::start(&cluster, seeded());
-    let move_all = |cluster: &Cluster, replicas: [_; 3]| {
-        for (topic, index) in workload.partitions() {
-            let mut replicas = replicas;
-            replicas.rotate_left(index as usize % 3);
-            cluster.reassign(&topic, index, &replicas);
-        }
-    };
-    let wait_until_left = |cluster: &Cluster, broker| {
-        for (topic, index) in workload.partitions() {
-            let what = "the move is complete";
-            cluster.wait_for(&topic, index, what, |state| {
-                !state.replicas.contains(&broker)
-            });
-        }
-        workload.wait_for_writes();
-    };
+    let workload = Workload::start(&cluster, 1, seeded());
 
     cluster.launch(&[newcomer]);
     // Cut off, so that the crashes come while the moves are under way.
     cluster.network().isolate(newcomer);
-    move_all(&cluster, [2, 3, newcomer]);
+    workload.move_to(&cluster, &[2, 3, newcomer]);
     cluster.crash_and_restart(cluster.active_controller());
     cluster.network().heal();
     cluster.crash_and_restart(newcomer);
-    wait_until_left(&cluster, 1);
+    workload.wait_until_left(&cluster, 1);
 
-    move_all(&cluster, [1, 2, 3]);
+    workload.move_to(&cluster, &[1, 2, 3]);
     cluster.kill(newcomer);
-    wait_until_left(&cluster, newcomer);
+    workload.wait_until_left(&cluster, newcomer);
     let request = UnregisterBrokerRequest::default().with_broker_id(BrokerId(newcomer));
     assert_eq!(cluster.client().call(&request).error_code, 0);
     workload.finish(&cluster);

@@ -6,14 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rdkafka::ClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::run::{COPIERS, INPUT, OUTPUT, Run, SUBSCRIBERS, all_partitions, partition};
+use super::run::{COPIERS, Run, SOCKET_TIMEOUT, SUBSCRIBERS, TOPICS, all_partitions, partition};
 use super::scout::Scout;
 use super::workload::Shift;
 use crate::history::{Commit, Consumer, Mark, Outcome, Partition, Place};
 
+const FETCH_SIZE_MAX: usize = 8000;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(400);
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 pub const POLL_TIMEOUT: Duration = Duration::from_millis(50);
@@ -25,16 +26,6 @@ pub const CONSUMING: [&str; 5] = [
     "fetch.error.backoff.ms=100",
     "fetch.wait.max.ms=200",
 ];
-
-/// A negative offset stands for the beginning.
-pub fn partition_list(places: impl IntoIterator<Item = Place>) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    for Place { partition, offset } in places {
-        let offset = Offset::Offset(offset.max(0));
-        (list.add_partition_offset(partition.topic, partition.index, offset)).unwrap();
-    }
-    list
-}
 
 struct Member {
     run: Arc<Run>,
@@ -57,12 +48,14 @@ impl ConsumerContext for Member {
     }
 }
 
-/// Reads both topics as a member of a group, and commits what it has read.
-pub fn read(shift: Shift, consumer: Consumer, protocol: &str) {
+/// Reads every topic as a member of a group, a few bytes at a time, and commits what it has read.
+pub fn read(mut shift: Shift, consumer: Consumer, protocol: &str) {
     let run = &shift.run;
     let mut config = run.config(&CONSUMING);
     config.set("group.id", consumer.group);
     config.set("group.protocol", protocol);
+    let fetch_size = shift.random.usize(1..FETCH_SIZE_MAX);
+    config.set("max.partition.fetch.bytes", fetch_size.to_string());
     if protocol == "classic" {
         config.set("session.timeout.ms", "6000");
         config.set("heartbeat.interval.ms", "500");
@@ -73,7 +66,7 @@ pub fn read(shift: Shift, consumer: Consumer, protocol: &str) {
         positions: Mutex::default(),
     };
     let source: BaseConsumer<_> = config.create_with_context(member).unwrap();
-    source.subscribe(&[INPUT, OUTPUT]).unwrap();
+    source.subscribe(&TOPICS.map(|it| run.name_of(it))).unwrap();
     while shift.goes_on() {
         let due = Instant::now() + COMMIT_INTERVAL;
         while Instant::now() < due {
@@ -97,12 +90,13 @@ fn commit(source: &BaseConsumer<Member>) {
     if positions.is_empty() {
         return;
     }
-    let start = run.now();
-    let list = partition_list(positions.values().copied());
-    // librdkafka retries, so even a refusal may follow an attempt that took effect.
+    let (start, began) = (run.now(), Instant::now());
+    let list = run.partition_list(positions.values().copied());
+    // librdkafka retries, so a refusal may follow an attempt that took effect, and a slow success
+    // may precede one.
     let outcome = match source.commit(&list, CommitMode::Sync) {
-        Ok(()) => Outcome::Ok,
-        Err(_) => Outcome::Unknown,
+        Ok(()) if began.elapsed() < SOCKET_TIMEOUT => Outcome::Ok,
+        _ => Outcome::Unknown,
     };
     let during = start..run.now();
     run.history()

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Message};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::fixture::cluster::NodeId;
-use crate::fixture::{Bootstrap, Cluster, PATIENCE, Topic};
+use crate::fixture::{Bootstrap, Cluster, Topic, patience};
 use crate::history::{
-    Consumer, GroupId, History, Moment, Outcome, Partition, Place, Poll, Send, TransactionId, Value,
+    Change, Consumer, GroupId, History, Moment, Outcome, Partition, Place, Poll, Send,
+    TransactionId, Value,
 };
 use crate::librdkafka;
 
@@ -21,6 +22,9 @@ use crate::librdkafka;
 pub const INPUT: &str = "input";
 /// Copiers fill this one, in transactions.
 pub const OUTPUT: &str = "output";
+/// It is compacted. A writer sets and deletes its keys, and so does each transaction.
+pub const TABLE: &str = "table";
+pub const TOPICS: [&str; 3] = [INPUT, OUTPUT, TABLE];
 pub const PARTITIONS: i32 = 3;
 
 /// The groups that read everything, with their protocols. See [`super::scout::twin`] for the names.
@@ -28,9 +32,11 @@ pub const SUBSCRIBERS: [(GroupId, &str); 2] = [("old-Aa", "classic"), ("modern-A
 /// Each is a group, and its copier's first transactional id.
 pub const COPIERS: [GroupId; 2] = ["first-copier-Aa", "other-copier-Aa"];
 
+/// After this long librdkafka sends a request again, and the first may arrive at any later time.
+pub const SOCKET_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// So that librdkafka turns to another broker in seconds.
-const IMPATIENT_CLIENT: [&str; 6] = [
-    "socket.timeout.ms=3000",
+const IMPATIENT_CLIENT: [&str; 5] = [
     "socket.connection.setup.timeout.ms=1000",
     "topic.metadata.refresh.interval.ms=1000",
     "reconnect.backoff.max.ms=200",
@@ -38,15 +44,20 @@ const IMPATIENT_CLIENT: [&str; 6] = [
     "retry.backoff.max.ms=200",
 ];
 
+/// Where a record goes.
+pub type Target = (Partition, Option<Change>);
+
 pub fn partitions_of(topic: &'static str) -> impl Iterator<Item = Partition> {
     (0..PARTITIONS).map(move |index| Partition { topic, index })
 }
 
 pub fn all_partitions() -> impl Iterator<Item = Partition> {
-    [INPUT, OUTPUT].into_iter().flat_map(partitions_of)
+    TOPICS.into_iter().flat_map(partitions_of)
 }
 
-pub fn partition(topic: &str, index: i32) -> Partition {
+/// The name may have a session's number after it.
+pub fn partition(name: &str, index: i32) -> Partition {
+    let topic = name.split('-').next().unwrap();
     let mut known = all_partitions();
     (known.find(|known| (known.topic, known.index) == (topic, index))).expect("unknown partition")
 }
@@ -57,8 +68,10 @@ pub fn encode(value: Value) -> String {
     format!("{} {}{padding}", value.writer, value.number)
 }
 
+/// A tombstone has its value in a header.
 pub fn decode(message: &BorrowedMessage<'_>) -> (Place, Value) {
-    let text = message.payload_view::<str>().unwrap().unwrap();
+    let bytes = (message.payload()).or_else(|| message.headers()?.get(0).value);
+    let text = str::from_utf8(bytes.unwrap()).unwrap();
     let (writer, number) = text.trim_end().split_once(' ').unwrap();
     let value = Value {
         writer: writer.parse().unwrap(),
@@ -79,7 +92,7 @@ pub fn announce(step: impl Display) {
 
 /// Waits for a condition but does not insist, since the checker tells better what is missing.
 pub fn hope_for(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     while !condition() && Instant::now() < deadline {
         sleep(Duration::from_millis(100));
     }
@@ -101,12 +114,18 @@ impl Bootstrap for Run {
 }
 
 impl Run {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub fn new(cluster: &Cluster, session: usize) -> Self {
         let brokers = cluster.brokers().into_iter();
-        let create = |name| cluster.create_topic(name, PARTITIONS, 3, &["segment.bytes=1048576"]);
+        let create = |topic| {
+            let settings = match topic {
+                TABLE => ["cleanup.policy=compact", "segment.ms=2000"],
+                _ => ["segment.bytes=1048576", "segment.ms=86400000"],
+            };
+            cluster.create_topic(&format!("{topic}-{session}"), PARTITIONS, 3, &settings)
+        };
         Self {
             brokers: brokers.map(|id| (id, cluster[id].address())).collect(),
-            topics: [INPUT, OUTPUT].map(|name| (name, create(name))).into(),
+            topics: TOPICS.map(|name| (name, create(name))).into(),
             bootstrap_servers: cluster.bootstrap_servers(),
             history: Mutex::default(),
             written: Mutex::default(),
@@ -114,11 +133,29 @@ impl Run {
     }
 
     pub fn config(&self, settings: &[&str]) -> ClientConfig {
-        librdkafka::config(self, &[&IMPATIENT_CLIENT, settings].concat())
+        let timeout = format!("socket.timeout.ms={}", SOCKET_TIMEOUT.as_millis());
+        let settings = [&IMPATIENT_CLIENT[..], &[&timeout], settings];
+        librdkafka::config(self, &settings.concat())
+    }
+
+    /// A topic's name in the cluster.
+    pub fn name_of(&self, topic: &str) -> &str {
+        &self.topics[topic].name
+    }
+
+    /// A negative offset stands for the beginning.
+    pub fn partition_list(&self, places: impl IntoIterator<Item = Place>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for Place { partition, offset } in places {
+            let (topic, offset) = (self.name_of(partition.topic), Offset::Offset(offset.max(0)));
+            (list.add_partition_offset(topic, partition.index, offset)).unwrap();
+        }
+        list
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
-        self.history.lock().unwrap()
+        // The history is most wanted after a panic.
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn now(&self) -> Moment {
@@ -129,11 +166,12 @@ impl Run {
     pub fn begin_send(
         &self,
         value: &mut Value,
-        partition: Partition,
+        (partition, change): Target,
         transaction: Option<TransactionId>,
     ) -> Value {
         let send = Send {
             partition,
+            change,
             began: self.now(),
             transaction,
             outcome: Outcome::Unknown,

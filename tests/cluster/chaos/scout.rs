@@ -11,7 +11,7 @@ use fastrand::Rng;
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::protocol::Request;
 
-use super::run::{INPUT, OUTPUT, PARTITIONS, Run, all_partitions, partition};
+use super::run::{INPUT, PARTITIONS, Run, TOPICS, all_partitions, partition};
 use crate::fixture::cluster::NodeId;
 use crate::fixture::groups::Group;
 use crate::fixture::requests::LATEST;
@@ -75,7 +75,8 @@ impl Scout {
 
     /// Asks one broker who leads.
     pub fn look_around(&mut self) {
-        let request = metadata_of(&[INPUT, OUTPUT]).with_allow_auto_topic_creation(false);
+        let request = metadata_of(&TOPICS.map(|it| self.run.name_of(it)))
+            .with_allow_auto_topic_creation(false);
         for topic in self
             .ask_anyone(&request)
             .into_iter()
@@ -128,9 +129,11 @@ impl Scout {
         // as in Kafka. One that names it is told to wait.
         let (run, indexes) = (self.run.clone(), Vec::from_iter(0..PARTITIONS));
         let client = self.connection(coordinator)?;
-        let [mut request, mut rest] =
-            [INPUT, OUTPUT].map(|topic| group.fetch(client, Some((&run.topics[topic], &indexes))));
-        (request.groups[0].topics.as_mut()?).append(rest.groups[0].topics.as_mut()?);
+        let [mut request, rest @ ..] =
+            TOPICS.map(|topic| group.fetch(client, Some((&run.topics[topic], &indexes))));
+        for mut other in rest {
+            (request.groups[0].topics.as_mut()?).append(other.groups[0].topics.as_mut()?);
+        }
         let answer = self.call(coordinator, &request.with_require_stable(true))?;
         let answer = answer
             .groups

@@ -1,8 +1,10 @@
 //! Starts the clients of a run, each on a thread of its own, and has their history judged.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
+use std::{env, fs, mem};
 
 use fastrand::Rng;
 
@@ -11,10 +13,11 @@ use super::run::{
 };
 use super::scout::Scout;
 use super::{audit, copier, readers, writers};
-use crate::fixture::{Cluster, Topic, wait_until};
-use crate::history::{Anomaly, Commit, Consumer, History, Outcome};
+use crate::fixture::cluster::{NodeId, PartitionState};
+use crate::fixture::{Cluster, wait_until};
+use crate::history::{Anomaly, Commit, Consumer, History, Outcome, Partition};
 
-const ANOMALIES_SHOWN: usize = 20;
+const ANOMALIES_SHOWN: usize = 3;
 
 /// What one client is given.
 pub struct Shift {
@@ -66,16 +69,29 @@ impl Drop for Crew {
     }
 }
 
+/// Writes the history of a run that fails to the file that `CHAOS_HISTORY` names.
+struct Witness(Arc<Run>);
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if let Some(path) = env::var_os("CHAOS_HISTORY").filter(|_| thread::panicking()) {
+            let written = fs::write(path, self.0.history().to_string());
+            written.unwrap_or_else(|error| eprintln!("cannot write the history: {error}"));
+        }
+    }
+}
+
 pub struct Workload {
     run: Arc<Run>,
+    _witness: Witness,
     writers: Crew,
     readers: Crew,
 }
 
 impl Workload {
     /// Creates the topics, and returns once every kind of client is at work.
-    pub fn start(cluster: &Cluster, mut random: Rng) -> Self {
-        let run = Arc::new(Run::new(cluster));
+    pub fn start(cluster: &Cluster, session: usize, mut random: Rng) -> Self {
+        let run = Arc::new(Run::new(cluster, session));
         let (mut writing, mut reading) = (Crew::default(), Crew::default());
         writing.hire(&run, random.fork(), writers::write_idempotently);
         writing.hire(&run, random.fork(), writers::write_without_retries);
@@ -92,6 +108,7 @@ impl Workload {
 
         run.history().subscribers = SUBSCRIBERS.map(|(group, _)| group).into();
         let workload = Self {
+            _witness: Witness(run.clone()),
             run,
             writers: writing,
             readers: reading,
@@ -100,9 +117,28 @@ impl Workload {
         workload
     }
 
-    pub fn partitions(&self) -> impl Iterator<Item = (Topic, i32)> {
-        all_partitions()
-            .map(|partition| (self.run.topics[partition.topic].clone(), partition.index))
+    /// Starts to move every partition to these brokers, which take turns at being preferred.
+    pub fn move_to(&self, cluster: &Cluster, brokers: &[NodeId]) {
+        for Partition { topic, index } in all_partitions() {
+            let mut replicas = brokers.to_vec();
+            replicas.rotate_left(index as usize % brokers.len());
+            cluster.reassign(&self.run.topics[topic], index, &replicas);
+        }
+    }
+
+    /// Waits until the moves have taken every replica from a broker, and writes go on.
+    #[track_caller]
+    pub fn wait_until_left(&self, cluster: &Cluster, broker: NodeId) {
+        for Partition { topic, index } in all_partitions() {
+            let has_left = |state: &PartitionState| !state.replicas.contains(&broker);
+            cluster.wait_for(
+                &self.run.topics[topic],
+                index,
+                "the move is complete",
+                has_left,
+            );
+        }
+        self.wait_for_writes();
     }
 
     /// Waits until each partition of the input has acknowledged a write that begins from now on.
@@ -127,29 +163,31 @@ impl Workload {
                 it.group == group && it.outcome == Outcome::Ok && it.during.start > now
             };
             wait_until(&format!("{group} commits again"), || {
-                run.history().commits.iter().rev().any(is_news)
+                let history = run.history();
+                let latest = history.commits.iter().rev();
+                latest.take_while(|it| it.during.end > now).any(is_news)
             });
         }
     }
 
     /// Lets a cluster whose faults are over recover, reads what it holds, and fails on any anomaly.
+    /// Then deletes the topics.
     pub fn finish(self, cluster: &Cluster) {
         let run = self.run;
         announce("the faults are over");
         let healed = run.now();
         run.history().healed = healed;
         hope_for(|| all_partitions().all(|partition| run.is_written_since(healed, partition)));
+        audit::wait_for_compaction(cluster, &run);
         self.writers.dismiss();
 
         announce("the writers have ended");
         cluster.wait_until_all_is_whole();
+        audit::stop_compaction(cluster, &run);
         audit::read_each_replica(cluster, &run);
         announce("each replica has been read");
         let is_undelivered = |anomaly: &Anomaly| matches!(anomaly, Anomaly::NeverDelivered(..));
-        hope_for(|| {
-            let history = run.history().clone();
-            !history.anomalies().iter().any(is_undelivered)
-        });
+        hope_for(|| !run.history().anomalies().iter().any(is_undelivered));
         self.readers.dismiss();
         announce("the readers have ended");
         let mut scout = Scout::new(run.clone(), Rng::new());
@@ -163,17 +201,27 @@ impl Workload {
         }
         audit::read_files(cluster, &run);
 
-        let history = run.history();
-        announce(summary(&history));
-        let anomalies = history.anomalies();
-        let shown = &anomalies[..anomalies.len().min(ANOMALIES_SHOWN)];
-        let shown = Vec::from_iter(shown.iter().map(|anomaly| format!("{anomaly:?}"))).join("\n");
-        assert!(
-            anomalies.is_empty(),
-            "{} anomalies:\n{shown}",
-            anomalies.len()
-        );
+        announce(summary(&run.history()));
+        let anomalies = run.history().anomalies();
+        assert!(anomalies.is_empty(), "anomalies:\n{}", report(&anomalies));
+        announce("no anomaly");
+        let topics = Vec::from_iter(run.topics.values().cloned());
+        cluster.client().delete_topics(&topics);
     }
+}
+
+/// The first few of each kind.
+fn report(anomalies: &[Anomaly]) -> String {
+    let mut by_kind = HashMap::<_, Vec<_>>::new();
+    for anomaly in anomalies {
+        let kind = mem::discriminant(anomaly);
+        by_kind.entry(kind).or_default().push(anomaly);
+    }
+    let describe = |alike: Vec<_>| {
+        let shown = &alike[..alike.len().min(ANOMALIES_SHOWN)];
+        format!("{} such as {shown:?}\n", alike.len())
+    };
+    by_kind.into_values().map(describe).collect()
 }
 
 fn summary(history: &History) -> String {

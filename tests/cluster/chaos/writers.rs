@@ -1,4 +1,4 @@
-//! The clients that fill the input, with `acks=all`.
+//! The clients that fill the input and the table, with `acks=all`.
 
 use std::sync::Arc;
 use std::thread::sleep;
@@ -6,16 +6,21 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use rdkafka::ClientContext;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
-use super::run::{INPUT, PARTITIONS, Run, decode, encode, partition};
+use super::run::{INPUT, PARTITIONS, Run, TABLE, Target, decode, encode, partition};
 use super::scout::{Scout, TIMEOUT};
 use super::workload::Shift;
-use crate::fixture::{Batch, PATIENCE};
-use crate::history::{Outcome, Partition, TransactionId, Value};
+use crate::fixture::{Batch, patience};
+use crate::history::{Change, Outcome, TransactionId, Value};
 
 const LONGEST_REST_MS: u64 = 80;
 const LARGEST_BURST: usize = 8;
+
+/// Keys are drawn from a few that move on with time, so that mistakes are not all overwritten.
+const KEYS_IN_USE: u64 = 4;
+const MOMENTS_PER_KEY: u64 = 200;
 
 /// Puts acknowledgements in the history. A send that librdkafka gives up on stays unknown.
 pub struct Receipts(Arc<Run>);
@@ -48,14 +53,21 @@ impl Sender {
     pub fn send(
         &self,
         last: &mut Value,
-        to: Partition,
+        target @ (to, change): Target,
         transaction: Option<TransactionId>,
     ) -> bool {
         let run = &self.0.context().0;
-        let value = run.begin_send(last, to, transaction);
-        let payload = encode(value);
-        let record = BaseRecord::<(), _>::to(to.topic).partition(to.index);
-        let queued = self.0.send(record.payload(&payload));
+        let value = run.begin_send(last, target, transaction);
+        let (key, text) = (change.map(|change| change.key.to_string()), encode(value));
+        let mut record = BaseRecord::to(run.name_of(to.topic)).partition(to.index);
+        record.key = key.as_ref();
+        let queued = self.0.send(match change {
+            Some(Change { deletes: true, .. }) => {
+                let (key, value) = ("value", Some(&text));
+                record.headers(OwnedHeaders::new().insert(Header { key, value }))
+            }
+            _ => record.payload(&text),
+        });
         queued
             .inspect_err(|_| run.end_send(value, Outcome::Failed, None))
             .is_ok()
@@ -71,8 +83,12 @@ impl Shift {
         }
     }
 
-    pub fn any_partition(&mut self, topic: &str) -> Partition {
-        partition(topic, self.random.i32(0..PARTITIONS))
+    pub fn any_target(&mut self, topic: &str) -> Target {
+        let change = (topic == TABLE).then(|| Change {
+            key: self.run.now() / MOMENTS_PER_KEY + self.random.u64(..KEYS_IN_USE),
+            deletes: self.random.u8(..3) == 0,
+        });
+        (partition(topic, self.random.i32(0..PARTITIONS)), change)
     }
 
     fn rest(&mut self) {
@@ -86,13 +102,14 @@ pub fn write_idempotently(mut shift: Shift) {
     let mut last = shift.no_value();
     while shift.goes_on() {
         for _ in 0..shift.random.usize(1..=LARGEST_BURST) {
-            sender.send(&mut last, shift.any_partition(INPUT), None);
+            let topic = shift.random.choice([INPUT, INPUT, TABLE]).unwrap();
+            sender.send(&mut last, shift.any_target(topic), None);
             // A broker that loses or reorders this producer's batches causes one.
             assert_eq!(sender.0.client().fatal_error(), None);
         }
         shift.rest();
     }
-    sender.0.flush(PATIENCE).unwrap();
+    sender.0.flush(patience()).unwrap();
 }
 
 /// Sends each value once, so that refusals and silences reach the history as they are.
@@ -102,12 +119,12 @@ pub fn write_without_retries(mut shift: Shift) {
     let mut last = shift.no_value();
     while shift.goes_on() {
         shift.rest();
-        let partition = shift.any_partition(INPUT);
+        let target @ (partition, _) = shift.any_target(INPUT);
         let Some(leader) = scout.leader(partition) else {
             scout.look_around();
             continue;
         };
-        let value = run.begin_send(&mut last, partition, None);
+        let value = run.begin_send(&mut last, target, None);
         let request = run.topics[INPUT].produce([(partition.index, Batch::of([encode(value)]))]);
         let request = request.with_timeout_ms(TIMEOUT.as_millis() as i32 / 2);
         let answer = scout.call(leader.broker, &request);

@@ -9,6 +9,8 @@ pub enum Anomaly {
     OneValueAtTwoOffsets(Value, [Place; 2]),
     /// It was acknowledged or consumed, and this replica does not serve it.
     Lost(Value, NodeId),
+    /// This replica gives a key this value, although a later record deleted the key.
+    Revived(Value, NodeId),
     /// It is visible, but was never sent to that partition.
     NeverSent(Value, Place),
     FailedButVisible(Value, Place),

@@ -4,12 +4,14 @@
 //! [`History::anomalies`] tells what no correct cluster could have done. Nothing here does I/O.
 
 mod anomaly;
+mod compaction;
 mod offsets;
 mod records;
 mod tests;
 mod transactions;
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Debug, Display};
 use std::ops::Range;
 
 use crate::fixture::Batch;
@@ -57,9 +59,18 @@ pub enum Outcome {
     Unknown,
 }
 
+/// What a record of a compacted topic does to its key.
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub key: u64,
+    pub deletes: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Send {
     pub partition: Partition,
+    /// Only in a compacted topic.
+    pub change: Option<Change>,
     pub began: Moment,
     pub transaction: Option<TransactionId>,
     pub outcome: Outcome,
@@ -136,6 +147,7 @@ pub struct Served {
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub partition: Partition,
+    pub is_compacted: bool,
     pub high_watermark: i64,
     pub replicas: BTreeMap<NodeId, Vec<Batch>>,
 }
@@ -169,6 +181,7 @@ impl History {
         let visible = records::Visible::of(self);
         let mut found = records::anomalies(self, &visible);
         found.extend(transactions::anomalies(self, &visible));
+        found.extend(compaction::anomalies(self, &visible));
         found.extend(offsets::anomalies(self));
         found
     }
@@ -189,6 +202,34 @@ impl History {
             Some(id) if send.outcome != Outcome::Failed => self.transactions[id].outcome,
             _ => send.outcome,
         }
+    }
+}
+
+/// A line for each event and each record that was served. The files' contents are left out.
+impl Display for History {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = |event: &dyn Debug| writeln!(out, "{event:?}");
+        self.sends.iter().try_for_each(|it| line(&it))?;
+        self.transactions
+            .iter()
+            .enumerate()
+            .try_for_each(|it| line(&it))?;
+        self.commits.iter().try_for_each(|it| line(it))?;
+        self.readings.iter().try_for_each(|it| line(it))?;
+        for (consumer, polls) in &self.polls {
+            polls.iter().try_for_each(|poll| line(&(consumer, poll)))?;
+        }
+        for served in &self.served {
+            for (&offset, value) in &served.records {
+                line(&(
+                    "served by",
+                    served.broker,
+                    served.partition.at(offset),
+                    value,
+                ))?;
+            }
+        }
+        Ok(())
     }
 }
 

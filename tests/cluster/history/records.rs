@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Anomaly, History, Outcome, Place, Poll, Stored, Value};
+use super::{Anomaly, History, Outcome, Place, Poll, Stored, Value, compaction};
+use crate::fixture::Batch;
 
 /// Every record that a consumer got, during the run or from a replica afterwards.
 pub struct Visible {
     pub records: BTreeSet<(Place, Value)>,
     pub values: BTreeSet<Value>,
-    pub places: BTreeSet<Place>,
+    /// Of those that compaction may not take, and so no consumer may miss.
+    pub lasting: BTreeSet<Place>,
 }
 
 impl Visible {
@@ -19,11 +21,22 @@ impl Visible {
             records.map(|(&offset, &value)| (served.partition.at(offset), value))
         });
         let records = BTreeSet::from_iter(polled.chain(served));
-        let (places, values) = records.iter().copied().unzip();
+        let has_key = |value| {
+            history
+                .sends
+                .get(value)
+                .is_some_and(|it| it.change.is_some())
+        };
+        let plain = records.iter().filter(|(_, value)| !has_key(value)).copied();
+        let tables = history
+            .served
+            .iter()
+            .map(|it| compaction::table(history, it));
+        let lasting = plain.chain(tables.flat_map(BTreeMap::into_values));
         Self {
+            lasting: lasting.map(|(place, _)| place).collect(),
+            values: records.iter().map(|&(_, value)| value).collect(),
             records,
-            values,
-            places,
         }
     }
 }
@@ -65,9 +78,11 @@ fn losses(history: &History, visible: &Visible) -> Vec<Anomaly> {
     let mut found = Vec::new();
     for served in &history.served {
         let kept = BTreeSet::from_iter(served.records.values());
-        for (value, send) in &history.sends {
+        let sends = history.sends.iter();
+        let own = sends.filter(|(_, it)| it.partition == served.partition && it.change.is_none());
+        for (value, send) in own {
             let is_owed = history.fate(send) == Outcome::Ok || visible.values.contains(value);
-            if send.partition == served.partition && is_owed && !kept.contains(value) {
+            if is_owed && !kept.contains(value) {
                 found.push(Anomaly::Lost(*value, served.broker));
             }
         }
@@ -118,7 +133,7 @@ fn jumps(history: &History, visible: &Visible) -> Vec<Anomaly> {
                     let position = positions.insert(place.partition, next).unwrap_or(place);
                     if place < position {
                         found.push(Anomaly::Rewound(consumer, place));
-                    } else if let Some(&passed) = visible.places.range(position..place).next() {
+                    } else if let Some(&passed) = visible.lasting.range(position..place).next() {
                         found.push(Anomaly::Skipped(consumer, passed));
                     }
                 }
@@ -134,13 +149,43 @@ fn divergence(stored: &Stored) -> Vec<Anomaly> {
         (broker, &batches[..below])
     }));
     let differences = replicas.array_windows().filter_map(|[one, other]| {
-        let pairs = one.1.iter().zip(other.1);
-        let shared = pairs.take_while(|(one, other)| one == other).count();
-        let first = one.1.get(shared).or(other.1.get(shared))?;
+        let first = match stored.is_compacted {
+            true => first_contradiction(one.1, other.1),
+            false => first_difference(one.1, other.1),
+        }?;
         let place = stored.partition.at(first.base_offset);
         Some(Anomaly::ReplicasDiffer(place, [one.0, other.0]))
     });
     differences.collect()
+}
+
+fn first_difference<'a>(one: &'a [Batch], other: &'a [Batch]) -> Option<&'a Batch> {
+    let pairs = one.iter().zip(other);
+    let shared = pairs.take_while(|(one, other)| one == other).count();
+    one.get(shared).or(other.get(shared))
+}
+
+/// Each replica compacts by itself, so only what both have left can be compared.
+fn first_contradiction<'a>(one: &'a [Batch], other: &[Batch]) -> Option<&'a Batch> {
+    let other = BTreeMap::from_iter(other.iter().map(|batch| (batch.base_offset, batch)));
+    let origin = |it: &Batch| (it.leader_epoch, it.producer_id, it.next_offset());
+    let contradicts = |batch: &Batch, twin: &Batch| {
+        let mut pairs = batch.records.iter().filter_map(|record| {
+            let mut twins = twin.records.iter();
+            Some((
+                record,
+                twins.find(|it| it.offset_delta == record.offset_delta)?,
+            ))
+        });
+        origin(batch) != origin(twin)
+            || pairs.any(|(one, other)| (&one.key, &one.value) != (&other.key, &other.value))
+    };
+    let mut batches = one.iter();
+    batches.find(|it| {
+        other
+            .get(&it.base_offset)
+            .is_some_and(|twin| contradicts(it, twin))
+    })
 }
 
 fn stalls(history: &History, visible: &Visible) -> Vec<Anomaly> {
@@ -154,7 +199,7 @@ fn stalls(history: &History, visible: &Visible) -> Vec<Anomaly> {
     for &group in &history.subscribers {
         let polled = history.polled().filter(|poll| poll.0.group == group);
         let delivered = BTreeSet::from_iter(polled.map(|(_, place, ..)| place));
-        let missed = visible.places.difference(&delivered);
+        let missed = visible.lasting.difference(&delivered);
         found.extend(missed.map(|&place| Anomaly::NeverDelivered(group, place)));
     }
     found

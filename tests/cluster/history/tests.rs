@@ -11,6 +11,10 @@ const OUTPUT: Partition = Partition {
     topic: "output",
     index: 0,
 };
+const TABLE: Partition = Partition {
+    topic: "table",
+    index: 0,
+};
 const READER: Consumer = Consumer {
     group: "readers",
     member: 0,
@@ -34,10 +38,14 @@ const COPIES: [Value; 2] = [value(6), value(8)];
 const ABORTED_COPY: Value = value(7);
 /// Its transaction's commit was never answered, and did not take effect.
 const UNDECIDED_COPY: Value = value(9);
+/// At offsets 0 and 1 of the table.
+const REPLACED: Value = value(20);
+const CURRENT: Value = value(21);
 
 fn sends() -> BTreeMap<Value, Send> {
     let send = |partition, transaction, outcome, offset| Send {
         partition,
+        change: None,
         began: 2,
         transaction,
         outcome,
@@ -121,6 +129,7 @@ fn sound() -> History {
     let batches = Vec::from_iter((0..4).map(batch));
     history.stored.push(Stored {
         partition: INPUT,
+        is_compacted: false,
         high_watermark: 4,
         replicas: BTreeMap::from([(1, batches.clone()), (2, batches)]),
     });
@@ -163,6 +172,17 @@ impl History {
 
     fn send(&mut self, value: Value) -> &mut Send {
         self.sends.get_mut(&value).unwrap()
+    }
+
+    /// Notes an acknowledged change to the table's one key.
+    fn change(&mut self, value: Value, offset: i64, deletes: bool) -> &mut Send {
+        let send = Send {
+            partition: TABLE,
+            change: Some(Change { key: 0, deletes }),
+            offset: Some(offset),
+            ..self.sends[&INPUTS[0]]
+        };
+        self.sends.entry(value).or_insert(send)
     }
 
     fn second_replica(&mut self) -> &mut Vec<Batch> {
@@ -364,4 +384,79 @@ fn a_cluster_that_does_not_recover_is_found() {
     assert_eq!(found, [NeverDelivered(READER.group, OUTPUT.at(2))]);
     let found = after(|history| history.served[3].last_stable = 5);
     assert_eq!(found, [HangingTransaction(OUTPUT.at(5), 2)]);
+}
+
+/// The history with a compacted partition, in which the one key was set, set again and, in the
+/// aborted transaction, deleted. Both replicas have only the second value left.
+fn after_compaction(change: impl FnOnce(&mut History)) -> Vec<Anomaly> {
+    after(|history| {
+        history.served.extend([1, 2].map(|broker| Served {
+            broker,
+            partition: TABLE,
+            records: BTreeMap::new(),
+            high_watermark: 9,
+            last_stable: 9,
+        }));
+        history.change(REPLACED, 0, false);
+        history.change(CURRENT, 1, false);
+        history.change(value(22), 2, true).transaction = Some(ABORTED);
+        history.show(TABLE.at(1), CURRENT);
+        change(history);
+    })
+}
+
+#[test]
+fn compaction_may_take_replaced_values_tombstones_and_aborted_records() {
+    assert_eq!(after_compaction(|_| ()), []);
+    for outcome in [Outcome::Ok, Outcome::Unknown] {
+        let found = after_compaction(|history| {
+            history.change(value(23), 3, true).outcome = outcome;
+            history.hide(CURRENT);
+        });
+        assert_eq!(found, []);
+    }
+}
+
+#[test]
+fn a_key_that_has_lost_its_last_value_is_found() {
+    let lost = [Lost(CURRENT, 1), Lost(CURRENT, 2)];
+    assert_eq!(after_compaction(|history| history.hide(CURRENT)), lost);
+    let found = after_compaction(|history| {
+        history.hide(CURRENT);
+        history.show(TABLE.at(0), REPLACED);
+    });
+    assert_eq!(found, lost);
+}
+
+#[test]
+fn a_key_that_outlives_its_tombstone_is_found() {
+    let found = after_compaction(|history| {
+        history.change(value(23), 3, true);
+        history.served[4].records.clear();
+    });
+    assert_eq!(found, [Revived(CURRENT, 2)]);
+}
+
+#[test]
+fn replicas_that_disagree_about_an_unanswered_deletion_are_found() {
+    let found = after_compaction(|history| {
+        history.change(value(23), 3, true).outcome = Outcome::Unknown;
+        history.served[4].records.clear();
+    });
+    assert_eq!(found, [Lost(CURRENT, 1)]);
+}
+
+#[test]
+fn compacted_replicas_may_lack_batches_but_not_contradict_each_other() {
+    let compacted = |change: fn(&mut Vec<Batch>)| {
+        after(|history| {
+            history.stored[0].is_compacted = true;
+            change(history.second_replica());
+        })
+    };
+    assert_eq!(compacted(|batches| _ = batches.remove(1)), []);
+    assert_eq!(compacted(|batches| batches[1].records.clear()), []);
+    let differ = [ReplicasDiffer(INPUT.at(1), [1, 2])];
+    assert_eq!(compacted(|batches| batches[1].leader_epoch = 7), differ);
+    assert_eq!(compacted(|it| it[1].records[0].value = None), differ);
 }

@@ -10,7 +10,8 @@ pub fn anomalies(history: &History, visible: &Visible) -> Vec<Anomaly> {
     for (value, send) in &history.sends {
         match visible.values.contains(value) {
             true => shown.extend(send.transaction),
-            false => hidden.extend(send.transaction),
+            false if send.change.is_none() => hidden.extend(send.transaction),
+            false => {}
         }
     }
     let torn = shown.intersection(&hidden).copied();
@@ -55,7 +56,7 @@ fn miscounted_inputs(
         });
         let committed = last.map_or(-1, |reading| reading.place.offset);
         for &input in visible
-            .places
+            .lasting
             .range(partition.at(0)..partition.at(i64::MAX))
         {
             let times = counts.get(&(group, input)).copied().unwrap_or(0);
