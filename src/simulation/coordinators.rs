@@ -104,6 +104,7 @@ impl<M: StateMachine> Loaded<M> {
             config: &CONFIG,
             random: &mut node.surroundings.fork(),
             log: &mut log,
+            room: usize::MAX,
         };
         let reply = decide(&mut self.machine.borrow_mut(), &mut turn);
         let append = |batch| node.append(&self.replica, &batch).map(drop);

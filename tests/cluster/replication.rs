@@ -506,7 +506,8 @@ fn a_replica_that_an_unclean_election_empties_revives_no_key_when_its_leader_cha
     let first_lost = alone.append(&topic, 0, lost());
     wait_until("they are compacted", || {
         alone.append(&topic, 0, lost());
-        batches(&alone.fetch(&topic, 0, first_lost))[0].base_offset > first_lost
+        let first = batches(&alone.fetch(&topic, 0, first_lost)).remove(0);
+        first.base_offset > first_lost || first.records.is_empty()
     });
     cluster.stop(3);
     cluster.launch(&[1]);

@@ -18,6 +18,9 @@ use crate::history::{Change, Outcome, TransactionId, Value};
 const LONGEST_REST_MS: u64 = 80;
 const LARGEST_BURST: usize = 8;
 
+/// Beyond this many unacknowledged records a writer waits, so that a slow cluster gets less work.
+const BACKLOG_MAX: i32 = 32;
+
 /// Keys are drawn from a few that move on with time, so that mistakes are not all overwritten.
 const KEYS_IN_USE: u64 = 4;
 const MOMENTS_PER_KEY: u64 = 200;
@@ -108,6 +111,9 @@ pub fn write_idempotently(mut shift: Shift) {
             assert_eq!(sender.0.client().fatal_error(), None);
         }
         shift.rest();
+        while sender.0.in_flight_count() > BACKLOG_MAX && shift.goes_on() {
+            shift.rest();
+        }
     }
     sender.0.flush(patience()).unwrap();
 }
