@@ -25,7 +25,7 @@ SETTINGS = [
     "transactional.id.expiration.ms=60000",
     "transaction.remove.expired.transaction.cleanup.interval.ms=10000",
 ]
-SEGMENT_BYTES = 8 << 20
+SEGMENT_BYTES = 2 << 20
 
 
 @dataclass
