@@ -15,7 +15,7 @@ const OVERHEAD: usize = 24 << 20;
 
 /// Percentages of the remainder.
 const TAILS: usize = 55;
-const TAILS_MIN: usize = 10;
+const TAILS_MIN: usize = 5;
 const READ_AHEAD: usize = 10;
 const REQUESTS: usize = 10;
 const DECODED: usize = 5;
@@ -23,15 +23,18 @@ const RESPONSES: usize = 11;
 const LEADING: usize = 2;
 const FOLLOWING: usize = 2;
 const CONNECTIONS: usize = 25;
-const SESSIONS: usize = 8;
+const SESSIONS: usize = 6;
 const PRODUCERS: usize = 40;
-const GROUPS: usize = 25;
-const TRANSACTIONS: usize = 10;
+const GROUPS: usize = 18;
+const TRANSACTIONS: usize = 6;
 const COMPACTION: usize = 15;
 
-/// What one request may take, as percentages of the remainder. By default the first is above
-/// Kafka's limit of 100 MiB.
-const LARGEST_FRAME: usize = 21;
+/// What a crowd of ordinary clients takes. A small shard has little besides for one large request.
+const CROWD: usize = 96 << 20;
+
+/// What one request may take, as percentages of what the crowd leaves. By default the first is
+/// above Kafka's limit of 100 MiB.
+const LARGEST_FRAME: usize = 26;
 const LARGEST_DECODED: usize = 10;
 const LARGEST_EXPANDED: usize = 10;
 
@@ -46,7 +49,7 @@ const FIELDS_PER_PARTITION: usize = 10;
 const REQUEST_OVERHEAD: usize = 64 << 10;
 
 /// A batch may always expand to this many times `max.message.bytes`.
-const EXPANSION_MIN: usize = 4;
+const EXPANSION_MIN: usize = 8;
 
 /// The shares of a shard that neither its intakes nor its stores keep.
 pub struct Budgets {
@@ -71,6 +74,11 @@ pub struct Memory {
 impl Memory {
     fn share(self, percent: usize) -> usize {
         (self.bytes - OVERHEAD.min(self.bytes / 2)) / 100 * percent
+    }
+
+    fn for_one_request(self, percent: usize) -> usize {
+        let remainder = self.share(100);
+        (remainder - CROWD.min(remainder / 2)) / 100 * percent
     }
 
     pub fn requests(self) -> usize {
@@ -104,19 +112,21 @@ impl Memory {
 
     /// The most bytes in a request, where some topic takes batches of `largest_batch`.
     pub fn frame_size_max(self, config: &BrokerConfig, largest_batch: usize) -> usize {
-        let affordable = (self.share(LARGEST_FRAME)).max(largest_batch + REQUEST_OVERHEAD);
+        let affordable =
+            (self.for_one_request(LARGEST_FRAME)).max(largest_batch + REQUEST_OVERHEAD);
         affordable.min(config.socket_request_max_bytes)
     }
 
     /// The most fields in a request, in a cluster of this many partitions.
     pub fn fields_max(self, partitions: usize) -> usize {
-        let affordable = self.share(LARGEST_DECODED) / FIELD_SIZE;
+        let affordable = self.for_one_request(LARGEST_DECODED) / FIELD_SIZE;
         (affordable + FIELDS_PER_PARTITION * partitions).min(FIELDS_MAX)
     }
 
     /// A topic's rules, with no more expansion than there is memory for.
     pub fn restrict(self, rules: Rules) -> Rules {
-        let affordable = (self.share(LARGEST_EXPANDED)).max(EXPANSION_MIN * rules.max_batch_size);
+        let affordable =
+            (self.for_one_request(LARGEST_EXPANDED)).max(EXPANSION_MIN * rules.max_batch_size);
         Rules {
             max_expanded: affordable.min(EXPANDED_SIZE_MAX),
             ..rules

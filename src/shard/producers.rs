@@ -18,8 +18,8 @@ use crate::security::Complaint;
 const CENSUS_PERIOD: Duration = Duration::from_secs(2);
 
 /// Percentages of the share. From the first, idle producers are forgotten down to the second.
-const CROWDED_PERCENT: usize = 40;
-const RELIEVED_PERCENT: usize = 30;
+const CROWDED_PERCENT: usize = 25;
+const RELIEVED_PERCENT: usize = 20;
 
 impl Shard {
     /// Whether partitions may take on new producers. A connection that `is_prolific` is the

@@ -262,7 +262,7 @@ fn a_request_with_too_many_items_is_refused_whole_and_briefly() {
 
 #[test]
 fn a_group_with_a_large_record_survives_a_crash() {
-    let mut broker = Broker::start(&["corelog.memory.bytes=104857600", "corelog.shards=1"]);
+    let mut broker = Broker::start(&["corelog.memory.bytes=176160768", "corelog.shards=1"]);
     let mut client = broker.client();
     let group = client.find_group("group");
     let mut join = group.join(&[]);

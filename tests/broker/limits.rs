@@ -122,14 +122,17 @@ fn a_large_fetch_that_waits_does_not_hold_up_large_produces() {
     let broker = Broker::start(&["corelog.shards=1", "corelog.memory.bytes=33554432"]);
     let mut client = broker.client();
     let topic = client.create_topic("events", 2, &[]);
-    let padded = topic.fetch(vec![(0, 0); 1_500]).with_min_bytes(1);
-    let mut waiting = broker.client();
-    waiting.send(&padded.with_max_wait_ms(i32::MAX));
+    let padded = topic.fetch(vec![(0, 0); 700]).with_min_bytes(1);
+    let padded = padded.with_max_wait_ms(i32::MAX);
+    let mut waiting = [broker.client(), broker.client()];
+    for client in &mut waiting {
+        client.send(&padded);
+    }
 
     for offset in 0..20 {
         assert_eq!(client.append(&topic, 1, Batch::noise(900_000)), offset);
     }
-    assert!(waiting.is_silent_for(Duration::from_millis(1)));
+    assert!(waiting[1].is_silent_for(Duration::from_millis(1)));
 }
 
 #[test]

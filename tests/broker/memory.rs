@@ -94,7 +94,7 @@ fn consumers_that_never_read_do_not_starve_the_others() {
 #[test]
 fn frames_that_never_finish_do_not_starve_the_others() {
     let (broker, topic) = small_broker();
-    let whole = frame(&vec![0; 3 * MIB]);
+    let whole = frame(&vec![0; 2 * MIB]);
     let stalled = Vec::from_iter((0..100).map(|_| {
         let client = broker.client();
         client.stream().write_all(&whole[..400_000]).unwrap();

@@ -28,13 +28,14 @@ pub type Load = fn(&Target) -> Vec<Client>;
 
 pub struct Target<'a> {
     broker: &'a Broker,
+    shards: usize,
     backlog: Topic,
     quiet: Topic,
     wide: Topic,
 }
 
 impl<'a> Target<'a> {
-    pub fn new(broker: &'a Broker) -> Self {
+    pub fn new(broker: &'a Broker, shards: usize) -> Self {
         let mut client = broker.client();
         let backlog = client.create_topic("backlog", 1, &[]);
         let batch = Batch::noise(LARGE_BATCH_SIZE).encode();
@@ -43,6 +44,7 @@ impl<'a> Target<'a> {
         }
         Self {
             broker,
+            shards,
             backlog,
             quiet: client.create_topic("quiet", 2, &[]),
             wide: client.create_topic("wide", WIDE_PARTITIONS, &[]),
@@ -102,7 +104,7 @@ pub fn clients_that_never_read(target: &Target) -> Vec<Client> {
 
 /// Each stops short of what it announced, by nearly all of it or by one byte.
 pub fn frames_that_never_finish(target: &Target) -> Vec<Client> {
-    let sizes = [16_000, MIB, 3 * MIB, 20 * MIB];
+    let sizes = [16_000, MIB, 3 * MIB, 13 * MIB, 35 * MIB];
     let frames = sizes.map(|size| frame(&vec![0; size]));
     let mut senders = Vec::new();
     for frame in frames.iter().cycle().take(100) {
@@ -143,26 +145,32 @@ pub fn decompression_bombs(target: &Target) -> Vec<Client> {
     })
 }
 
+/// Requests of about this many fields, each of which gets an error or a part of the answer.
+fn long_requests(target: &Target, fields: i32) -> [Vec<u8>; 6] {
+    let wide = &target.wide;
+    let names = Vec::from_iter((0..fields / 3).map(|number| format!("missing-{number}")));
+    let metadata = metadata_of(&Vec::from_iter(names.iter().map(String::as_str)));
+    let mut settings = Resource::new(TOPIC, "wide").describe(&[]);
+    settings.resources = vec![settings.resources[0].clone(); fields as usize / 5];
+    [
+        target.framed(&wide.election(PREFERRED, &Vec::from_iter(0..fields))),
+        target.framed(&metadata.with_allow_auto_topic_creation(false)),
+        target.framed(&wide.fetch((0..fields / 8).map(|index| (index, i64::MAX)))),
+        target.framed(&wide.list_offsets((0..fields / 4).map(|index| (index, LATEST)))),
+        target.framed(&wide.produce((0..fields / 3).map(|index| (index, Bytes::new())))),
+        target.framed(&settings),
+    ]
+}
+
 /// Arrays that are just short enough to be answered, and ones that are too long.
 pub fn huge_arrays(target: &Target) -> Vec<Client> {
     let wide = &target.wide;
-    let names = Vec::from_iter((0..25_000).map(|number| format!("missing-{number}")));
-    let metadata = metadata_of(&Vec::from_iter(names.iter().map(String::as_str)));
-    let mut settings = Resource::new(TOPIC, "wide").describe(&[]);
-    settings.resources = vec![settings.resources[0].clone(); 15_000];
-    let answered = [
-        target.framed(&wide.election(PREFERRED, &Vec::from_iter(0..80_000))),
-        target.framed(&metadata.with_allow_auto_topic_creation(false)),
-        target.framed(&wide.fetch((0..10_000).map(|index| (index, i64::MAX)))),
-        target.framed(&wide.list_offsets((0..20_000).map(|index| (index, LATEST)))),
-        target.framed(&wide.produce((0..25_000).map(|index| (index, Bytes::new())))),
-        target.framed(&settings),
-    ];
+    let answered = long_requests(target, if target.shards == 1 { 100_000 } else { 40_000 });
     let too_long = target.framed(&wide.election(PREFERRED, &vec![0; 2_000_000]));
     let mut only_claimed = target.framed(&wide.election(PREFERRED, &[0; 4]));
     let count = only_claimed.len() - 23;
     only_claimed[count..count + 5].copy_from_slice(&[0xff, 0xff, 0xff, 0xff, 0x07]);
-    target.at_once(24, |client, number| {
+    target.at_once(18, |client, number| {
         for _ in 0..2 {
             client
                 .write_bytes(&answered[number % answered.len()])
@@ -188,7 +196,7 @@ pub fn huge_arrays(target: &Target) -> Vec<Client> {
 pub fn a_million_producer_ids(target: &Target) -> Vec<Client> {
     const PARTITIONS: i64 = 100;
     const REQUESTS: i64 = 5_000;
-    const FIRST_ID: i64 = 1 << 40;
+    const FIRST_ID: i64 = 0x1234_5678_9a00_0000;
     let topic = target
         .broker
         .client()

@@ -70,7 +70,7 @@ fn withstands(name: &str, loads: &[Load]) {
             Err(error) => (broker.command(), format!("without a cgroup ({error})")),
         };
         broker.launch_with(command);
-        let witness = serve_during(&broker, loads);
+        let witness = serve_during(&broker, shards, loads);
         let peak = broker.memory("VmHWM");
         println!(
             "{name}, corelog.shards={shards}, {limit}: a peak of {} MiB; {} rounds, the longest {:.0?}",
@@ -83,8 +83,8 @@ fn withstands(name: &str, loads: &[Load]) {
 }
 
 /// The witness works while the loads run, and starts anew while their connections are still open.
-fn serve_during(broker: &Broker, loads: &[Load]) -> Witness {
-    let (mut witness, target) = (Witness::new(broker), &Target::new(broker));
+fn serve_during(broker: &Broker, shards: usize, loads: &[Load]) -> Witness {
+    let (mut witness, target) = (Witness::new(broker), &Target::new(broker, shards));
     thread::scope(|scope| {
         let running = Vec::from_iter(loads.iter().map(|load| scope.spawn(move || load(target))));
         while !running.iter().all(|load| load.is_finished()) {
