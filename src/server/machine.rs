@@ -16,7 +16,7 @@ use crate::shard::Memory;
 const SHARD_MEMORY_DEFAULT: u64 = 512 << 20;
 
 /// Huge pages round each use of memory up to 2 MiB, which a smaller shard cannot afford.
-const HUGE_PAGES_MEMORY_MIN: usize = 128 << 20;
+const HUGE_PAGES_MEMORY_MIN: usize = 384 << 20;
 
 const DESCRIPTORS_PREPARED: u64 = 1 << 15;
 const SEGMENT_DESCRIPTORS_PERCENT: usize = 45;
