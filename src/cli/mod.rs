@@ -7,6 +7,7 @@ mod cluster;
 mod consume;
 mod group;
 pub mod latency;
+mod log;
 mod output;
 mod plan;
 mod produce;
@@ -38,6 +39,9 @@ enum Command {
     Serve(settings::Settings),
     /// Check that this machine and these settings are fit for a broker
     Check(check::Arguments),
+    /// Verify, list or repair the files of a data folder
+    #[command(subcommand)]
+    Log(log::Command),
     /// Show where a running broker's time goes
     Latency(latency::Arguments),
     /// Create, inspect, change and delete topics
@@ -74,6 +78,7 @@ pub fn run() -> ExitCode {
     let outcome = match command {
         Command::Serve(settings) => serve::run(&settings),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Log(command) => log::run(command),
         Command::Latency(arguments) => latency::run(arguments),
         Command::Topic(arguments) => client::run(topic::run(arguments)),
         Command::Group(arguments) => client::run(group::run(arguments)),

@@ -65,12 +65,12 @@ impl Partition {
         self.refetch.set(Refetch::None);
     }
 
-    /// The other replicas, and whether each is in sync. Those that are come first.
+    /// The other replicas, and whether each is known to have every record. Those come first.
     pub fn peers(&self) -> Vec<(NodeId, bool)> {
         let state = self.state.borrow();
         let others = state.replicas.iter().filter(|&&id| id != self.node);
-        let mut peers = Vec::from_iter(others.map(|id| (*id, state.in_sync.contains(id))));
-        peers.sort_by_key(|&(_, is_in_sync)| !is_in_sync);
+        let mut peers = Vec::from_iter(others.map(|id| (*id, state.is_candidate(*id))));
+        peers.sort_by_key(|&(_, is_candidate)| !is_candidate);
         peers
     }
 

@@ -67,6 +67,10 @@ impl Producers {
         }
     }
 
+    pub fn is_replicated(&self) -> bool {
+        self.savepoints.is_some()
+    }
+
     /// Called before a producer changes.
     pub(super) fn save(&mut self, id: ProducerId) {
         let transactor = self.transactor(id);

@@ -26,8 +26,8 @@ use crate::config::BrokerConfig;
 use crate::model::NodeId;
 
 /// In each log dir, all that is not a partition.
-const OWN_FOLDER: &str = "corelog";
-const METADATA_FOLDER: &str = "metadata";
+pub(super) const OWN_FOLDER: &str = "corelog";
+pub(super) const METADATA_FOLDER: &str = "metadata";
 
 /// A broker that has just ended holds its locks until the kernel has finished its writes.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -95,6 +95,11 @@ impl Folders {
     /// Whether a running broker has this log dir.
     pub fn is_claimed(path: &Path) -> bool {
         open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Keeps brokers out of a log dir for as long as the result lives.
+    pub fn lock(path: &Path) -> Result<File, StartError> {
+        lock(path)
     }
 
     /// Absolute, in the order of `log.dirs`. Each holds a folder named `corelog`.

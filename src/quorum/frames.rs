@@ -85,6 +85,17 @@ impl<T: Serialize + DeserializeOwned> FrameFile<T> {
         Ok((file, frames))
     }
 
+    /// The whole frames, without changing the file.
+    pub fn read(path: &Path) -> Result<Vec<T>, StartError> {
+        let contents = match std::fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(StartError::MetadataMissing { path: path.into() });
+            }
+            read => read.map_err(StartError::unusable(path))?,
+        };
+        Ok(decode_file(path, &contents)?.0)
+    }
+
     /// Returns once the frame is on the disk. If the disk is full, it may be called again.
     pub fn append(&mut self, frame: &T) -> io::Result<()> {
         let bytes = encode_frame(frame)?;

@@ -86,10 +86,7 @@ impl Log {
             return Err(StartError::MetadataMissing { path });
         }
         let (file, changes) = FrameFile::open(&path)?;
-        let mut contents = Contents::default();
-        changes
-            .into_iter()
-            .for_each(|change| contents.apply(change));
+        let contents = Contents::after(changes);
         if contents.owner != owner {
             return Err(StartError::damaged(&path, "another node wrote it"));
         }
@@ -110,6 +107,14 @@ impl Log {
         })
     }
 
+    /// The records of the entries from the index `start` on, committed or not. It changes nothing.
+    pub fn read(folder: &Path, start: u64) -> Result<Vec<Records>, StartError> {
+        let contents = Contents::after(FrameFile::read(&folder.join(FILE_NAME))?);
+        let lost =
+            || StartError::damaged(folder, "the snapshot from which its log goes on is lost");
+        contents.records(start..u64::MAX).ok_or_else(lost)
+    }
+
     /// The bytes that the next start would replay.
     pub fn file_length(&self) -> u64 {
         self.file_length.load(Ordering::Relaxed)
@@ -122,14 +127,7 @@ impl Log {
 
     /// The records of these entries, unless some have been purged.
     pub fn records(&self, indexes: Range<u64>) -> Option<Vec<Records>> {
-        let contents = self.contents();
-        let is_kept = indexes.is_empty() || indexes.start >= contents.purged.next_index();
-        let entries = contents.entries.range(indexes);
-        let records = entries.filter_map(|(_, entry)| match &entry.payload {
-            EntryPayload::Normal(records) => Some(records.clone()),
-            _ => None,
-        });
-        is_kept.then(|| records.collect())
+        self.contents().records(indexes)
     }
 
     /// Waits until no write is under way.
@@ -174,6 +172,12 @@ impl Log {
 }
 
 impl Contents {
+    fn after(changes: Vec<Change>) -> Self {
+        let mut contents = Self::default();
+        changes.into_iter().for_each(|it| contents.apply(it));
+        contents
+    }
+
     fn apply(&mut self, change: Change) {
         match change {
             Change::Owned(owner) => self.owner = owner,
@@ -188,6 +192,16 @@ impl Contents {
                 self.purged = Some(last);
             }
         }
+    }
+
+    fn records(&self, indexes: Range<u64>) -> Option<Vec<Records>> {
+        let is_kept = indexes.is_empty() || indexes.start >= self.purged.next_index();
+        let entries = self.entries.range(indexes);
+        let records = entries.filter_map(|(_, entry)| match &entry.payload {
+            EntryPayload::Normal(records) => Some(records.clone()),
+            _ => None,
+        });
+        is_kept.then(|| records.collect())
     }
 
     fn last_log_id(&self) -> Option<LogIdOf<Types>> {

@@ -15,18 +15,15 @@ use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership};
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
 use super::StartError;
 use super::calls::{Fault, decode, encode};
-use super::frames::FrameFile;
 use super::myself::{Known, Version};
 use super::raft::Types;
+use super::snapshot_files::{self, StoredSnapshot};
 use crate::metadata::{Image, Record};
 use crate::runtime::is_disk_full;
-
-const FILE_NAME: &str = "snapshot";
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -39,19 +36,12 @@ pub struct Machine {
     snapshots: Arc<Snapshots>,
 }
 
-/// The newest snapshot and its file.
+/// The newest snapshot and its files.
 pub struct Snapshots {
-    path: PathBuf,
+    folder: PathBuf,
     /// Locked while the file is being replaced.
     newest: Mutex<Option<Snapshot>>,
     file_length: AtomicU64,
-}
-
-/// The one frame of a snapshot file.
-#[derive(Serialize, Deserialize)]
-struct StoredSnapshot {
-    applied: SnapshotMetaOf<Types>,
-    records: Vec<Record>,
 }
 
 /// A snapshot that has been taken but not yet written.
@@ -62,17 +52,11 @@ pub struct SnapshotBuilder {
 
 impl Machine {
     pub fn open(folder: &Path, known: watch::Sender<Known>) -> Result<Self, StartError> {
-        let path = folder.join(FILE_NAME);
-        let mut newest = None;
-        let mut file_length = 0;
-        if path.try_exists().map_err(StartError::unusable(&path))? {
-            let (file, mut frames) = FrameFile::<StoredSnapshot>::open(&path)?;
-            file_length = file.length();
-            newest = frames.pop().map(|stored| Snapshot {
-                meta: stored.applied,
-                snapshot: Image::from_iter(&stored.records),
-            });
-        }
+        let (stored, file_length) = snapshot_files::open(folder)?;
+        let newest = stored.map(|stored| Snapshot {
+            meta: stored.applied,
+            snapshot: Image::from_iter(&stored.records),
+        });
         let (applied, image) = newest
             .clone()
             .map_or_else(Default::default, |it| (it.meta, it.snapshot));
@@ -81,7 +65,7 @@ impl Machine {
             applied,
             known,
             snapshots: Arc::new(Snapshots {
-                path,
+                folder: folder.to_owned(),
                 newest: Mutex::new(newest),
                 file_length: file_length.into(),
             }),
@@ -136,16 +120,16 @@ impl Snapshots {
         if snapshot.meta.last_log_id < saved {
             return Ok(());
         }
-        let (path, copy) = (self.path.clone(), snapshot.clone());
+        let (folder, copy) = (self.folder.clone(), snapshot.clone());
         let writing = tokio::task::spawn_blocking(move || {
             let stored = StoredSnapshot {
                 applied: copy.meta,
                 records: copy.snapshot.to_records(),
             };
-            FrameFile::create(&path, &[stored])
+            snapshot_files::write(&folder, &stored)
         });
-        let file = writing.await??;
-        self.file_length.store(file.length(), Ordering::Relaxed);
+        let length = writing.await??;
+        self.file_length.store(length, Ordering::Relaxed);
         *newest = Some(snapshot);
         Ok(())
     }

@@ -16,10 +16,12 @@ mod error;
 mod folders;
 mod frames;
 mod identity;
+mod inspection;
 mod log;
 mod machine;
 mod markers;
 mod raft;
+mod snapshot_files;
 
 // How nodes talk.
 mod calls;
@@ -68,6 +70,7 @@ pub use self::administration::Administration;
 use self::consensus::Consensus;
 pub use self::error::StartError;
 pub use self::folders::Folders;
+pub use self::inspection::Inspection;
 use self::member::{Member, Subscriber};
 use self::myself::Myself;
 use self::registration::Registration;

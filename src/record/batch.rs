@@ -7,7 +7,10 @@ use bytes::{Buf, Bytes};
 
 use super::compression::{self, EXPANDED_SIZE_MAX};
 use super::header::CRC_COVERS_FROM;
-use super::{BatchError, Compression, HEADER_SIZE, Header, Marker, Record, checksum, records};
+use super::{
+    BatchError, Codec, Compression, HEADER_SIZE, Header, Marker, Record, TimestampType, checksum,
+    records,
+};
 use crate::model::{Offset, ProducerEpoch, ProducerId, Timestamp};
 
 /// A header and the body that it describes. On the wire the one follows the other.
@@ -56,6 +59,21 @@ impl Batch {
         header.set_codec(how.codec);
         header.seal(&body);
         Self { header, body }
+    }
+
+    /// The batch that is all of `bytes`, whatever its length and format fields say, if the CRC
+    /// matches. It covers neither.
+    pub fn reframed(bytes: &[u8]) -> Option<Self> {
+        Self::checked(Header::reframed(bytes)?, Bytes::copy_from_slice(bytes)).ok()
+    }
+
+    /// What compaction leaves of a batch of `width` offsets when it takes every record.
+    pub fn without_records(width: i32) -> Self {
+        let mut header = Header::for_records(width);
+        header.set_record_count(0);
+        header.set_base_timestamp(Timestamp::NONE);
+        header.set_max_timestamp(TimestampType::CreateTime, Timestamp::NONE);
+        Self::assemble(header, Cow::default(), Codec::None.into())
     }
 
     /// The batch as an idempotent producer would send it.

@@ -263,6 +263,15 @@ impl Header {
         header
     }
 
+    /// The header in `bytes`, which are taken to be one whole batch of this format.
+    pub(super) fn reframed(bytes: &[u8]) -> Option<Self> {
+        let mut header = Self(*bytes.first_chunk()?);
+        let length = i32::try_from(bytes.len() - LENGTH_COUNTS_FROM).ok()?;
+        header.set(LENGTH, length.to_be_bytes());
+        header.set(MAGIC, CURRENT_MAGIC.to_be_bytes());
+        Self::parse(&header.0).ok()
+    }
+
     pub(super) fn set_record_count(&mut self, count: i32) {
         self.set(RECORD_COUNT, count.to_be_bytes());
     }

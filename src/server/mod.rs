@@ -4,6 +4,7 @@ mod check;
 mod listeners;
 mod machine;
 mod places;
+mod salvage;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::executor::block_on;
-use futures::future::try_join_all;
+use futures::future::join_all;
 
 use crate::config::BrokerConfig;
 use crate::metadata::Image;
@@ -52,6 +53,16 @@ pub enum StartError {
         topic: String,
         index: i32,
         problem: &'static str,
+    },
+    #[error(
+        "{damage}. Starting could lose acknowledged records, and {reason}. Nothing was dropped. \
+         Restore the log dirs from a backup, or see what can be saved with: corelog log repair \
+         {log_dir:?}"
+    )]
+    Lossy {
+        damage: String,
+        reason: String,
+        log_dir: PathBuf,
     },
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
@@ -211,29 +222,35 @@ async fn recover(
     folders: &Folders,
     image: &Arc<Image>,
 ) -> Result<(Vec<Run>, Logs), StartError> {
-    let recoveries = folders
-        .paths()
-        .iter()
-        .zip(node.mailboxes.iter().cycle())
-        .map(|(root, mailbox)| {
-            let (root, node, image) = (root.clone(), node.clone(), image.clone());
-            mailbox.run(async move || {
-                let resources = node.memory.storage_resources(&node.config);
-                let salt = uuid::Uuid::new_v4().as_u64_pair().1;
-                let was_deleted = |topic| image.was_deleted(topic);
-                storage::recover(
-                    &root,
-                    &resources,
-                    node.shards().len(),
-                    salt,
-                    &was_deleted,
-                    runtime::wall_clock(),
-                )
-                .await
-            })
-        });
+    let recover = |log_dir: usize| {
+        let mailbox = &node.mailboxes[log_dir % node.mailboxes.len()];
+        let root = folders.paths()[log_dir].clone();
+        let (node, image) = (node.clone(), image.clone());
+        mailbox.run(async move || {
+            let resources = node.memory.storage_resources(&node.config);
+            let salt = uuid::Uuid::new_v4().as_u64_pair().1;
+            let was_deleted = |topic| image.was_deleted(topic);
+            storage::recover(
+                &root,
+                &resources,
+                node.shards().len(),
+                salt,
+                &was_deleted,
+                runtime::wall_clock(),
+            )
+            .await
+        })
+    };
+    let outcomes = join_all((0..folders.paths().len()).map(recover)).await;
     let (mut runs, mut logs) = (Vec::new(), Logs::new());
-    for (log_dir, recovered) in try_join_all(recoveries).await?.into_iter().enumerate() {
+    for (log_dir, outcome) in outcomes.into_iter().enumerate() {
+        let recovered = match outcome {
+            Err(damage @ RecoveryError::Damaged { .. }) => {
+                salvage::salvage(node, &folders.paths()[log_dir], image, damage).await?;
+                recover(log_dir).await?
+            }
+            outcome => outcome?,
+        };
         runs.push(recovered.run);
         for (id, log) in recovered.logs {
             let mismatch = |problem| StartError::Mismatch {

@@ -58,7 +58,7 @@ pub struct StoredAborts {
 }
 
 impl StoredAborts {
-    fn add(&mut self, aborted: Aborted) {
+    pub fn add(&mut self, aborted: Aborted) {
         let mut entry = Vec::with_capacity(Aborted::SIZE as usize);
         aborted.encode(Offset(0), &mut entry);
         self.size += Aborted::SIZE;

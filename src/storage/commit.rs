@@ -79,6 +79,8 @@ pub(super) struct Commits {
     /// Every commit up to this one counts.
     complete: u64,
     launched: u64,
+    /// The last commit that holds nothing.
+    confirming: u64,
     pending: VecDeque<Pending>,
     /// For each commit after `complete`.
     waiters: VecDeque<Vec<Waker>>,
@@ -94,6 +96,7 @@ impl Commits {
             direct_min: (journal_file_size / 128).max(2 * BLOCK),
             complete: 0,
             launched: 0,
+            confirming: 0,
             pending: VecDeque::new(),
             waiters: VecDeque::new(),
             times: [CommitTimes {
@@ -108,6 +111,11 @@ impl Commits {
         self.launched + self.pending.len() as u64
     }
 
+    fn open(&mut self) {
+        self.pending.push_back(Pending::default());
+        self.waiters.push_back(Vec::new());
+    }
+
     /// Adds the last `size` bytes of a log to the newest commit.
     pub fn add(&mut self, log: &Rc<Log>, state: &mut State, size: u64) {
         if self
@@ -115,8 +123,7 @@ impl Commits {
             .back()
             .is_none_or(|pending| pending.bytes >= self.size_max)
         {
-            self.pending.push_back(Pending::default());
-            self.waiters.push_back(Vec::new());
+            self.open();
         }
         let number = self.last();
         let pending = self.pending.back_mut().expect("a commit is open");
@@ -209,6 +216,17 @@ impl Store {
         .await
     }
 
+    /// Only a later commit tells damage to the last one from a torn write, so an empty one follows.
+    pub(super) fn confirm_commits(&self) {
+        let commits = &mut *self.commits.borrow_mut();
+        let is_due = commits.complete == commits.last() && commits.complete > commits.confirming;
+        if is_due && self.volume.durability == Durability::Synced && !self.stopping.get() {
+            commits.open();
+            commits.confirming = commits.last();
+            self.commit_wanted.raise();
+        }
+    }
+
     /// Starts the oldest pending commit, if there is one and the journal has room.
     fn launch(&self) -> Option<impl Future<Output = io::Result<Finished>> + use<>> {
         let commits = &mut *self.commits.borrow_mut();
@@ -286,7 +304,9 @@ impl Store {
         }: Finished,
     ) {
         let ended = Moment::now();
-        metrics::record_commit(bytes as usize, parts.len(), ended.since(began));
+        if !parts.is_empty() {
+            metrics::record_commit(bytes as usize, parts.len(), ended.since(began));
+        }
         for part in parts {
             let state = &mut *part.log.state.borrow_mut();
             if !state.closed {

@@ -62,6 +62,12 @@ impl Epochs {
         (found, self.0.get(later).map(|&(_, start)| start))
     }
 
+    /// Where the log started when [`Self::to_text`] gave `text`.
+    pub fn start_in_text(text: &[u8]) -> Option<Offset> {
+        let first = str::from_utf8(text).ok()?.lines().nth(2)?;
+        first.split_once(' ')?.1.parse().ok().map(Offset)
+    }
+
     /// Kafka's `leader-epoch-checkpoint`.
     pub fn to_text(&self) -> String {
         let mut text = format!("0\n{}\n", self.0.len());

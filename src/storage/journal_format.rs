@@ -15,6 +15,7 @@ use bytes::{Buf, BufMut};
 use uuid::Uuid;
 
 use super::chain::block_ceiling;
+use super::snapshot::Unreadable;
 use crate::model::{Offset, PartitionId, TopicId};
 use crate::record::checksum;
 
@@ -48,8 +49,25 @@ impl CommitHeader {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
+        Self::decode_unchecked(bytes).filter(|_| Self::sound_tag(bytes) == Some(TAG))
+    }
+
+    /// Refuses a file that begins with a sound header of another version.
+    pub fn check_version(bytes: &[u8]) -> Result<(), Unreadable> {
+        match Self::sound_tag(bytes).filter(|&tag| tag != TAG && tag >> 8 == TAG >> 8) {
+            Some(tag) => Err(Unreadable::Version((tag as u8).wrapping_sub(b'0').into())),
+            None => Ok(()),
+        }
+    }
+
+    fn sound_tag(bytes: &[u8]) -> Option<u32> {
         let (mut fields, mut crc) = bytes.get(..HEADER_SIZE)?.split_at(HEADER_SIZE - 4);
-        (checksum(fields) == crc.get_u32() && fields.get_u32() == TAG).then(|| Self {
+        (checksum(fields) == crc.get_u32()).then(|| fields.get_u32())
+    }
+
+    pub fn decode_unchecked(bytes: &[u8]) -> Option<Self> {
+        let mut fields = bytes.get(size_of_val(&TAG)..HEADER_SIZE)?;
+        Some(Self {
             salt: fields.get_u64(),
             number: fields.get_u64(),
             complete: fields.get_u64(),
@@ -60,8 +78,15 @@ impl CommitHeader {
 
     /// The entries in `bytes`, which start with this header, if they are whole.
     pub fn entries<'a>(&self, bytes: &'a [u8]) -> Option<Vec<(Entry<'a>, &'a [u8])>> {
-        let body = bytes.get(HEADER_SIZE..HEADER_SIZE + self.length as usize);
-        let mut rest = body.filter(|body| checksum(body) == self.crc)?;
+        (checksum(self.body(bytes)?) == self.crc).then(|| self.entries_unchecked(bytes))?
+    }
+
+    fn body<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        bytes.get(HEADER_SIZE..HEADER_SIZE + self.length as usize)
+    }
+
+    pub fn entries_unchecked<'a>(&self, bytes: &'a [u8]) -> Option<Vec<(Entry<'a>, &'a [u8])>> {
+        let mut rest = self.body(bytes)?;
         let mut entries = Vec::new();
         while !rest.is_empty() {
             let entry = Entry::decode(&mut rest)?;
@@ -95,6 +120,11 @@ impl<'a> Entry<'a> {
 
     pub fn end(&self) -> u64 {
         self.direct_range().end + u64::from(self.inline)
+    }
+
+    /// With its name and its inline bytes.
+    pub fn encoded_size(&self) -> u64 {
+        (ENTRY_SIZE + self.topic.len()) as u64 + u64::from(self.inline)
     }
 
     /// The fixed fields. The name and the inline bytes follow them.

@@ -9,9 +9,11 @@
 //! corelog/cut-<shard>-<n>        a truncation or removal that no checkpoint covers yet
 //! corelog/reserve-<shard>        holds space for when the disk is full
 //! corelog/staging-<name>/        compacted segments, until they replace the old ones
+//! corelog/damaged/<time>/        what a repair took out, for the operator to delete
 //! corelog/trash/                 files whose space is being freed
 //! ```
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::model::{Offset, ShardId, TopicId};
@@ -97,6 +99,15 @@ pub fn trash_folder(root: &Path) -> PathBuf {
     own_folder(root).join("trash")
 }
 
+pub fn damaged_folder(root: &Path) -> PathBuf {
+    own_folder(root).join("damaged")
+}
+
+/// A topic's name may leave no room for a suffix.
+pub fn stray_folder(root: &Path, salt: u64, count: usize) -> PathBuf {
+    root.join(format!("{salt:x}.{count}-stray"))
+}
+
 pub fn staging_name(unique: &str) -> String {
     format!("staging-{unique}")
 }
@@ -146,4 +157,13 @@ pub fn journal_file(root: &Path, shard: ShardId, number: u32) -> PathBuf {
 pub fn parse_journal_name(name: &str) -> Option<(ShardId, u32)> {
     let (shard, number) = name.strip_prefix("journal-")?.split_once('-')?;
     Some((ShardId(shard.parse().ok()?), number.parse().ok()?))
+}
+
+/// The numbers of each shard's journal files.
+pub fn journals_among(names: &[String]) -> BTreeMap<ShardId, Vec<u32>> {
+    let mut journals = BTreeMap::<_, Vec<_>>::new();
+    for (shard, number) in names.iter().filter_map(|name| parse_journal_name(name)) {
+        journals.entry(shard).or_default().push(number);
+    }
+    journals
 }

@@ -28,6 +28,7 @@ mod journal_format;
 mod layout;
 mod log;
 mod memory;
+pub mod offline;
 mod read;
 mod recovery;
 mod reindex;

@@ -15,7 +15,7 @@ use super::checkpoint::sync_paths;
 use super::flush::Reach;
 use super::layout::{self, Kind};
 use super::log::Log;
-use super::snapshot::{Checkpoint, LogState, replace_file};
+use super::snapshot::{Checkpoint, LogState, next_salt, replace_file};
 use super::trash::Trash;
 use super::volume::{Resources, Volume};
 use crate::model::{PartitionId, ShardId, Timestamp, TopicId};
@@ -33,12 +33,13 @@ pub enum RecoveryError {
         .0.display()
     )]
     NoDirectIo(PathBuf),
-    #[error(
-        "{} is damaged: {cause}. Starting would lose acknowledged records; restore the log dir \
-         from a backup",
-        path.display()
-    )]
+    #[error("{} is damaged: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
+    #[error(
+        "{path:?} has format version {found}, which this corelog cannot read. Run the corelog \
+         that wrote it"
+    )]
+    UnknownVersion { path: PathBuf, found: u32 },
 }
 
 /// What the stores of one log dir need to know of this run.
@@ -99,28 +100,30 @@ pub async fn recover(
     let disk = &*recovery.volume.disk.clone();
     recovery.prepare_folders().await?;
     let names = disk.list(&layout::own_folder(root)).await?;
-    let mut journals = BTreeMap::<_, Vec<_>>::new();
-    for (shard, number) in names
-        .iter()
-        .filter_map(|name| layout::parse_journal_name(name))
-    {
-        journals.entry(shard).or_default().push(number);
-    }
+    let mut journals = layout::journals_among(&names);
 
     let (mut base, shard_checkpoints) = recovery.read_checkpoints(&names).await?;
     base.logs.retain(|id, _| !was_deleted(id.topic));
     let mut logs = decode_logs(&base)?;
     let mut unknown = recovery.unknown_folders(&logs).await?;
+    if journals.is_empty() {
+        recovery
+            .check_unjournaled(&unknown, &shard_checkpoints)
+            .await?;
+    }
     recovery.finish_swaps(&mut logs, &mut base, &names).await?;
     // A shard that has no journal has never appended.
-    let crashed = |shard| {
+    let crashed = |shard: &ShardId| {
         !shard_checkpoints
             .get(shard)
             .is_some_and(|checkpoint| checkpoint.clean)
     };
-    if journals.keys().chain(shard_checkpoints.keys()).any(crashed) {
+    let all_shards = journals.keys().chain(shard_checkpoints.keys()).copied();
+    let crashed = BTreeSet::from_iter(all_shards.filter(crashed));
+    if !crashed.is_empty() {
         recovery.restore_logs(logs).await?;
-        for (shard, numbers) in journals.iter().filter(|(shard, _)| crashed(shard)) {
+        for shard in &crashed {
+            let numbers = journals.get(shard).map_or(&[][..], Vec::as_slice);
             let none = Checkpoint::default();
             let from = shard_checkpoints.get(shard).unwrap_or(&none);
             recovery.replay(*shard, numbers, from).await?;
@@ -129,14 +132,12 @@ pub async fn recover(
         logs = decode_logs(&base)?;
         unknown = &unknown - &recovery.logs.values().map(|log| log.path()).collect();
     }
-    let was_cut = |id| {
-        shard_checkpoints
-            .values()
-            .any(|shard| shard.cuts.contains_key(&id))
-    };
+    let was_cut = |id| was_cut(&shard_checkpoints, id);
     recovery.set_aside(unknown, was_cut, salt).await?;
 
-    base.salt = salt;
+    recovery.ensure_checkpoint_files(shards, &names).await?;
+    let salt = next_salt(base.salt, salt);
+    (base.salt, base.shards, base.clean) = (salt, shards, false);
     replace_file(disk, &layout::base_checkpoint(root), base.encode()).await?;
     let idle_journals = journals.split_off(&ShardId(shards));
     recovery.discard_spent(&names, idle_journals).await?;
@@ -169,6 +170,20 @@ fn decode_logs(checkpoint: &Checkpoint) -> io::Result<BTreeMap<PartitionId, LogS
         .collect()
 }
 
+fn was_cut(shards: &BTreeMap<ShardId, Checkpoint>, id: PartitionId) -> bool {
+    shards.values().any(|shard| shard.cuts.contains_key(&id))
+}
+
+fn shards_without_checkpoint(shards: usize, names: &[String]) -> impl Iterator<Item = ShardId> {
+    let present = names
+        .iter()
+        .filter_map(|name| layout::shard_of_checkpoint(name));
+    let present = BTreeSet::from_iter(present);
+    (0..shards)
+        .map(ShardId)
+        .filter(move |shard| !present.contains(shard))
+}
+
 fn damaged(path: PathBuf, cause: &str) -> RecoveryError {
     RecoveryError::Damaged {
         path,
@@ -198,15 +213,12 @@ impl Recovery<'_> {
     ) -> Result<(Checkpoint, BTreeMap<ShardId, Checkpoint>), RecoveryError> {
         let Volume { disk, root, .. } = &*self.volume;
         let read = async |path: PathBuf| {
-            Checkpoint::decode(&disk.read(&path).await?).map_err(|cause| damaged(path, cause))
+            Checkpoint::decode(&disk.read(&path).await?).map_err(|cause| cause.at(path))
         };
         let base_path = layout::base_checkpoint(root);
         let mut base = match read(base_path.clone()).await {
             Err(RecoveryError::Disk(error)) if error.kind() == io::ErrorKind::NotFound => {
-                let has_journal = names
-                    .iter()
-                    .any(|name| layout::parse_journal_name(name).is_some());
-                if has_journal
+                if !layout::journals_among(names).is_empty()
                     || disk
                         .list(root)
                         .await?
@@ -223,6 +235,12 @@ impl Recovery<'_> {
             base => base?,
         };
         self.salt = base.salt;
+        if let Some(shard) = shards_without_checkpoint(base.shards, names).next() {
+            return Err(damaged(
+                layout::shard_checkpoint(root, shard),
+                "it is missing",
+            ));
+        }
         let mut shards = BTreeMap::<_, Checkpoint>::new();
         for shard in names
             .iter()
@@ -242,17 +260,38 @@ impl Recovery<'_> {
                 shards.entry(shard).or_default().absorb(cut);
             }
         }
-        // Removals go first, because a replica that one shard removed may be back on another.
-        for id in shards
-            .values()
-            .flat_map(|checkpoint| checkpoint.cuts.keys())
-        {
-            base.logs.remove(id);
-        }
-        for checkpoint in shards.values_mut() {
-            base.logs.append(&mut checkpoint.logs);
-        }
+        base.take_logs_of(&mut shards);
         Ok((base, shards))
+    }
+
+    /// Gives each shard a file, if only a void one, so that the loss of one is noticed.
+    async fn ensure_checkpoint_files(&self, shards: usize, names: &[String]) -> io::Result<()> {
+        let Volume { disk, root, .. } = &*self.volume;
+        let write = async |shard| {
+            let path = layout::shard_checkpoint(root, shard);
+            replace_file(&**disk, &path, Checkpoint::default().encode()).await
+        };
+        let writes = shards_without_checkpoint(shards, names).map(write);
+        futures::future::try_join_all(writes).await.map(drop)
+    }
+
+    /// Records come only by way of a journal, so a folder without either tells of a lost one.
+    async fn check_unjournaled(
+        &self,
+        unknown: &BTreeSet<PathBuf>,
+        shards: &BTreeMap<ShardId, Checkpoint>,
+    ) -> Result<(), RecoveryError> {
+        for folder in unknown {
+            if self
+                .owner_of(folder)
+                .await
+                .is_some_and(|id| !was_cut(shards, id))
+            {
+                let cause = format!("it has no journal, and no checkpoint knows {folder:?}");
+                return Err(damaged(layout::own_folder(&self.volume.root), &cause));
+            }
+        }
+        Ok(())
     }
 
     /// The partition folders that no checkpoint knows, less those of deleted topics.
@@ -331,8 +370,7 @@ impl Recovery<'_> {
                 self.trash.put(&self.volume, folder).await?;
                 continue;
             }
-            // A topic's name may leave no room for a suffix.
-            let stray = self.volume.root.join(format!("{salt:x}.{count}-stray"));
+            let stray = layout::stray_folder(&self.volume.root, salt, count);
             tracing::warn!("{folder:?} belongs to no known partition, and is now {stray:?}");
             self.volume.disk.rename(folder, &stray).await?;
         }

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | whole, with its direct writes | | apply it |
 //! | missing or torn | no | it was never acknowledged: stop here |
-//! | missing or torn | yes | damage: refuse to start |
+//! | missing or torn | yes | damage: leave it to [a repair](super::offline) |
 //!
 //! Entries that a [cut](super::cut) has made void are skipped.
 
@@ -22,13 +22,13 @@ use super::layout::{self, Kind};
 use super::log::Log;
 use super::recovery::{PARALLEL_LOGS, Recovery, RecoveryError};
 use super::segment::SegmentLimits;
-use super::snapshot::Checkpoint;
+use super::snapshot::{Checkpoint, Unreadable};
 use crate::model::ShardId;
 use crate::record::{HEADER_SIZE, Header, checksum};
 use crate::runtime::{BLOCK_SIZE, Presence};
 
 /// Entries name their segments, so replay never rolls. The topic's own limits come later.
-const REPLAY_LIMITS: SegmentLimits = SegmentLimits {
+pub const REPLAY_LIMITS: SegmentLimits = SegmentLimits {
     bytes: u64::MAX,
     age_ms: i64::MAX,
     index_interval: 4096,
@@ -54,6 +54,7 @@ impl Recovery<'_> {
             let block = file
                 .read(0, self.volume.pages.take(BLOCK_SIZE), BLOCK_SIZE)
                 .await?;
+            CommitHeader::check_version(&block).map_err(|cause| cause.at(path.clone()))?;
             files.insert(
                 number,
                 JournalFile {
@@ -61,6 +62,13 @@ impl Recovery<'_> {
                     first: CommitHeader::decode(&block),
                 },
             );
+        }
+
+        if let Some(number) = from.file {
+            let path = layout::journal_file(&self.volume.root, shard, number);
+            if self.volume.length(&path).await? < Some(from.position) {
+                return Err(Unreadable::Damaged("it is missing or too short").at(path));
+            }
         }
 
         let mut cursor = from;
@@ -152,8 +160,7 @@ impl Recovery<'_> {
             return Ok(false);
         };
         entries.retain(|(entry, _)| {
-            let cut = checkpoint.cuts.get(&entry.partition);
-            cut.is_none_or(|cut| header.number > cut.last_commit)
+            !checkpoint.voids(entry, header.number)
                 && !(self.was_deleted)(entry.partition.topic)
                 && !self.has_all_of(entry)
         });

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,21 +15,53 @@ use serde::{Deserialize, Serialize};
 use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::journal::Cursor;
+use super::journal_format::Entry;
+use super::recovery::RecoveryError;
 use super::segment::{SegmentLimits, StoredSegment};
-use crate::model::{Offset, PartitionId};
+use crate::model::{Offset, PartitionId, ShardId};
 use crate::producer::Producers;
 use crate::record::checksum;
 use crate::runtime::Disk;
 
-const TAG: &[u8] = b"corelog checkpoint 4\n";
+const NAME: &str = "corelog checkpoint ";
+const VERSION: u32 = 4;
+
+/// The low bits of a salt are random. The others count the runs, so that the last one can be told
+/// without its checkpoint.
+const SALT_RANDOM_BITS: u32 = 44;
+
+pub enum Unreadable {
+    Damaged(&'static str),
+    Version(u32),
+}
+
+impl Unreadable {
+    pub fn at(self, path: PathBuf) -> RecoveryError {
+        match self {
+            Self::Damaged(cause) => RecoveryError::Damaged {
+                path,
+                cause: cause.into(),
+            },
+            Self::Version(found) => RecoveryError::UnknownVersion { path, found },
+        }
+    }
+}
+
+pub fn next_salt(last: u64, random: u64) -> u64 {
+    let run = (last >> SALT_RANDOM_BITS) + 1;
+    (run << SALT_RANDOM_BITS) | (random & ((1 << SALT_RANDOM_BITS) - 1))
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// Tells this run's checkpoints and commits from those of every other.
     pub salt: u64,
+    /// In a base checkpoint: this many shards have a checkpoint file, if only a void one.
+    pub shards: usize,
     /// The first commit to replay. Earlier ones are in synced segments.
     pub replay_from: Cursor,
-    /// Whether the shard stopped here, with every file trimmed.
+    /// Whether the shard stopped here, with every file trimmed. In a base checkpoint: whether a
+    /// repair wrote it, and no run has begun since.
     pub clean: bool,
     /// Each an encoded [`LogState`], so that a log that has not changed is not encoded again.
     pub logs: BTreeMap<PartitionId, Bytes>,
@@ -52,7 +84,7 @@ pub struct LogState {
     pub(super) producers: Producers,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Outline {
     pub topic: Arc<str>,
     pub start_offset: Offset,
@@ -115,25 +147,54 @@ impl Checkpoint {
         }
     }
 
+    /// Lays the logs of the shards' checkpoints over those of this, the base.
+    pub fn take_logs_of(&mut self, shards: &mut BTreeMap<ShardId, Self>) {
+        // Removals go first, because a replica that one shard removed may be back on another.
+        for id in shards.values().flat_map(|shard| shard.cuts.keys()) {
+            self.logs.remove(id);
+        }
+        for shard in shards.values_mut() {
+            self.logs.append(&mut shard.logs);
+        }
+    }
+
+    /// Whether a cut has taken back this entry of the commit with this number.
+    pub fn voids(&self, entry: &Entry, commit: u64) -> bool {
+        let cut = self.cuts.get(&entry.partition);
+        cut.is_some_and(|cut| commit <= cut.last_commit)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
-        let mut file = [TAG, &[0; 4]].concat();
+        let tag = format!("{NAME}{VERSION}\n");
+        let mut file = [tag.as_bytes(), &[0; 4]].concat();
         file.reserve_exact(self.logs.values().map(|log| log.len() + 32).sum::<usize>() + 64);
         let body = file.len();
         file = postcard::to_extend(self, file).expect("a checkpoint encodes");
         let crc = checksum(&file[body..]);
-        file[TAG.len()..body].copy_from_slice(&crc.to_be_bytes());
+        file[tag.len()..body].copy_from_slice(&crc.to_be_bytes());
         file
     }
 
-    pub fn decode(file: &[u8]) -> Result<Self, &'static str> {
-        let tagged = file
-            .strip_prefix(TAG)
-            .ok_or("it is damaged, or from another version of corelog")?;
+    pub fn decode(file: &[u8]) -> Result<Self, Unreadable> {
+        let split = |file: &[u8]| {
+            let end = file.iter().position(|&byte| byte == b'\n')?;
+            let version = str::from_utf8(&file[..end]).ok()?.strip_prefix(NAME)?;
+            Some((version.parse().ok()?, end + 1))
+        };
+        let tagged = match split(file) {
+            Some((VERSION, tag_size)) => &file[tag_size..],
+            Some((other, _)) => return Err(Unreadable::Version(other)),
+            None => {
+                return Err(Unreadable::Damaged(
+                    "it does not begin as a checkpoint does",
+                ));
+            }
+        };
         let (_, body) = tagged
             .split_first_chunk()
             .filter(|(crc, body)| u32::from_be_bytes(**crc) == checksum(body))
-            .ok_or("its checksum does not match")?;
-        postcard::from_bytes(body).map_err(|_| "its contents do not decode")
+            .ok_or(Unreadable::Damaged("its checksum does not match"))?;
+        postcard::from_bytes(body).map_err(|_| Unreadable::Damaged("its contents do not decode"))
     }
 }
 

@@ -292,6 +292,9 @@ impl Store {
             state.queued.cached = false;
             self.evict_unwanted(&log, state, false);
         }
+        if self.quiet_ticks() > 1 {
+            self.confirm_commits();
+        }
         self.settle_quiet_logs(tick);
         self.consider_checkpoint();
     }

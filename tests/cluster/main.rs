@@ -11,6 +11,7 @@ mod acls_and_quotas;
 mod chaos;
 mod control;
 mod coordinators;
+mod damage;
 mod dashboard;
 mod disks;
 mod history;

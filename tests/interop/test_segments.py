@@ -1,6 +1,7 @@
 """Kafka's DumpLogSegments reads corelog's segments and indexes without complaint."""
 
 import re
+import struct
 from pathlib import Path
 
 from confluent_kafka import Producer
@@ -44,7 +45,16 @@ def dumped_offsets(segments: list[Path]) -> list[int]:
     return [int(offset) for offset in re.findall(r"^\| offset: (\d+)", records, re.MULTILINE)]
 
 
-def test_sealed_and_cleanly_stopped_segments_are_kafka_s(broker: Broker) -> None:
+def is_whole(segment: Path, end_offset: int) -> bool:
+    """Whether the file ends with the batch that reaches the offset, and so has no padding."""
+    contents, position, reached = segment.read_bytes(), 0, int(segment.stem)
+    while position + 27 <= len(contents) and reached < end_offset:
+        base, length, last_delta = struct.unpack_from(">qi11xi", contents, position)
+        position, reached = position + 12 + length, base + last_delta + 1
+    return (position, reached) == (len(contents), end_offset)
+
+
+def test_sealed_quiet_and_cleanly_stopped_segments_are_kafka_s(broker: Broker) -> None:
     create_topic(broker, "events", 1, "segment.bytes=1048576")
     fill(broker)
     # A segment that was written on both sides of a crash must be as good as any.
@@ -56,8 +66,11 @@ def test_sealed_and_cleanly_stopped_segments_are_kafka_s(broker: Broker) -> None
     *sealed, active = broker.segments("events")
     assert dumped_offsets(sealed) == list(range(int(active.stem)))
 
-    broker.stop()
     everything = range(2 * len(CODECS) * RECORDS_PER_CODEC)
+    eventually("it is trimmed", lambda: is_whole(broker.segments("events")[-1], len(everything)))
+    dump(broker.segments("events")[-1:], "--deep-iteration")
+
+    broker.stop()
     assert dumped_offsets(broker.segments("events")) == list(everything)
 
 

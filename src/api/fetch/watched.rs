@@ -167,7 +167,7 @@ impl Watched {
             let throttles = |(id, _)| self.partition.throttles(id);
             let allowance = allowance
                 .as_mut()
-                .filter(|_| reader.replica.is_some_and(throttles));
+                .filter(|_| !reader.is_mending && reader.replica.is_some_and(throttles));
             offer.is_throttled = allowance.is_some();
             offer.max_bytes =
                 (self.wish.max_bytes).min(allowance.as_deref().map_or(usize::MAX, |it| *it));

@@ -62,16 +62,30 @@ fn a_purged_log_and_its_snapshot_rebuild_the_image() {
 fn a_lost_or_emptied_file_stops_the_start() {
     let root = tempfile::tempdir().unwrap();
     Node::start(root.path()).unwrap().churn_until_purged();
-    for name in ["log", "snapshot"] {
-        let path = metadata_file(root.path(), name);
-        let contents = fs::read(&path).unwrap();
-        fs::remove_file(&path).unwrap();
-        assert!(Node::start(root.path()).is_err(), "{name} lost");
-        fs::write(&path, "").unwrap();
-        assert!(Node::start(root.path()).is_err(), "{name} emptied");
-        fs::write(&path, contents).unwrap();
+    for names in [&["log"][..], &["snapshot", "snapshot-copy"]] {
+        let paths = Vec::from_iter(names.iter().map(|name| metadata_file(root.path(), name)));
+        let contents = fs::read(&paths[0]).unwrap();
+        paths.iter().for_each(|it| fs::remove_file(it).unwrap());
+        assert!(Node::start(root.path()).is_err(), "{names:?} lost");
+        paths.iter().for_each(|it| fs::write(it, "").unwrap());
+        assert!(Node::start(root.path()).is_err(), "{names:?} emptied");
+        fs::write(&paths[0], contents).unwrap();
     }
     assert!(Node::start(root.path()).is_ok());
+}
+
+#[test]
+fn either_copy_of_the_snapshot_rebuilds_the_other() {
+    let root = tempfile::tempdir().unwrap();
+    Node::start(root.path()).unwrap().churn_until_purged();
+    for name in ["snapshot", "snapshot-copy", "snapshot"] {
+        let path = metadata_file(root.path(), name);
+        fs::remove_file(&path).unwrap();
+        assert!(Node::start(root.path()).is_ok(), "{name} lost");
+        let zeros = vec![0; fs::read(&path).unwrap().len()];
+        fs::write(&path, zeros).unwrap();
+        assert!(Node::start(root.path()).is_ok(), "{name} zeroed");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! | Another replica has, for the hole's offsets | Then |
 //! |---|---|
 //! | batches that fill it exactly | they are written into it, whichever of the two leads |
-//! | others or none, and is in sync and sound from there on | this one steps down and fetches again |
+//! | others or none, and is whole and sound from there on | this one steps down and fetches again |
 //! | nothing that it can read, or is not running | nothing changes, and it is tried again |
 //!
 //! So no record is dropped that only this replica can still read.
@@ -155,13 +155,13 @@ impl Shard {
 
     async fn mend_hole(&self, partition: &Partition, hole: &Hole) -> Result<Cure, Setback> {
         let (mut setback, mut heirs) = (Setback::Alone, Vec::new());
-        for (peer, is_in_sync) in self.running_peers(partition) {
+        for (peer, is_candidate) in self.running_peers(partition) {
             let mut donor = Donor::new(self, partition, peer);
             setback = match donor.fill(hole).await {
                 Ok(()) => return Ok(Cure::Filled(peer)),
                 Err(setback) => setback,
             };
-            if is_in_sync && matches!(setback, Setback::Differs(_)) {
+            if is_candidate && matches!(setback, Setback::Differs(_)) {
                 heirs.push(donor);
             }
         }

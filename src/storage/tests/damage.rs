@@ -219,3 +219,37 @@ fn a_missing_index_is_rebuilt_on_first_use() {
         world.check_files();
     }
 }
+
+#[test]
+fn holes_are_no_wider_than_the_damage_and_filling_them_restores_the_file() {
+    let mut world = stopped_after(40, 2 * KIB);
+    let path = world.files_of(&world.partitions[0], "log").remove(0);
+    let sound = world.disk().with_bytes(&path, |bytes| bytes.clone());
+    let batches = world.partitions[0].history.borrow().batches.clone();
+    let widest = batches.iter().map(|it| it.header.size()).max().unwrap() as u64;
+    world.start().unwrap();
+    let log = world.partitions[0].log.clone();
+
+    for round in 0..200 {
+        let start = world.random.usize(..sound.len());
+        let end = match round % 3 {
+            0 => start + 1,
+            1 => world.random.usize(start + 1..=sound.len()),
+            _ => sound.len(),
+        };
+        world.disk().with_bytes(&path, |bytes| match round % 3 {
+            2 => bytes.truncate(start),
+            _ => bytes[start..end].iter_mut().for_each(|byte| *byte ^= 0x55),
+        });
+        let find = || world.simulation.block_on(log.find_hole(Offset(0), None));
+        let hole = find().unwrap().expect("a hole");
+        let (from, to) = (hole.span.bytes.start, hole.span.bytes.end);
+        assert!(from + widest > start as u64 && to < end as u64 + widest);
+        let fill = log.fill(&hole, from, &sound[from as usize..to as usize]);
+        world.simulation.block_on(fill).unwrap();
+        assert!(world.disk().with_bytes(&path, |bytes| *bytes == sound));
+        assert!(find().unwrap().is_none());
+    }
+    world.restart(Crash::PowerLoss);
+    world.check_logs();
+}

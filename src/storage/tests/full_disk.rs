@@ -192,6 +192,8 @@ fn with_the_reserve_used_up_writes_wait_for_space_and_a_stop_does_not() {
 fn a_transaction_can_end_on_a_full_disk() {
     let mut replica = Replica::new(0);
     replica.write(Some(TRANSACTORS[0]), "a=1");
+    // The store takes its reserve meanwhile.
+    replica.0.wait(A_MOMENT);
     replica.0.disk().set_free_space(0);
     fill_for_good(&mut replica.0, 100);
     replica.end(TRANSACTORS[0], true);

@@ -1,0 +1,360 @@
+//! Finds out which logs a log dir holds, and what is known of each without reading it.
+//!
+//! | Lost | Then |
+//! |---|---|
+//! | A checkpoint | The logs that it may have described are taken from their folders |
+//! | A commit | Every log's files are read past what is vouched for |
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
+
+use super::contents::{Listed, StoredLog};
+use super::report::{Finding, Remedy};
+use super::target::Target;
+use super::{names_in, read};
+use crate::metadata::Image;
+use crate::model::{Offset, PartitionId, ShardId, TopicId};
+use crate::storage::layout;
+use crate::storage::recovery::RecoveryError;
+use crate::storage::replay::REPLAY_LIMITS;
+use crate::storage::snapshot::{Checkpoint, LogState, Unreadable};
+use crate::storage::walk::Stretch;
+
+#[derive(Default)]
+pub struct Survey<'a> {
+    pub(super) root: PathBuf,
+    /// Not every node has the metadata on its disk.
+    pub(super) image: Option<&'a Image>,
+    pub(super) salt: u64,
+    pub(super) logs: BTreeMap<PartitionId, StoredLog>,
+    /// The folders that say which partition they hold.
+    pub(super) folders: BTreeMap<PartitionId, PathBuf>,
+    /// Logs whose folders are gone, as they would be if their topics were deleted.
+    pub(super) absent: BTreeMap<PartitionId, LogState>,
+    /// The replicas that were removed.
+    pub(super) removed: BTreeSet<PartitionId>,
+    /// Checkpoints and journal files that a repair sets aside.
+    pub(super) damaged_files: BTreeSet<PathBuf>,
+    pub(super) has_crashed: bool,
+    pub(super) only_segment: Option<Offset>,
+    pub(super) findings: Vec<Finding>,
+}
+
+/// What the checkpoints and cuts of the last run say of its shards.
+#[derive(Default)]
+pub(super) struct Shards {
+    pub checkpoints: BTreeMap<ShardId, Checkpoint>,
+    pub lost: BTreeSet<ShardId>,
+    /// Whether none has run since a repair.
+    pub are_idle: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// Only a format of an unknown version, or a disk that cannot be read, is an error.
+    pub fn of(target: &Target, image: Option<&'a Image>) -> Result<Self, RecoveryError> {
+        let mut survey = Self {
+            image,
+            only_segment: target.segment,
+            ..Self::default()
+        };
+        if let Some(root) = &target.log_dir {
+            survey.root = root.clone();
+            survey.read_log_dir()?;
+        }
+        if let Some(folder) = &target.folder {
+            survey.narrow_to(folder)?;
+        }
+        Ok(survey)
+    }
+
+    /// The bytes of the logs, as far as that is known.
+    pub fn size(&self) -> io::Result<u64> {
+        let mut size = 0;
+        for log in self.logs.values() {
+            for base in self.bases_of(log) {
+                size += log.spans(base)?[1].bytes.end;
+            }
+        }
+        Ok(size)
+    }
+
+    /// What is wrong with the checkpoints and journals.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// Shows `visit` every batch and hole that reaches `from`, by the names of the partitions.
+    pub fn list(
+        &self,
+        from: Offset,
+        progress: &dyn Fn(u64),
+        mut visit: impl FnMut(Listed) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut logs = Vec::from_iter(self.logs.values());
+        logs.sort_by_key(|log| (log.state.topic(), log.id.index));
+        for log in logs {
+            let log_start = log.outline().start_offset;
+            let is_wanted = |&base: &Offset| log.next_base(base).is_none_or(|next| next > from);
+            for base in self.bases_of(log).filter(is_wanted) {
+                let reader = log.open(base, progress)?;
+                let mut show = |stretch| {
+                    let (bytes, end, batch) = match stretch {
+                        Stretch::Sound { position, batch } => {
+                            let bytes = position..position + batch.header.size() as u64;
+                            (bytes, batch.header.next_offset(), Some(batch))
+                        }
+                        Stretch::Hole(hole) => {
+                            if reader.is_padding(&hole, log.segments[&base].size)? {
+                                return Ok(());
+                            }
+                            (hole.bytes, hole.offsets.end, None)
+                        }
+                    };
+                    if end <= from.max(log_start) {
+                        return Ok(());
+                    }
+                    visit(Listed {
+                        topic: &log.outline().topic,
+                        partition: log.id.index,
+                        segment: &reader.path,
+                        bytes,
+                        log_start,
+                        batch,
+                    })
+                };
+                for span in log.spans(base)? {
+                    reader.walk(span, &mut show)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn bases_of(&self, log: &StoredLog) -> impl Iterator<Item = Offset> {
+        let is_meant = |base: &Offset| self.only_segment.is_none_or(|only| only == *base);
+        log.live_bases().filter(is_meant)
+    }
+
+    fn read_log_dir(&mut self) -> Result<(), RecoveryError> {
+        let names = names_in(&layout::own_folder(&self.root))?;
+        self.find_folders()?;
+        let shards = self.read_checkpoints(&names)?;
+        self.read_journals(&names, &shards)?;
+        if self.image.is_none() {
+            // A topic that the journal tells of may have been deleted, and its name used again.
+            let owners = BTreeMap::from_iter(self.folders.iter().map(|(id, it)| (it, id)));
+            (self.logs).retain(|id, log| owners.get(&log.folder).is_none_or(|&owner| owner == id));
+        }
+        if self.has_lost_commits() {
+            self.adopt_folders(false);
+            self.logs.values_mut().try_for_each(StoredLog::open_end)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_lost_commits(&self) -> bool {
+        let mut remedies = self.findings.iter().map(|finding| finding.remedy);
+        remedies.any(|remedy| remedy == Remedy::DropUnknown)
+    }
+
+    fn find_folders(&mut self) -> io::Result<()> {
+        for name in names_in(&self.root)? {
+            let folder = self.root.join(&name);
+            let Some(index) = layout::partition_of(&name).filter(|_| folder.is_dir()) else {
+                continue;
+            };
+            let text = read(&folder.join(layout::PARTITION_METADATA))?;
+            let named = || Some(self.image?.topic_by_name(topic_of(&folder))?.id);
+            let topic = text.and_then(|text| layout::topic_in_partition_metadata(&text));
+            if let Some(topic) = topic.or_else(named) {
+                self.folders.insert(PartitionId { topic, index }, folder);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_checkpoints(&mut self, names: &[String]) -> Result<Shards, RecoveryError> {
+        let root = self.root.clone();
+        let is_unused = self.folders.is_empty() && layout::journals_among(names).is_empty();
+        let base = match layout::base_checkpoint(&root) {
+            path if is_unused && !path.exists() => Some(Checkpoint::default()),
+            path => self.read_checkpoint(&path)?,
+        };
+        let (mut shards, mut found) = (Shards::default(), Vec::new());
+        let expected = (0..base.as_ref().map_or(0, |base| base.shards)).map(ShardId);
+        let present = names
+            .iter()
+            .filter_map(|it| layout::shard_of_checkpoint(it));
+        let whole = BTreeSet::from_iter(expected.chain(present)).into_iter();
+        let whole = whole.map(|shard| (shard, layout::shard_checkpoint(&root, shard), false));
+        let cuts = names.iter().filter_map(|name| {
+            let path = layout::own_folder(&root).join(name);
+            Some((layout::shard_of_cut(name)?, path, true))
+        });
+        for (shard, path, is_cut) in whole.chain(cuts) {
+            match self.read_checkpoint(&path)? {
+                Some(checkpoint) => found.push((shard, checkpoint, is_cut)),
+                None => drop(shards.lost.insert(shard)),
+            }
+        }
+        let is_base_lost = base.is_none();
+        let mut base = base.unwrap_or_default();
+        (self.salt, shards.are_idle) = (base.salt, base.clean);
+        if is_base_lost {
+            let salts = found.iter().map(|(_, checkpoint, _)| checkpoint.salt);
+            self.salt = salts.fold(self.newest_journal_salt(names)?, u64::max);
+            let journaled = layout::journals_among(names).into_keys();
+            shards.lost.extend(
+                journaled.filter(|&shard| !layout::shard_checkpoint(&root, shard).exists()),
+            );
+        }
+        for (shard, checkpoint, is_cut) in found {
+            if checkpoint.salt == self.salt && is_cut {
+                shards
+                    .checkpoints
+                    .entry(shard)
+                    .or_default()
+                    .absorb(checkpoint);
+            } else if checkpoint.salt == self.salt {
+                shards.checkpoints.insert(shard, checkpoint);
+            }
+        }
+
+        let intact = shards
+            .checkpoints
+            .iter()
+            .filter(|(shard, _)| !shards.lost.contains(shard));
+        let current = BTreeSet::from_iter(intact.flat_map(|(_, it)| it.logs.keys().copied()));
+        base.take_logs_of(&mut shards.checkpoints);
+        let cut = shards.checkpoints.values().flat_map(|it| it.cuts.keys());
+        self.removed = cut
+            .filter(|id| !base.logs.contains_key(id))
+            .copied()
+            .collect();
+        let mut least_ends = Vec::new();
+        for (id, bytes) in base.logs {
+            let state = LogState::decode(&bytes)?;
+            if shards.lost.is_empty() || current.contains(&id) {
+                self.add_checkpointed(id, state);
+            } else if !state.producers.is_replicated() {
+                least_ends.push((id, state.outline.end_offset));
+            }
+        }
+        if is_base_lost || !shards.lost.is_empty() {
+            self.adopt_folders(true);
+            let mut unaccounted = self.logs.values_mut().filter(|log| log.is_unaccounted);
+            unaccounted.try_for_each(StoredLog::open_end)?;
+        }
+        for (id, end) in least_ends {
+            self.logs.entry(id).and_modify(|log| log.least_end = end);
+        }
+        Ok(shards)
+    }
+
+    fn read_checkpoint(&mut self, path: &Path) -> Result<Option<Checkpoint>, RecoveryError> {
+        let problem = match read(path)?.map(|bytes| Checkpoint::decode(&bytes)) {
+            Some(Ok(checkpoint)) => return Ok(Some(checkpoint)),
+            Some(Err(Unreadable::Damaged(problem))) => {
+                self.damaged_files.insert(path.to_owned());
+                problem
+            }
+            Some(Err(other)) => return Err(other.at(path.to_owned())),
+            None => "it is missing",
+        };
+        (self.findings).push(Finding::new(path, problem, Remedy::Rebuild));
+        Ok(None)
+    }
+
+    pub(super) fn was_deleted(&self, id: PartitionId) -> bool {
+        self.image.is_some_and(|image| image.was_deleted(id.topic))
+    }
+
+    fn add_checkpointed(&mut self, id: PartitionId, state: LogState) {
+        let name = layout::partition_folder(state.topic(), id.index);
+        let folder = self.root.join(name);
+        if self.was_deleted(id) {
+            return;
+        }
+        if self.image.is_none() && self.is_vacated(id, &folder) {
+            let problem = "its log is gone, as it should be if its topic was deleted";
+            (self.findings).push(Finding::new(&folder, problem, Remedy::None));
+            self.absent.insert(id, state);
+        } else {
+            self.add(id, folder, state);
+        }
+    }
+
+    /// Whether the folder is missing, or says that it is another topic's.
+    fn is_vacated(&self, id: PartitionId, folder: &Path) -> bool {
+        let text = || read(&folder.join(layout::PARTITION_METADATA)).ok()?;
+        let has_owner =
+            || text().is_some_and(|it| layout::topic_in_partition_metadata(&it).is_some());
+        !self.folders.contains_key(&id) && (!folder.exists() || has_owner())
+    }
+
+    fn add(&mut self, id: PartitionId, folder: PathBuf, state: LogState) -> &mut StoredLog {
+        let mut log = StoredLog::new(id, folder, state, &layout::own_folder(&self.root));
+        let topic = self.image.and_then(|image| image.topic_by_id(id.topic));
+        if let Some(partition) = topic.and_then(|topic| topic.partition(id.index)) {
+            log.latest_epoch = partition.leader_epoch;
+        }
+        self.logs.entry(id).or_insert(log)
+    }
+
+    pub(super) fn add_empty(&mut self, id: PartitionId, folder: PathBuf) -> &mut StoredLog {
+        let state = LogState::empty(topic_of(&folder).into(), REPLAY_LIMITS);
+        self.add(id, folder, state)
+    }
+
+    /// The folders that no log has, of partitions that may still be this broker's.
+    pub(super) fn unclaimed_folders(&self) -> Vec<(PartitionId, PathBuf)> {
+        let is_known = |id: &PartitionId| {
+            let topic = self.image.map(|image| image.topic_by_id(id.topic));
+            topic.is_none_or(|topic| topic.is_some_and(|it| it.partition(id.index).is_some()))
+        };
+        let taken = BTreeSet::from_iter(self.logs.values().map(|log| &log.folder));
+        let mut folders = Vec::from_iter(self.folders.clone());
+        folders.retain(|(id, folder)| {
+            !taken.contains(folder) && !self.removed.contains(id) && is_known(id)
+        });
+        folders
+    }
+
+    fn adopt_folders(&mut self, are_unaccounted: bool) {
+        for (id, folder) in self.unclaimed_folders() {
+            self.add_empty(id, folder).is_unaccounted = are_unaccounted;
+        }
+    }
+
+    /// A folder that no log has is read by itself.
+    fn narrow_to(&mut self, folder: &Path) -> io::Result<()> {
+        self.logs.retain(|_, log| log.folder == folder);
+        self.findings.retain(Finding::is_damage);
+        if self.logs.is_empty() && folder.is_dir() {
+            let index = layout::partition_of(&folder.to_string_lossy()).unwrap_or_default();
+            let topic = TopicId(Uuid::nil());
+            let log = self.add_empty(PartitionId { topic, index }, folder.to_owned());
+            log.is_unaccounted = true;
+            log.open_end()?;
+        }
+        if self
+            .logs
+            .values()
+            .all(|log| self.bases_of(log).next().is_none())
+        {
+            let problem = "there is no such log dir, partition or segment";
+            let problem = format!("{folder:?}: {problem}");
+            return Err(io::Error::new(io::ErrorKind::NotFound, problem));
+        }
+        Ok(())
+    }
+}
+
+fn topic_of(folder: &Path) -> &str {
+    let name = folder.file_name().and_then(|name| name.to_str());
+    name.and_then(|name| name.rsplit_once('-'))
+        .map_or("", |(topic, _)| topic)
+}
