@@ -20,7 +20,7 @@ API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 0, 0)
 class Churn:
     def __init__(self, address: str) -> None:
         self.address = address
-        self.settings = {"bootstrap.servers": address, "log_level": 0}
+        self.settings: dict[str, str | int] = {"bootstrap.servers": address, "log_level": 0}
         self.admin = AdminClient({**self.settings})
         self.create(TOPIC)
 
