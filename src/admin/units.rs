@@ -11,6 +11,8 @@ use crate::model::Timestamp;
 
 /// The first millisecond of the year 10000, which RFC 3339 cannot write.
 const TIME_MAX: u64 = 253_402_300_800_000;
+/// Of a duration with units. With more, its parts can add up to a sum on which `humantime` panics.
+const DURATION_DIGITS_MAX: usize = 12;
 
 /// Text that is not the quantity that was asked for.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,15 +30,19 @@ fn expected(expected: &'static str, text: &str) -> UnitError {
 /// Bytes, which fit Kafka's signed numbers. `MB` is 1000 kB, and `MiB` 1024 KiB.
 pub fn parse_size(text: &str) -> Result<u64, UnitError> {
     let size = text.parse().ok().map(|ByteSize(size)| size);
-    size.filter(|&size| i64::try_from(size).is_ok())
+    // Many write a hundred thousand as 100.000.
+    let splits_bytes = text.contains('.') && !text.contains(char::is_alphabetic);
+    size.filter(|&size| i64::try_from(size).is_ok() && !splits_bytes)
         .ok_or_else(|| expected("a size such as 1048576, 100MB or 1.5GiB", text))
 }
 
-/// A duration whose milliseconds fit Kafka's signed numbers.
+/// Whole milliseconds, which fit Kafka's signed numbers.
 pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
-    let plain = text.trim().parse().map(Duration::from_millis);
-    let duration = plain.or_else(|_| humantime::parse_duration(text.trim()));
-    (duration.ok())
+    let plain = text.trim().parse().map(Duration::from_millis).ok();
+    let is_short = text.bytes().filter(u8::is_ascii_digit).count() <= DURATION_DIGITS_MAX;
+    let with_units = is_short.then(|| humantime::parse_duration(text.trim()).ok());
+    (plain.or(with_units.flatten()))
+        .filter(|duration| duration.subsec_nanos().is_multiple_of(1_000_000))
         .filter(|duration| i64::try_from(duration.as_millis()).is_ok())
         .ok_or_else(|| expected("a duration such as 500ms, 90s, 12h or 7d", text))
 }
@@ -47,7 +53,9 @@ pub fn parse_time(text: &str, now: Timestamp) -> Result<Timestamp, UnitError> {
     // Seconds, or the whole time of day, may be left out.
     let completions = ["", ":00", "T00:00:00"].map(|rest| format!("{text}{rest}"));
     let date = (completions.iter()).find_map(|it| humantime::parse_rfc3339_weak(it).ok());
-    let date = date.and_then(|date| date.duration_since(UNIX_EPOCH).ok());
+    // After a fraction of a second, `humantime` takes any zone for UTC.
+    let is_utc = text.split_once('+').is_none_or(|(_, zone)| zone == "00:00");
+    let date = (date.filter(|_| is_utc)).and_then(|date| date.duration_since(UNIX_EPOCH).ok());
     let ago = |duration: Duration| now.0.saturating_sub(duration.as_millis() as i64).max(0);
     let milliseconds = (text.parse().ok())
         .or(date.map(|date| date.as_millis() as i64))
@@ -144,6 +152,7 @@ mod tests {
         for (name, text, value) in [
             ("retention.ms", "7d", "604800000"),
             ("retention.ms", "1h 30m", "5400000"),
+            ("retention.ms", "315360000000ms", "315360000000"),
             ("retention.ms", "-1", "-1"),
             ("segment.bytes", "100MiB", "104857600"),
             ("segment.bytes", "1.5 GB", "1500000000"),
@@ -162,6 +171,26 @@ mod tests {
         for text in ["", "1GiB", "-7d", "999999999999d"] {
             assert!(config_value("retention.ms", text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn parts_that_add_up_to_the_largest_duration_are_refused() {
+        assert!(parse_duration("18446744073709551615s 1000ms").is_err());
+        assert!(parse_duration("584542046090y 19767615s 1000ms").is_err());
+    }
+
+    #[test]
+    fn a_fraction_of_kafkas_unit_is_refused_and_not_rounded_down() {
+        assert!(config_value("retention.bytes", "100.000").is_err());
+        assert!(config_value("retention.ms", "500us").is_err());
+    }
+
+    #[test]
+    fn a_time_in_another_zone_is_not_taken_for_utc() {
+        let read = |text| parse_time(text, Timestamp(0));
+        assert!(read("2027-01-31T09:30:00.000+02:00").is_err());
+        assert!(read("2027-01-31T09:30:00+02:00").is_err());
+        assert_eq!(read("1970-01-01T00:00:01.500+00:00"), Ok(Timestamp(1500)));
     }
 
     #[test]
