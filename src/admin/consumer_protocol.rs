@@ -12,6 +12,7 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::TopicPartition;
 use super::connection::wire;
+use crate::metadata::check_topic_name;
 
 /// The protocol type of groups whose members read partitions.
 pub(super) const CONSUMER: &str = "consumer";
@@ -50,9 +51,13 @@ pub(super) fn subscribed(subscription: &[u8]) -> BTreeSet<String> {
 }
 
 /// The partitions of an assignment, in order. One that cannot be read has none.
+///
+/// Any member may have written it. A name that no topic can have is left out, since a long one
+/// would be compared and copied for each of its partitions.
 pub(super) fn assigned(assignment: &[u8]) -> Vec<TopicPartition> {
     let assignment = extract::<ConsumerProtocolAssignment>(assignment).unwrap_or_default();
     let topics = assignment.assigned_partitions.iter();
+    let topics = topics.filter(|it| check_topic_name(&it.topic).is_ok());
     flatten(topics.map(|it| (it.topic.as_str(), &it.partitions[..])))
 }
 
@@ -113,5 +118,13 @@ mod tests {
         });
         let expected = ["a: five-0 five-1", "b: five-2 five-3 one-0", "c: five-4"];
         assert_eq!(Vec::from_iter(owned), expected);
+    }
+
+    #[test]
+    fn an_assignment_has_no_partitions_of_a_topic_that_cannot_exist() {
+        let widths = Widths::from([("orders".to_owned(), 1), ("x".repeat(30_000), 1000)]);
+        let subscriptions = BTreeMap::from([("a", widths.keys().cloned().collect())]);
+        let keys = assigned(&assign_ranges(&subscriptions, &widths)[0].1);
+        assert!(keys == [TopicPartition::new(&"orders".into(), 0)]);
     }
 }

@@ -1,6 +1,6 @@
 //! What Metadata tells: the brokers, the topics, and where each partition is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -254,10 +254,10 @@ impl Layout {
 
     /// The partitions that `selections` name, in order and each once.
     pub(super) fn select(&self, selections: &[Selection]) -> Result<Vec<TopicPartition>> {
-        let mut keys = Vec::new();
+        let (mut keys, mut whole) = (Vec::new(), HashSet::new());
         for selection in selections {
             let topic = self.topic(&selection.topic)?;
-            if selection.partitions.is_empty() {
+            if selection.partitions.is_empty() && whole.insert(&topic.name) {
                 keys.extend(topic.keys());
             }
             for &index in &selection.partitions {
@@ -317,5 +317,22 @@ impl Admin {
     pub async fn select(&self, selections: &[Selection]) -> Result<Vec<TopicPartition>> {
         let request = request_for(selections.iter().map(|selection| &*selection.topic));
         self.layout_for(request).await?.select(selections)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_topic_that_is_named_again_and_again_is_listed_once() {
+        let partition = |index| MetadataResponsePartition::default().with_partition_index(index);
+        let topic = MetadataResponseTopic::default()
+            .with_name(Some(wire("t")))
+            .with_partitions((0..1000).map(partition).collect());
+        let layout = Layout::new(MetadataResponse::default().with_topics(vec![topic]));
+        let keys = layout.select(&vec!["t".parse().unwrap(); 1000]).unwrap();
+        assert_eq!(keys.len(), 1000);
+        assert!(keys.capacity() < 10_000, "it held {}", keys.capacity());
     }
 }

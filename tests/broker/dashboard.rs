@@ -386,10 +386,15 @@ fn an_oversized_or_senseless_request_is_refused_and_harms_nothing() {
             format!("/topics/plan?messages={most}&size=8EB&partitions=0"),
             200,
         ),
+        (format!("/topics/plan?segment.ms={}s+1000ms", u64::MAX), 200),
         ("/assets/../Cargo.toml".to_owned(), 404),
     ] {
         assert_eq!(browser.get(&page).status, status, "{page:.100}");
     }
+    let partitions = Vec::from_iter((0..50_000).map(|index| (index, 0)));
+    let offsets = serde_json::json!({"x".repeat(2 << 20): partitions}).to_string();
+    let applied = browser.post("/group/reset/apply?id=shop", &[("offsets", &offsets)]);
+    assert_eq!(applied.status, 400);
     assert_unlocked(&browser);
 }
 

@@ -17,6 +17,7 @@ use super::address::{self, GroupQuery};
 use super::page::{Done, Failure, Page, Section};
 use super::text::{self, count};
 use crate::admin::{Admin, OffsetChange, Position, Reset, Selection, TopicPartition, units};
+use crate::metadata::check_topic_name;
 use crate::model::Offset;
 use crate::runtime::wall_clock;
 
@@ -191,6 +192,10 @@ pub async fn apply(
 ) -> Result<Redirect, Failure> {
     let group = query.id(&admin).await?;
     let previewed: Previewed = serde_json::from_str(&offsets).map_err(Failure::invalid)?;
+    // Every partition is sorted by its topic's name, which must therefore be short.
+    for topic in previewed.keys() {
+        check_topic_name(topic).map_err(|refusal| Failure::invalid(refusal.message))?;
+    }
     let offsets = previewed.iter().flat_map(|(topic, partitions)| {
         (partitions.iter()).map(move |&(index, new)| (TopicPartition::new(topic, index), new))
     });
