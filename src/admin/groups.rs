@@ -1,6 +1,7 @@
 //! Describes consumer groups of both protocols, with their members and lag, and deletes them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures::future::try_join_all;
 use kafka_protocol::messages::{
@@ -58,10 +59,19 @@ pub struct GroupPartition {
 }
 
 impl Group {
-    /// The sum over the partitions whose lag is known, if there are any.
+    /// The sum over the partitions that have a committed offset, if there are any.
     pub fn lag(&self) -> Option<u64> {
-        let known = self.partitions.iter().filter_map(|it| it.lag);
-        known.reduce(u64::saturating_add)
+        self.lag_by_topic().into_values().reduce(add_lags)?
+    }
+
+    /// The same for each topic.
+    pub fn lag_by_topic(&self) -> BTreeMap<Arc<str>, Option<u64>> {
+        let mut topics = BTreeMap::new();
+        for partition in self.partitions.iter().filter(|it| it.committed.is_some()) {
+            let sum = topics.entry(partition.key.topic.clone()).or_insert(Some(0));
+            *sum = add_lags(*sum, partition.lag);
+        }
+        topics
     }
 
     pub fn topics(&self) -> BTreeSet<&str> {
@@ -292,6 +302,11 @@ impl Admin {
     }
 }
 
+/// A sum that lacks a partition would look like progress, so it is unknown as a whole.
+fn add_lags(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    Some(one?.saturating_add(other?))
+}
+
 fn read_by(groups: &[Group]) -> Vec<TopicPartition> {
     let partitions = groups.iter().flat_map(|group| &group.partitions);
     let keys = BTreeSet::from_iter(partitions.map(|partition| &partition.key));
@@ -300,4 +315,21 @@ fn read_by(groups: &[Group]) -> Vec<TopicPartition> {
 
 pub(super) fn missing(group: &str) -> AdminError {
     AdminError::Missing(format!("group {group:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lag_is_unknown_while_that_of_a_committed_partition_is() {
+        let mut group = Group::classic(Default::default(), NodeId(1));
+        assert_eq!(group.lag(), None);
+        let committed = |topic: &str| (TopicPartition::new(&topic.into(), 0), Offset(0));
+        group.add_partitions(["a", "b"].map(committed).into());
+        group.partitions[0].lag = Some(5);
+        assert_eq!((group.lag(), group.lag_by_topic()["a"]), (None, Some(5)));
+        group.partitions[1].lag = Some(2);
+        assert_eq!(group.lag(), Some(7));
+    }
 }

@@ -3,7 +3,6 @@
 //! Lag is read as a client would read it, with the scraper's rights. It depends on other nodes,
 //! so where it cannot be had in time it is left out, and the node's own figures still arrive.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::http::header;
@@ -60,18 +59,10 @@ async fn lags(visitor: &Visitor, node: NodeId) -> Option<Vec<GroupLag>> {
     Some(groups.into_iter().map(by_topic).collect())
 }
 
-/// A sum that lacks a partition would look like progress, so it is unknown as a whole.
 fn by_topic(group: Group) -> GroupLag {
-    let mut topics = BTreeMap::new();
-    for partition in group.partitions {
-        if partition.committed.is_some() {
-            let sum = topics.entry(partition.key.topic).or_insert(Some(0_u64));
-            *sum = (sum.zip(partition.lag)).map(|(sum, lag)| sum.saturating_add(lag));
-        }
-    }
     GroupLag {
-        id: group.id,
+        topics: group.lag_by_topic().into_iter().collect(),
         members: group.members.len(),
-        topics: topics.into_iter().collect(),
+        id: group.id,
     }
 }
