@@ -7,9 +7,11 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, ElectLeadersRequest};
+use tokio::time::{Instant, sleep};
 
+use super::client::BACKOFF;
 use super::error::check;
-use super::layout::by_topic;
+use super::layout::{by_topic, request_covering};
 use super::{Admin, AdminError, ConfigOwner, Goal, Move, Result, TopicPartition, balance};
 use crate::model::{ErrorCode, NodeId};
 
@@ -59,6 +61,27 @@ impl Admin {
         let moving = BTreeSet::from_iter(self.persist(|| self.moving()).await?);
         let keys = moves.iter().map(|it| &it.key);
         Ok(keys.filter(|key| moving.contains(key)).cloned().collect())
+    }
+
+    /// Fails if a move that has ended did not end as planned: anyone may cancel or replace one.
+    /// The broker that is asked may take a moment to hear of the end.
+    pub async fn confirm_moves(&self, moves: &[Move]) -> Result<()> {
+        let request = request_covering(moves.iter().map(|it| &it.key));
+        let began = Instant::now();
+        loop {
+            let layout = self.layout_for(request.clone()).await?;
+            let has_strayed = |step: &&Move| {
+                (layout.partition(&step.key)).is_ok_and(|now| now.replicas != step.new_replicas)
+            };
+            let Some(Move { key, .. }) = moves.iter().find(has_strayed) else {
+                return Ok(());
+            };
+            if began.elapsed() >= self.timeouts().retry {
+                let problem = format!("someone else has cancelled or replaced the move of {key}");
+                return Err(AdminError::Invalid(problem));
+            }
+            sleep(BACKOFF).await;
+        }
     }
 
     async fn reassign(&self, targets: Vec<(&TopicPartition, Option<&[NodeId]>)>) -> Result<()> {

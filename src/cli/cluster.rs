@@ -180,6 +180,7 @@ async fn execute(admin: &Admin, moves: &[Move], throttle: Option<u64>) -> Outcom
                 return Err("interrupted: the moves that had not ended are cancelled".into());
             }
         }
+        admin.confirm_moves(moves).await?;
         Ok(admin.elect_leaders(moves).await?)
     };
     let outcome: Outcome = outcome.await;

@@ -74,3 +74,24 @@ fn ctrl_c_cancels_a_throttled_move_and_lifts_the_throttle() {
     wait_until("it is back", || replicas() == before);
     assert!(!shell.ok("topic describe t").contains("throttled"));
 }
+
+#[test]
+fn a_drain_fails_if_someone_else_moves_a_partition_back() {
+    let cluster = Cluster::start(&[]);
+    let first = cluster.brokers()[0];
+    let topic = cluster.create_assigned("t", &[&[first]], &[]);
+    let shell = Shell::of(&cluster);
+    shell.feed("produce t", format!("{}\n", "x".repeat(10_000)).repeat(500));
+
+    let impatient = shell.with("--command-property", "default.api.timeout.ms=2s");
+    let drain = format!("cluster drain {first} --execute --throttle 1KB");
+    std::thread::scope(|scope| {
+        let drained = scope.spawn(|| impatient.run(&drain, ""));
+        wait_until("it moves", || shell.json("cluster status")["moving"] == 1);
+        cluster.reassign(&topic, 0, &[first]);
+        let output = drained.join().unwrap();
+        let errors = String::from_utf8(output.stderr).unwrap();
+        assert!(errors.contains("cancelled or replaced"), "{errors}");
+        assert_eq!(output.status.code(), Some(1));
+    });
+}

@@ -3,6 +3,7 @@
 //! # Promises
 //! - The same cluster gives the same plan, so a dry run shows what will be done.
 //! - A partition keeps its number of replicas, and gets new ones only on brokers that are up.
+//! - A partition without a leader gets no new replica, which would wait for ever.
 //! - Balancing never leaves a partition in fewer racks.
 
 use std::collections::BTreeMap;
@@ -130,7 +131,8 @@ impl Planner<'_> {
     /// One pass, which takes from brokers that have more than `floor`. Says whether any did.
     fn even_replicas(&mut self, loads: &mut Loads, floor: usize) -> bool {
         let mut has_moved = false;
-        for Draft { replicas, .. } in &mut self.drafts {
+        let led = self.drafts.iter_mut().filter(|it| it.now.leader.is_some());
+        for Draft { replicas, .. } in led {
             for place in 0..replicas.len() {
                 let from = replicas[place];
                 if loads.of(from) <= Some(floor) {
@@ -166,10 +168,16 @@ impl Planner<'_> {
 
     fn drain(&mut self, from: NodeId) -> Result<()> {
         let mut loads = self.replicas();
-        for Draft { key, replicas, .. } in &mut self.drafts {
+        for Draft { key, now, replicas } in &mut self.drafts {
             let Some(place) = replicas.iter().position(|&id| id == from) else {
                 continue;
             };
+            if now.leader.is_none() {
+                return Err(AdminError::Invalid(format!(
+                    "{key} has no leader to copy from: start one of its brokers, or delete \
+                     the topic"
+                )));
+            }
             let cost = |&to: &NodeId| (rack_mates(self.brokers, replicas, from, to), loads.of(to));
             let to = (outsiders(self.brokers, replicas).min_by_key(cost)).ok_or_else(|| {
                 AdminError::Invalid(format!(

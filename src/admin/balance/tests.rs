@@ -109,6 +109,16 @@ fn a_drain_is_refused_if_a_replica_has_nowhere_to_go() {
 }
 
 #[test]
+fn a_partition_without_a_leader_is_not_copied() {
+    let mut topics = [topic("orders", vec![vec![0]; 6])];
+    (topics[0].partitions.iter_mut()).for_each(|it| it.leader = None);
+    let refusal = plan(&brokers("---"), &topics, Goal::Drain(NodeId(0))).unwrap_err();
+    assert!(refusal.to_string().contains("no leader to copy from"));
+    let moves = plan(&brokers("---"), &topics, Goal::Balance).unwrap();
+    assert!(moves.iter().all(|it| it.new_replicas == it.replicas));
+}
+
+#[test]
 fn a_demoted_broker_keeps_its_replicas_and_leads_none() {
     let moves = plan(&brokers("---"), &[round_three(9)], Goal::Demote(NodeId(0))).unwrap();
     let after = applied(round_three(9), &moves);
