@@ -17,11 +17,12 @@ RUN apt-get update \
     && useradd --uid 1000 --user-group appuser \
     && install -d -o appuser -g root -m 0775 /var/lib/kafka/data
 COPY --from=build /source/target/release/corelog /source/target/release/corelog-loadgen /usr/local/bin/
-COPY packaging/image/ /etc/corelog/
+# Not in /etc/corelog, where a mounted folder of settings would hide them.
+COPY packaging/image/ /opt/corelog/
 
 USER 1000
 VOLUME /var/lib/kafka/data
 WORKDIR /var/lib/kafka/data
 EXPOSE 9092
-ENTRYPOINT ["/etc/corelog/entrypoint"]
+ENTRYPOINT ["/opt/corelog/entrypoint"]
 CMD ["serve"]
