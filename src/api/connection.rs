@@ -327,11 +327,7 @@ impl Connection {
 impl Drop for Connection {
     /// Sends what the socket will take of the answers that were ready before the end.
     fn drop(&mut self) {
-        if self.outbox.unsent() > 0 {
-            let _ = self
-                .outbox
-                .poll_send(&Context::from_waker(std::task::Waker::noop()), &self.stream);
-        }
+        self.outbox.send_last(&self.stream);
     }
 }
 

@@ -51,6 +51,8 @@ counters! {
     ReplicationOutBytes = "replication_out_bytes",
     /// Bytes that fetches had to read from the disk, since the cache lacked them
     ColdBytes = "cache_miss_bytes",
+    /// Bytes handed to the kernel by zero-copy sends
+    LentBytes = "zero_copy_bytes",
     /// Connections accepted
     ConnectionsOpened = "connections_opened",
     /// Connections that have ended

@@ -1,17 +1,18 @@
 //! Sends a connection's frames in order, many to a system call.
 //!
 //! Record bytes go from their pages to the socket by vectored sends, with no copy in user
-//! space. Only slices too small to be worth a vector of their own are copied.
+//! space. Only slices too small to be worth a vector of their own are copied. Large sends to other
+//! hosts are not copied by the kernel either.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use smallvec::SmallVec;
 
 use super::Stream;
-use crate::runtime::{Budget, Charge, PageSlice};
+use crate::runtime::{Budget, Charge, PageSlice, Socket};
 
 const COPIED_SLICE_MAX: usize = 512;
 const SLICES_PER_SEND: usize = 1024;
@@ -25,6 +26,13 @@ const FRAME_OVERHEAD: usize = 512;
 /// The queues of an outbox that has emptied keep room for this many entries.
 const ENTRIES_KEPT: usize = 16;
 
+/// Pinning pages and hearing back costs more than copying a smaller send, or smaller slices.
+const LOAN_SIZE_MIN: usize = 64 << 10;
+const LENT_SLICE_MEAN_MIN: usize = 4 << 10;
+
+/// All of a loan counts as locked memory, however little of it the socket takes.
+const LOAN_SIZE_MAX: usize = 512 << 10;
+
 enum Piece {
     Fields(Bytes),
     Records(PageSlice),
@@ -35,6 +43,13 @@ impl Piece {
         match self {
             Self::Fields(bytes) => bytes,
             Self::Records(slice) => slice,
+        }
+    }
+
+    fn share(&self) -> Bytes {
+        match self {
+            Self::Fields(bytes) => bytes.clone(),
+            Self::Records(slice) => Bytes::from_owner(slice.clone()),
         }
     }
 }
@@ -148,9 +163,43 @@ impl<T> Outbox<T> {
     /// Sends once. There must be something unsent.
     pub fn poll_send(&mut self, context: &Context<'_>, stream: &Stream) -> Poll<io::Result<()>> {
         ready!(stream.poll_writable(context));
-        let count = ready!(stream.poll_send(context, &self.next_slices()))?;
+        let count = match stream.plain() {
+            Some(socket) if let Some(count) = socket.take_lent()? => count,
+            Some(socket) if self.try_to_lend(socket) => return self.poll_send(context, stream),
+            _ => ready!(stream.poll_send(context, &self.next_slices()))?,
+        };
         self.advance(count);
         Poll::Ready(Ok(()))
+    }
+
+    /// Copies to a closing stream what it takes without waiting.
+    pub fn send_last(&mut self, stream: &Stream) {
+        let context = Context::from_waker(Waker::noop());
+        if let Some(Ok(Some(count))) = stream.plain().map(Socket::take_lent) {
+            self.advance(count);
+        }
+        if self.unsent > 0 && stream.poll_writable(&context).is_ready() {
+            let _ = stream.poll_send(&context, &self.next_slices());
+        }
+    }
+
+    fn try_to_lend(&self, socket: &Socket) -> bool {
+        let (size, budget) = (self.unsent.min(LOAN_SIZE_MAX), self.charge.budget());
+        if size < LOAN_SIZE_MIN || !socket.would_lend(size, budget) {
+            return false;
+        }
+        let (mut loan, mut skip, mut left) = (Vec::new(), self.offset, size);
+        for piece in self.pieces.iter().take(size / LENT_SLICE_MEAN_MIN) {
+            let mut bytes = piece.share().slice(std::mem::take(&mut skip)..);
+            bytes.truncate(left);
+            left -= bytes.len();
+            loan.push(bytes);
+            if left == 0 {
+                socket.lend(loan, budget);
+                return true;
+            }
+        }
+        false
     }
 
     /// Drops the `count` bytes that have been sent.

@@ -112,6 +112,11 @@ impl Stream {
         }
     }
 
+    /// The socket, if bytes go to it as they are.
+    pub fn plain(&self) -> Option<&Socket> {
+        self.tls.is_none().then_some(&self.socket)
+    }
+
     pub fn poll_writable(&self, context: &Context<'_>) -> Poll<()> {
         self.socket.poll_writable(context)
     }

@@ -89,6 +89,10 @@ impl Budget {
 }
 
 impl Charge {
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -21,6 +21,7 @@ use slab::Slab;
 
 use super::Page;
 use super::mailbox::{Mailbox, Message};
+use super::socket::Loan;
 use super::system::ring::{Completion, Descriptor, Operation, Ring};
 use super::timer::Deadlines;
 use super::turns::{Lane, Turns};
@@ -51,6 +52,7 @@ type Outcome = io::Result<(usize, Option<Page>)>;
 pub(super) enum Token {
     Waiter(usize),
     Watcher(Rc<dyn Watcher>),
+    Loan(Rc<Loan>),
     Doorbell,
     Timeout,
 }
@@ -161,6 +163,7 @@ impl Driver {
             result,
             page,
             last,
+            copied,
         } = completion;
         match token {
             Token::Waiter(key) => {
@@ -168,6 +171,11 @@ impl Driver {
                 let _ = waiter.send(result.map(|count| (count, page)));
             }
             Token::Watcher(watcher) => watcher.notice(result.map_or(0, |bits| bits as u32), last),
+            Token::Loan(loan) => match copied {
+                None => loan.note_offer(result),
+                Some(true) => loan.note_copy(),
+                Some(false) => {}
+            },
             Token::Doorbell if last => self.watch_doorbell(),
             Token::Doorbell => {}
             Token::Timeout => self.deadlines.borrow_mut().disarm_earliest(),

@@ -4,6 +4,7 @@
 //! kernel's buffer is drained or full. So a request costs one call in and one call out.
 
 mod gathering;
+mod lending;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -15,6 +16,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
 
+pub(super) use self::lending::Loan;
 use super::Lane;
 use super::driver::{Token, Watcher, with_driver, with_driver_if_running};
 use super::system::ring::{Operation, OperationKey};
@@ -44,9 +46,17 @@ struct Readiness {
     low_water_mark: Cell<usize>,
     /// The watch in flight, until the socket is dropped.
     watch: Cell<Option<OperationKey>>,
+    lender: lending::Lender,
 }
 
 impl Readiness {
+    fn announce(&self, events: u32) {
+        self.events.set(self.events.get() | events);
+        if let Some(task) = self.waiter.take() {
+            with_driver(|driver| driver.turns.borrow_mut().push(task, self.lane.get()));
+        }
+    }
+
     fn start_watch(self: &Rc<Self>) {
         let watch = Operation::Watch {
             events: READABLE | WRITABLE | ENDED,
@@ -64,10 +74,7 @@ impl Readiness {
 
 impl Watcher for Readiness {
     fn notice(self: Rc<Self>, events: u32, last: bool) {
-        self.events.set(self.events.get() | events);
-        if let Some(task) = self.waiter.take() {
-            with_driver(|driver| driver.turns.borrow_mut().push(task, self.lane.get()));
-        }
+        self.announce(events);
         if last && self.watch.get().is_some() {
             self.start_watch();
         }
@@ -88,6 +95,7 @@ impl Socket {
             lane: Cell::new(Lane::Other),
             low_water_mark: Cell::new(1),
             watch: Cell::new(None),
+            lender: lending::Lender::default(),
         });
         readiness.start_watch();
         Ok(Self(readiness))
@@ -130,7 +138,7 @@ impl Socket {
     }
 
     pub fn poll_writable(&self, context: &Context<'_>) -> Poll<()> {
-        self.poll_events(context, WRITABLE)
+        (self.poll_loan(context)).unwrap_or_else(|| self.poll_events(context, WRITABLE))
     }
 
     /// Adds 1 to `limit` bytes to `buffer`, which must have the room. Zero is the end.
@@ -206,6 +214,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
+        self.call_in_loans();
         if let Some(watch) = self.0.watch.take() {
             with_driver_if_running(|driver| {
                 driver.ring.borrow_mut().cancel(watch);

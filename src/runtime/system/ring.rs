@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use io_uring::types::{Fd, FsyncFlags, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use nix::sched::CpuSet;
@@ -24,6 +25,10 @@ const IGNORED: u64 = u64::MAX;
 /// The lowest best-effort I/O priority: reading a backlog gives way to commits.
 const READ_PRIORITY: u16 = (2 << 13) | 7;
 
+/// `IORING_SEND_ZC_REPORT_USAGE`, and the bit that it sets when the kernel has copied after all.
+const REPORT_COPIES: u16 = 1 << 3;
+const WAS_COPIED: i32 = 1 << 31;
+
 pub type Descriptor = Arc<dyn AsFd>;
 
 pub enum Operation {
@@ -39,6 +44,11 @@ pub enum Operation {
         synced: bool,
     },
     Sync,
+    /// Sends what a socket takes at once, without a copy. It completes with that count, and a
+    /// second time when the kernel has let go of the bytes.
+    Lend {
+        pieces: Vec<Bytes>,
+    },
     /// Completes each time the descriptor becomes readable or writable.
     Watch {
         events: u32,
@@ -53,10 +63,13 @@ struct Entry<T> {
 
 #[derive(Default)]
 struct Held {
-    _descriptor: Option<Descriptor>,
+    /// Until the first completion, which shows that the kernel has looked it up.
+    descriptor: Option<Descriptor>,
     page: Option<Page>,
     _slices: Vec<PageSlice>,
+    _pieces: Vec<Bytes>,
     _vectors: Vec<libc::iovec>,
+    _message: Option<Box<libc::msghdr>>,
     _timespec: Option<Box<Timespec>>,
 }
 
@@ -65,8 +78,10 @@ pub struct Completion<T> {
     pub result: io::Result<usize>,
     /// What a read has filled.
     pub page: Option<Page>,
-    /// Whether the operation is over. Only a watch completes more than once.
+    /// Whether the operation is over. Only watches and loans complete more than once.
     pub last: bool,
+    /// At the end of a loan, whether the kernel copied the bytes.
+    pub copied: Option<bool>,
 }
 
 /// Names an operation until its last completion.
@@ -104,7 +119,7 @@ impl<T: Clone> Ring<T> {
     ) -> OperationKey {
         let fd = Fd(descriptor.as_fd().as_raw_fd());
         let mut held = Held {
-            _descriptor: Some(descriptor),
+            descriptor: Some(descriptor),
             ..Held::default()
         };
         let submission = match operation {
@@ -123,17 +138,23 @@ impl<T: Clone> Ring<T> {
                 slices,
                 synced,
             } => {
-                let vector = |slice: &PageSlice| libc::iovec {
-                    iov_base: slice.as_ptr().cast_mut().cast(),
-                    iov_len: slice.len(),
-                };
-                let vectors: Vec<_> = slices.iter().map(vector).collect();
+                let vectors = vectors(&slices);
                 let write = opcode::Writev::new(fd, vectors.as_ptr(), vectors.len() as u32);
                 (held._slices, held._vectors) = (slices, vectors);
                 let flags = if synced { libc::RWF_DSYNC } else { 0 };
                 write.offset(position).rw_flags(flags).build()
             }
             Operation::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build(),
+            Operation::Lend { pieces } => {
+                let mut vectors = vectors(&pieces);
+                // SAFETY: it is integers and pointers, and some targets have private padding.
+                let mut message = Box::new(unsafe { std::mem::zeroed::<libc::msghdr>() });
+                (message.msg_iov, message.msg_iovlen) = (vectors.as_mut_ptr(), vectors.len() as _);
+                let send = opcode::SendMsgZc::new(fd, &raw const *message).ioprio(REPORT_COPIES);
+                (held._pieces, held._vectors, held._message) = (pieces, vectors, Some(message));
+                let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+                send.flags(flags as u32).build()
+            }
             Operation::Watch { events } => opcode::PollAdd::new(fd, events).multi(true).build(),
         };
         self.track(submission, token, held)
@@ -210,13 +231,17 @@ impl<T: Clone> Ring<T> {
             .completion()
             .find(|event| event.user_data() != IGNORED)?;
         let key = event.user_data() as usize;
-        let result = usize::try_from(event.result())
-            .map_err(|_| io::Error::from_raw_os_error(-event.result()));
+        let copied = cqueue::notif(event.flags()).then(|| event.result() & WAS_COPIED != 0);
+        let result = match event.result() {
+            _ if copied.is_some() => Ok(0),
+            code => usize::try_from(code).map_err(|_| io::Error::from_raw_os_error(-code)),
+        };
         let last = !cqueue::more(event.flags());
         let (token, mut page) = if last {
             let entry = self.entries.remove(key);
             (entry.token, entry.held.page)
         } else {
+            self.entries[key].held.descriptor = None;
             (self.entries[key].token.clone(), None)
         };
         if let Some(page) = &mut page {
@@ -227,6 +252,7 @@ impl<T: Clone> Ring<T> {
             result,
             page,
             last,
+            copied,
         })
     }
 
@@ -243,6 +269,14 @@ impl<T: Clone> Ring<T> {
             self.submit();
         }
     }
+}
+
+fn vectors(slices: &[impl AsRef<[u8]>]) -> Vec<libc::iovec> {
+    let vector = |slice: &[u8]| libc::iovec {
+        iov_base: slice.as_ptr().cast_mut().cast(),
+        iov_len: slice.len(),
+    };
+    slices.iter().map(AsRef::as_ref).map(vector).collect()
 }
 
 impl<T> Drop for Ring<T> {
