@@ -7,8 +7,9 @@ use crate::model::Timestamp;
 /// copy in the last checkpoint, and another in the checkpoint that is being written.
 pub const PRODUCER_SIZE: usize = 400;
 
-/// Clients' default `delivery.timeout.ms`. A retry of a forgotten batch would be stored twice.
-const RETRY_WINDOW_MS: i64 = 120_000;
+/// librdkafka's default `delivery.timeout.ms`, which is longer than Java's. A retry of a forgotten
+/// batch would be stored twice.
+const RETRY_WINDOW_MS: i64 = 300_000;
 
 impl Producers {
     /// How many producers and unanswered questions about them it holds.
@@ -18,11 +19,12 @@ impl Producers {
     }
 
     /// The last activity of each of those that [`Self::expire`] may safely be made to forget.
-    pub fn evictable(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+    /// Nobody counts as idle before the node `started`, since no retry could reach it.
+    pub fn evictable(&self, started: Timestamp, now: Timestamp) -> impl Iterator<Item = Timestamp> {
         let producers = self.table.iter().filter(|it| !self.has_open(it.id));
         let questions = (self.transactions.iter()).flat_map(|all| all.verifications.times());
         let times = producers.map(|it| it.last_active).chain(questions);
-        times.filter(move |&time| now.millis_since(time) > RETRY_WINDOW_MS)
+        times.filter(move |&time| now.millis_since(time.max(started)) > RETRY_WINDOW_MS)
     }
 }
 

@@ -311,13 +311,13 @@ fn a_producer_with_an_open_transaction_does_not_expire() {
 #[test]
 fn eviction_takes_the_longest_idle_and_spares_those_that_may_retry_or_are_in_a_transaction() {
     let mut producers = Producers::default();
-    for (id, idle_seconds) in [(0, 900), (1, 300), (2, 500), (3, 121), (4, 120), (5, 0)] {
+    for (id, idle_seconds) in [(0, 900), (1, 400), (2, 500), (3, 301), (4, 300), (5, 0)] {
         let stamp = [Batch::transactional, Batch::stamped][usize::from(id > 0)];
         let sent = stamp(batch(1), ProducerId(id), ProducerEpoch(0), 0);
         producers.record(&sent.header, &[], Timestamp(NOW.0 - idle_seconds * 1_000));
     }
     let mut evict = |count| {
-        let idle_since = cutoff(producers.evictable(NOW).collect(), count)?;
+        let idle_since = cutoff(producers.evictable(Timestamp(0), NOW).collect(), count)?;
         producers.expire(idle_since);
         let mut left = Vec::from_iter(producers.describe().map(|row| row.id.0));
         left.sort_unstable();
@@ -326,4 +326,15 @@ fn eviction_takes_the_longest_idle_and_spares_those_that_may_retry_or_are_in_a_t
     assert_eq!(evict(1), Some(vec![0, 1, 3, 4, 5]));
     assert_eq!(evict(100), Some(vec![0, 4, 5]));
     assert_eq!(evict(100), None);
+}
+
+#[test]
+fn eviction_spares_a_producer_that_was_silent_because_the_node_was_down() {
+    let mut producers = Producers::default();
+    let sent = batch(1).stamped(ProducerId(1), ProducerEpoch(0), 0);
+    producers.record(&sent.header, &[], NOW);
+    let started = Timestamp(NOW.0 + 3_600_000);
+    let evictable = |millis| producers.evictable(started, Timestamp(started.0 + millis));
+    assert_eq!(evictable(300_000).count(), 0);
+    assert_eq!(evictable(300_001).count(), 1);
 }

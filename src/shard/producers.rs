@@ -36,11 +36,12 @@ impl Shard {
     }
 
     pub(super) async fn watch_producers(self: Rc<Self>) {
+        let started = runtime::wall_clock();
         let is_crowded = || !self.has_room_for_producers(true);
         loop {
             self.count_producers().await;
             if is_crowded() {
-                self.evict_producers().await;
+                self.evict_producers(started).await;
             }
             loop {
                 runtime::sleep_until(runtime::now() + CENSUS_PERIOD).await;
@@ -70,10 +71,10 @@ impl Shard {
         (self.producers.borrow_mut()).set(count * PRODUCER_SIZE + meanwhile);
     }
 
-    async fn evict_producers(&self) {
+    async fn evict_producers(&self, started: Timestamp) {
         let (now, mut times) = (runtime::wall_clock(), Vec::new());
         for partition in self.partitions() {
-            (partition.log()).producers(|producers| times.extend(producers.evictable(now)));
+            (partition.log()).producers(|known| times.extend(known.evictable(started, now)));
             runtime::yield_if_needed().await;
         }
         let budget = &self.budgets.producers;
