@@ -4,6 +4,7 @@
 //! calls them unknown; here the next answer always has them.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -28,7 +29,7 @@ const FIRST_VERSION_WITH_IDS: i16 = 12;
 
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 
-/// In a cluster with more partitions, a shard builds one answer at a time.
+/// A shard builds one answer with more partitions at a time. Smaller ones do not queue behind it.
 const SHARED_PARTITIONS_MAX: usize = 500;
 
 /// Held while a large answer is built, or a crowd of new clients would each have half of one.
@@ -50,7 +51,7 @@ impl Handler for MetadataRequest {
             return malformed(self);
         };
         let building = context.shard.state::<Building>();
-        let turn = match context.shard.view().image.partition_count() {
+        let turn = match selection.partition_count(&context.shard.view().image) {
             ..=SHARED_PARTITIONS_MAX => None,
             _ => Some(building.0.lock().await),
         };
@@ -106,6 +107,15 @@ impl<'a> Selection<'a> {
             .iter()
             .map(|topic| Some(topic.name.as_ref()?.as_str()));
         names.collect::<Option<_>>().map(Self::Names)
+    }
+
+    fn partition_count(&self, image: &Image) -> usize {
+        let count = |topic: Option<&Arc<Topic>>| topic.map_or(0, |it| it.partitions.len());
+        match self {
+            Self::All => image.partition_count(),
+            Self::Names(names) => names.iter().map(|it| count(image.topic_by_name(it))).sum(),
+            Self::Ids(ids) => ids.iter().map(|&id| count(image.topic_by_id(id))).sum(),
+        }
     }
 
     /// `None` stands for a topic that is not listed.
@@ -269,4 +279,22 @@ fn malformed(request: MetadataRequest) -> MetadataResponse {
     MetadataResponse::default()
         .with_topics(topics.collect())
         .with_error_code(code)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::group::Groups;
+    use crate::state_machine::Bench;
+
+    #[test]
+    fn an_answer_is_as_large_as_the_topics_that_were_asked_for() {
+        let mut bench = Bench::<Groups>::with_settings(&[]);
+        bench.create_topic("wide", 1_000);
+        bench.create_topic("narrow", 3);
+        let count = |selection: Selection| selection.partition_count(&bench.image);
+        assert_eq!(count(Selection::All), 1_003);
+        assert_eq!(count(Selection::Names(["narrow", "missing"].into())), 3);
+        assert_eq!(count(Selection::Ids([bench.topic_id("narrow")].into())), 3);
+    }
 }
