@@ -88,6 +88,8 @@ impl Client {
     /// Notes whose batches a produce holds. Tells whether the connection has had many producers.
     pub(super) fn note_producer(&self, id: Option<ProducerId>) -> bool {
         let (last, changes) = self.producer.get();
+        // A request may have none, say because its partitions have moved away.
+        let id = id.or(last);
         let changes = changes.saturating_add(u32::from(id != last));
         self.producer.set((id, changes));
         changes > PRODUCERS_EXPECTED

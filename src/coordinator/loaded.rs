@@ -18,6 +18,11 @@ use crate::shard::Shard;
 use crate::state_machine::{Log, Turn, Unreadable};
 use crate::storage::Need;
 
+/// Once the share is spent, what a machine holds may grow by this part and this many bytes more.
+/// Else no group could rebalance, and no consumer restart, after a failover has overfilled it.
+const RESERVE_DIVISOR: usize = 4;
+const RESERVE_MIN: usize = 64 << 10;
+
 /// The time between looks at a partition that has too few replicas in sync.
 const RECHECK_PAUSE: Duration = Duration::from_millis(50);
 
@@ -56,6 +61,8 @@ struct State<M> {
     machine: M,
     /// What the machine last weighed, and what its turns have claimed since.
     charge: Charge,
+    /// Its charge when it was loaded, or when its share last had room.
+    baseline: usize,
     /// The metadata that the machine last saw.
     image: Arc<Image>,
     random: fastrand::Rng,
@@ -112,6 +119,7 @@ impl<M: Coordinator> Loaded<M> {
         let state = State {
             machine: replay(&term.partition).await?,
             charge: M::budget(&shard).charge(0),
+            baseline: 0,
             image: shard.view().image.clone(),
             random: fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1),
             log: Log::default(),
@@ -126,14 +134,17 @@ impl<M: Coordinator> Loaded<M> {
             disturbed: Notify::new(),
         });
         loaded.turn(M::resume).ok();
-        loaded.weigh();
+        let weight = loaded.weigh();
+        loaded.state.borrow_mut().baseline = weight;
         let failure = loaded.state.borrow().failure.clone();
         failure.map_or(Ok(loaded), Err)
     }
 
-    pub(super) fn weigh(&self) {
+    /// Corrects the machine's charge, and gives it.
+    pub(super) fn weigh(&self) -> usize {
         let state = &mut *self.state.borrow_mut();
         state.charge.set(state.machine.size());
+        state.charge.bytes()
     }
 
     /// Runs a request's turn.
@@ -258,7 +269,13 @@ impl<M: Coordinator> State<M> {
         shard: &Shard,
         decide: impl FnOnce(&mut M, &mut Turn) -> Reply,
     ) -> Reply {
-        let (view, room) = (shard.view(), M::budget(shard).room());
+        let (view, shared_room) = (shard.view(), M::budget(shard).room());
+        if shared_room > 0 {
+            self.baseline = self.charge.bytes();
+        }
+        let ceiling = self.baseline + self.baseline / RESERVE_DIVISOR + RESERVE_MIN;
+        let reserve = ceiling.saturating_sub(self.charge.bytes());
+        let room = shared_room + reserve;
         let mut turn = Turn {
             now: runtime::now(),
             wall_clock: runtime::wall_clock(),
@@ -267,6 +284,7 @@ impl<M: Coordinator> State<M> {
             random: &mut self.random,
             log: &mut self.log,
             room,
+            reserve,
         };
         if !Arc::ptr_eq(&self.image, &view.image) {
             self.machine.follow(&self.image, &mut turn);

@@ -197,7 +197,7 @@ impl Groups {
 
     fn create_if_missing(&mut self, id: &str, turn: &mut Turn) -> Result<(), ErrorCode> {
         if !self.groups.contains_key(id) {
-            turn.claim(GROUP_SIZE + id.len())?;
+            turn.claim_for_new_key(GROUP_SIZE + id.len())?;
             let group = Group::new(id);
             self.groups.insert(group.id.clone(), group);
             if self.next_expiry_check.is_none() {

@@ -105,6 +105,7 @@ impl<M: StateMachine> Loaded<M> {
             random: &mut node.surroundings.fork(),
             log: &mut log,
             room: usize::MAX,
+            reserve: 0,
         };
         let reply = decide(&mut self.machine.borrow_mut(), &mut turn);
         let append = |batch| node.append(&self.replica, &batch).map(drop);

@@ -63,6 +63,7 @@ impl<M: StateMachine> Bench<M> {
             random: &mut self.random,
             log: &mut log,
             room: self.room,
+            reserve: 0,
         };
         let reply = decide(&mut self.machine, &mut turn);
         for batch in log.take_batches() {

@@ -74,6 +74,8 @@ pub struct Turn<'a> {
     pub log: &'a mut Log,
     /// The bytes by which the machines of this kind may still grow.
     pub room: usize,
+    /// The part of `room` that only the groups and ids that exist may take.
+    pub reserve: usize,
 }
 
 /// A request that a later turn may answer. Dropping it tells the client to look for its
@@ -103,7 +105,16 @@ impl Turn<'_> {
 
     /// Takes room for what a request is about to add. The error has its client try again.
     pub fn claim(&mut self, bytes: usize) -> Result<(), ErrorCode> {
-        let left = self.room.checked_sub(bytes);
+        self.claim_leaving(bytes, 0)
+    }
+
+    /// The same for a new group or transactional id.
+    pub fn claim_for_new_key(&mut self, bytes: usize) -> Result<(), ErrorCode> {
+        self.claim_leaving(bytes, self.reserve)
+    }
+
+    fn claim_leaving(&mut self, bytes: usize, kept: usize) -> Result<(), ErrorCode> {
+        let left = self.room.checked_sub(bytes).filter(|&left| left >= kept);
         if left.is_none() && Complaint::Shortage.may_be_logged(self.now) {
             tracing::warn!(
                 "refusing a request: corelog.memory.bytes has no room for more groups, members, \

@@ -38,7 +38,7 @@ impl Transactions {
             true => self.succeed(id, was, turn)?,
             false => {
                 let producer = ProducerIdentity::first(self.take_producer_id()?);
-                turn.claim(ID_SIZE + id.len())?;
+                turn.claim_for_new_key(ID_SIZE + id.len())?;
                 producer
             }
         };

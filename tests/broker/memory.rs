@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 
 use crate::fixture::client::frame;
 use crate::fixture::groups::Group;
-use crate::fixture::{Batch, Broker, Client, Codec, Topic, wait_until};
+use crate::fixture::{Batch, Broker, Client, Codec, Topic, text, wait_until};
 
 const MIB: usize = 1 << 20;
 const BUDGET: usize = 64 * MIB;
@@ -126,30 +126,66 @@ fn a_request_or_a_batch_that_would_not_fit_in_the_budget_is_refused() {
     });
 }
 
+fn first_batch_of(producer: i64) -> Batch {
+    Batch::of(["a"]).from_producer(producer, 0, 0)
+}
+
+/// Writes to 50 partitions as one producer after another. Gives the first that is refused.
+fn flood_with_producers(flooder: &mut Client, topic: &Topic) -> i64 {
+    let refused = (0..1_000).find(|&id| {
+        let request = topic.produce((0..50).map(|partition| (partition, first_batch_of(id))));
+        flooder.call(&request).responses[0].partition_responses[0].error_code != 0
+    });
+    refused.expect("50,000 producers were remembered")
+}
+
 #[test]
 fn a_connection_that_brings_producer_after_producer_is_refused_before_any_other() {
     let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
     let mut flooder = broker.client();
     let topic = flooder.create_topic("events", 50, &[]);
-    let batch = |id| Batch::of(["a"]).from_producer(id, 0, 0);
-    let refused = (0..1_000).find(|&id| {
-        let request = topic.produce((0..50).map(|partition| (partition, batch(id))));
-        flooder.call(&request).responses[0].partition_responses[0].error_code != 0
-    });
-    let refused = refused.expect("50,000 producers were remembered");
-    let answer = flooder.produce(&topic, 0, batch(refused));
+    let refused = flood_with_producers(&mut flooder, &topic);
+    let answer = flooder.produce(&topic, 0, first_batch_of(refused));
     assert_eq!(answer.error_code, ResponseError::NotEnoughReplicas.code());
 
-    assert_eq!(flooder.append(&topic, 0, batch(0)), 0, "it is a retry");
-    assert_eq!(broker.client().append(&topic, 0, batch(refused)), refused);
+    assert_eq!(
+        flooder.append(&topic, 0, first_batch_of(0)),
+        0,
+        "it is a retry"
+    );
+    assert_eq!(
+        broker.client().append(&topic, 0, first_batch_of(refused)),
+        refused
+    );
 }
 
 #[test]
-fn a_new_group_is_refused_while_groups_fill_their_share() {
+fn a_producer_whose_requests_miss_their_partition_still_counts_as_one() {
     let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
     let mut client = broker.client();
-    let topic = client.create_topic("events", 1, &[]);
+    let topic = client.create_topic("events", 50, &[]);
+    let id = flood_with_producers(&mut broker.client(), &topic);
+    for partition in 0..50 {
+        assert_ne!(client.produce(&topic, 50, first_batch_of(id)).error_code, 0);
+        assert_eq!(client.append(&topic, partition, first_batch_of(id)), id);
+    }
+}
+
+#[test]
+fn a_new_group_is_refused_while_groups_fill_their_share_but_a_known_one_may_grow_a_little() {
+    let broker = Broker::start(&["corelog.memory.bytes=16777216", "corelog.shards=1"]);
+    let mut client = broker.client();
+    let topic = client.create_topic("events", 200, &[]);
     client.find_group("any");
+    let known = Group::named("known");
+    let annotate = |client: &mut Client, count| {
+        let mut request = known.commit(&topic, &Vec::from_iter((0..count).map(|it| (it, 1))));
+        for partition in &mut request.topics[0].partitions {
+            partition.committed_metadata = Some(text(&"m".repeat(4_000)));
+        }
+        client.call(&request).topics[0].partitions[0].error_code
+    };
+    wait_until("it is loaded", || annotate(&mut client, 1) == 0);
     let group = |number| Group::named(&format!("{number:030000}"));
     let commit = |client: &mut Client, number| {
         let answer = client.call(&group(number).commit(&topic, &[(0, 1)]));
@@ -159,8 +195,10 @@ fn a_new_group_is_refused_while_groups_fill_their_share() {
     let refused = (0..1_000).find(|&number| commit(&mut client, number) == no_room);
     let refused = refused.expect("30 MB of ids were taken");
     assert_eq!(commit(&mut client, 0), 0);
+    assert_eq!(annotate(&mut client, 12), 0);
+    assert_eq!(annotate(&mut client, 200), no_room);
 
-    for number in 0..5 {
+    for number in 0..8 {
         client.call(&group(number).delete());
     }
     wait_until("there is room again", || commit(&mut client, refused) == 0);
