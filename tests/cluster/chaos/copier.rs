@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const STUCK: Duration = Duration::from_secs(8);
 /// How long the input of one transaction is gathered.
 const GATHERING: Duration = Duration::from_millis(150);
-const INPUTS_MAX: usize = 200;
+const INPUTS_MAX: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Ending {

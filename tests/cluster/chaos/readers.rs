@@ -16,7 +16,7 @@ use crate::history::{Commit, Consumer, Mark, Outcome, Partition, Place};
 
 const FETCH_SIZE_MAX: usize = 8000;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(400);
-const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub const CONSUMING: [&str; 5] = [

@@ -15,7 +15,7 @@ use super::workload::Shift;
 use crate::fixture::{Batch, patience};
 use crate::history::{Change, Outcome, TransactionId, Value};
 
-const LONGEST_REST_MS: u64 = 80;
+const LONGEST_REST_MS: u64 = 200;
 const LARGEST_BURST: usize = 8;
 
 /// Beyond this many unacknowledged records a writer waits, so that a slow cluster gets less work.
