@@ -85,13 +85,17 @@ impl<'a, S: Source> Walk<'a, S> {
     /// record's value may look like a batch.
     async fn next_sound_batch(&mut self) -> io::Result<Option<(u64, Offset)>> {
         let start = self.rest.bytes.start;
+        let mut position = start + 1;
         if let Some(header) = self.header_at(start).await? {
-            let position = start + header.size() as u64;
-            if let Some(batch) = self.sound_batch_at(position).await? {
-                return Ok(Some((position, batch.header.base_offset())));
+            let claimed = start + header.size() as u64;
+            if let Some(batch) = self.sound_batch_at(claimed).await? {
+                let end = claimed + batch.header.size() as u64;
+                if !self.is_either_moved(&header, &batch.header, end).await? {
+                    return Ok(Some((claimed, batch.header.base_offset())));
+                }
+                position = end;
             }
         }
-        let mut position = start + 1;
         loop {
             let bytes = self.bytes_from(position, HEADER_SIZE).await?;
             if bytes.len() < HEADER_SIZE {
@@ -107,6 +111,23 @@ impl<'a, S: Source> Walk<'a, S> {
             }
             position += 1;
         }
+    }
+
+    /// Whether two batches overlap with a gap on either side, so that the first may have been
+    /// raised or the second lowered. The second reaches the position `end`.
+    async fn is_either_moved(
+        &mut self,
+        first: &Header,
+        second: &Header,
+        end: u64,
+    ) -> io::Result<bool> {
+        let offsets = self.rest.offsets.clone();
+        let overlap =
+            first.base_offset() > offsets.start && second.base_offset() < first.next_offset();
+        let is_last = end == self.rest.bytes.end && offsets.end < Offset(i64::MAX);
+        let following = self.header_at(end).await?.map(|it| it.base_offset());
+        let next = following.or(is_last.then_some(offsets.end));
+        Ok(overlap && next.is_some_and(|next| next > second.next_offset()))
     }
 
     async fn sound_batch_at(&mut self, position: u64) -> io::Result<Option<Batch>> {
@@ -167,5 +188,49 @@ impl<'a, S: Source> Walk<'a, S> {
             (self.window, self.window_start) = (self.source.read(position..end).await?, position);
         }
         Ok(self.window.slice((position - self.window_start) as usize..))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+
+    use super::*;
+
+    impl Source for Bytes {
+        async fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+            Ok(self.slice(range.start as usize..range.end as usize))
+        }
+
+        fn epochs_at(&self, _: Offset) -> RangeInclusive<LeaderEpoch> {
+            ANY_EPOCH
+        }
+    }
+
+    /// The offsets of the sound batches in a segment of ten offsets.
+    fn sound_among(offsets: &[i64]) -> Vec<i64> {
+        let encode = |&offset: &i64| {
+            let mut batch = Batch::without_records(1);
+            batch.header.place(Offset(offset), LeaderEpoch(0));
+            batch.to_bytes()
+        };
+        let file = Bytes::from(Vec::from_iter(offsets.iter().map(encode)).concat());
+        let span = Span {
+            bytes: 0..file.len() as u64,
+            offsets: Offset(0)..Offset(10),
+        };
+        let (mut walk, mut sound) = (Walk::new(&file, span), Vec::new());
+        while let Some(stretch) = block_on(walk.next()).unwrap() {
+            if let Stretch::Sound { batch, .. } = stretch {
+                sound.push(batch.header.base_offset().0);
+            }
+        }
+        sound
+    }
+
+    #[test]
+    fn of_two_batches_that_overlap_one_is_kept_only_if_its_successor_vouches_for_it() {
+        assert_eq!(sound_among(&[4, 1, 2]), [1, 2]);
+        assert_eq!(sound_among(&[2, 1, 4]), [4]);
     }
 }
