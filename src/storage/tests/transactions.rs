@@ -69,7 +69,9 @@ impl History {
     /// Where the first batch from `start` on begins that has no marker below `end`.
     fn first_undecided(&self, start: Offset, end: Offset) -> Offset {
         let mut open = BTreeMap::new();
-        for Batch { header, .. } in self.before(end) {
+        // A ceiling that was set during a cut may lie within a later batch.
+        let headers = self.batches.iter().map(|batch| &batch.header);
+        for header in headers.take_while(|header| header.base_offset() < end) {
             match header.producer() {
                 Some(stamp) if header.is_control() => drop(open.remove(&stamp.id)),
                 Some(stamp) if header.is_transactional() && header.last_offset() >= start => {
