@@ -226,6 +226,28 @@ fn groups_form_and_read_once_a_full_disk_has_no_space_left_for_their_offsets() {
 }
 
 #[test]
+#[ignore = "needs root, to mount a file system"]
+fn a_disk_without_inodes_counts_as_full_although_no_reserve_helps() {
+    let mut stage = Stage::new(FileSystem::Ext4, &["corelog.shards=1"]);
+    stage.assert_resumes();
+    let mut client = stage.broker.client();
+    let late = client.create_topic("late", 1, &[]);
+    stage.disk.use_up_inodes();
+    // The journal takes this, and its folder cannot be made.
+    client.append(&late, 0, Batch::of(["first"]));
+    wait_until("the broker waits", || {
+        stage.broker.log().contains("waiting for disk space")
+    });
+    assert_eq!(stage.offer(), 0);
+    assert_eq!(values(&client.read_all(&late, 0)), ["first"]);
+
+    stage.disk.free();
+    stage.assert_resumes();
+    stage.broker.crash_and_restart();
+    stage.assert_nothing_is_lost();
+}
+
+#[test]
 #[ignore = "needs root, to mount and break a file system"]
 fn a_failed_write_stops_the_broker_with_its_cause_and_loses_nothing_acknowledged() {
     for file_system in [FileSystem::Ext4, FileSystem::Xfs] {
