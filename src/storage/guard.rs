@@ -21,6 +21,7 @@ use slab::Slab;
 use tokio::sync::Mutex;
 
 use super::layout;
+use crate::model::ShardId;
 use crate::runtime::{Disk, Durability, File, Io, Page, PageSlice, Presence, Signal, is_disk_full};
 
 /// The time between attempts once the reserve is used up.
@@ -32,6 +33,8 @@ pub struct Guard(Rc<Shared>);
 struct Shared {
     disk: Rc<dyn Disk>,
     root: Rc<Path>,
+    /// Whose reserve goes first. Recovery has none of its own.
+    shard: Cell<Option<ShardId>>,
     /// The least that is given up at once. Another program may take what a change leaves of it.
     step: u64,
     /// Held while space is given up, so that changes which failed together share one step.
@@ -59,6 +62,7 @@ impl Guard {
         Self(Rc::new(Shared {
             disk,
             root: root.into(),
+            shard: Cell::new(None),
             step,
             giving: Mutex::default(),
             steps_given: Cell::new(0),
@@ -69,6 +73,11 @@ impl Guard {
             failure: Cell::new(None),
             failed: Signal::default(),
         }))
+    }
+
+    /// Has this shard's reserve given up before any other, so that its store sees its space shrink.
+    pub fn charge_to(&self, shard: ShardId) {
+        self.0.shard.set(Some(shard));
     }
 
     /// Resolves, with the cause, once a write or sync has failed.
@@ -105,14 +114,17 @@ impl Guard {
         let shared = self.0.clone();
         let (mut steps_given, mut change) =
             (shared.steps_given.get(), attempt(&*shared.disk, &path));
+        let mut wanted = shared.step.max(size as u64);
         async move {
             loop {
                 match change.await {
                     Err(error) if is_disk_full(&error) => {
                         shared.ran_out.raise();
-                        if !shared.give_up(size as u64, steps_given).await {
+                        if !shared.give_up(wanted, steps_given).await {
                             shared.wait_for_space(&path, error).await?;
                         }
+                        // What lacks an inode is soon through with the reserve, and known to wait.
+                        wanted = wanted.saturating_add(wanted / 4);
                     }
                     outcome => return outcome,
                 }
@@ -158,9 +170,11 @@ impl Shared {
         }
         let names = self.disk.list(&layout::own_folder(&self.root)).await;
         let names = names.unwrap_or_default();
-        for shard in names.iter().filter_map(|it| layout::shard_of_reserve(it)) {
+        let mut owners = Vec::from_iter(names.iter().filter_map(|it| layout::shard_of_reserve(it)));
+        owners.sort_by_key(|&owner| Some(owner) != self.shard.get());
+        for shard in owners {
             let reserve = layout::reserve_file(&self.root, shard);
-            let released = self.disk.release_space(&reserve, size.max(self.step));
+            let released = self.disk.release_space(&reserve, size);
             if released.await.is_ok_and(|bytes| bytes > 0) {
                 self.steps_given.set(steps_given + 1);
                 self.has_warned.set(false);

@@ -55,6 +55,9 @@ impl Need {
 pub(super) struct Space {
     shards: usize,
     is_stale: Cell<bool>,
+    /// Whether a change has found no space, and whether records were refused, since it was measured.
+    has_run_out: Cell<bool>,
+    has_refused: Cell<bool>,
     /// Whether the log has last said that the disk is full.
     is_reported_full: Cell<bool>,
     /// A checkpoint is written beside the one that it replaces.
@@ -66,6 +69,8 @@ impl Space {
         Self {
             shards,
             is_stale: Cell::new(true),
+            has_run_out: Cell::new(false),
+            has_refused: Cell::new(false),
             is_reported_full: Cell::new(false),
             checkpoint_size: Cell::new(0),
         }
@@ -87,6 +92,11 @@ impl Volume {
             self.disk_space.update(|space| space - bytes);
         }
         fits
+    }
+
+    fn refuse_records(&self) {
+        let imagined = self.space_for(Need::Records);
+        self.disk_space.update(|space| space - imagined);
     }
 }
 
@@ -136,6 +146,7 @@ impl Store {
 
     #[cold]
     fn report_full(&self) {
+        self.space.has_refused.set(true);
         if !self.space.is_reported_full.replace(true) {
             let (shard, root) = (self.shard.0, &self.volume.root);
             tracing::warn!(shard, "refusing records: the disk of {root:?} is full");
@@ -162,8 +173,8 @@ impl Store {
         let volume = &self.volume;
         loop {
             volume.guard.ran_out().await;
-            let imagined = volume.space_for(Need::Records);
-            volume.disk_space.update(|space| space - imagined);
+            self.space.has_run_out.set(true);
+            volume.refuse_records();
             volume.activity.raise();
         }
     }
@@ -184,13 +195,21 @@ impl Store {
         let free = volume.disk.free_space(&volume.root).await? / space.shards as u64;
         let own = held.saturating_add(free);
         (volume.disk_space).set(own.saturating_sub(space.checkpoint_size.get()));
+        if space.has_run_out.take() {
+            // The change may still be under way, and must keep what was given up for it.
+            volume.refuse_records();
+            return Ok(());
+        }
 
         // A little stays free, or each small change would have to fail first.
         let wanted = (self.reserve_size()).min(own.saturating_sub(volume.space_unit));
         if wanted > held {
             volume.disk.hold_space(&reserve, wanted).await?;
+        } else if held > self.reserve_size() && free < held {
+            self.trim_reserve().await?;
         }
-        if !self.is_short_of_space() && space.is_reported_full.take() {
+        let is_tight = space.has_refused.take() || self.is_short_of_space();
+        if !is_tight && space.is_reported_full.take() {
             let (shard, root) = (self.shard.0, &volume.root);
             tracing::info!(
                 shard,

@@ -41,6 +41,7 @@ impl Store {
     pub fn new(run: &Run, shard: ShardId, resources: &Resources) -> Rc<Self> {
         let volume = Rc::new(Volume::new(&run.root, resources));
         volume.disk_space.set(run.free_space / run.shards as u64);
+        volume.guard.charge_to(shard);
         let file_size = resources.journal_file_size;
         Rc::new(Self {
             shard,

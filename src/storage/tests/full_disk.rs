@@ -6,6 +6,7 @@ use super::replicas::Replica;
 use super::steps::spawn_writer;
 use super::transactions::TRANSACTORS;
 use super::world::{KIB, World, root};
+use crate::model::ShardId;
 use crate::runtime::{Crash, Disk, is_disk_full};
 use crate::storage::{AppendError, RetentionLimits, layout};
 
@@ -163,6 +164,32 @@ fn the_reserve_lets_a_disk_that_another_program_filled_restart_and_run_retention
         }
         world.wait(A_MOMENT);
         world.append(0, 10 * KIB).unwrap();
+    }
+}
+
+#[test]
+fn a_busy_shard_fills_the_disk_without_taking_the_reserve_of_another() {
+    for is_filled_from_outside in [false, true] {
+        let mut world = World::new(0);
+        world.shards = 2;
+        world.disk().set_free_space(8192 * KIB as u64);
+        world.start().unwrap();
+        world.create_topic(8);
+        world.partitions.retain(|it| it.store.shard == ShardId(1));
+        // A slow start makes the busy shard's reserve grow.
+        world.disk().set_delay(Duration::from_millis(50));
+        (0..12).for_each(|_| world.begin_append(0, 40 * KIB));
+        world.finish_clients();
+        world.disk().set_delay(Duration::ZERO);
+        if is_filled_from_outside {
+            world.disk().set_free_space(0);
+        }
+        fill_for_good(&mut world, 10 * KIB);
+        let reserve = layout::reserve_file(root(), ShardId(0));
+        let held = world
+            .simulation
+            .block_on(world.disk().hold_space(&reserve, 0));
+        assert_eq!(held.unwrap(), 3 * world.resources.journal_file_size);
     }
 }
 
