@@ -239,6 +239,13 @@ impl Producers {
     }
 
     #[inline]
+    /// Whether state that was decoded has what the other methods take for granted.
+    pub fn is_coherent(&self) -> bool {
+        let saved = self.savepoints.iter().flat_map(|saved| saved.producers());
+        self.table.iter().chain(saved).all(Producer::is_coherent)
+            && self.transactions.as_ref().is_none_or(|it| it.is_coherent())
+    }
+
     pub fn len(&self) -> usize {
         self.table.len()
     }

@@ -56,6 +56,10 @@ impl Producer {
         }
     }
 
+    pub fn is_coherent(&self) -> bool {
+        usize::from(self.latest) < REMEMBERED_BATCHES
+    }
+
     /// The last batch of records, or the marker that began the epoch if there is none yet.
     pub fn latest(&self) -> Stored {
         self.batches[usize::from(self.latest)]

@@ -65,6 +65,14 @@ impl Transactions {
         self.transactors.get(&id).copied().unwrap_or_default()
     }
 
+    /// Whether each open transaction has one transactor, and the other way round.
+    pub fn is_coherent(&self) -> bool {
+        let transactors = self.transactors.values();
+        let mut open = Vec::from_iter(transactors.filter_map(|each| each.open_since));
+        open.sort_unstable();
+        open.iter().eq(&self.open)
+    }
+
     /// Where the oldest transaction that is not decided begins.
     pub fn first_unstable(&self) -> Option<Offset> {
         match self.undecided.front() {

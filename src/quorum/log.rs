@@ -86,7 +86,7 @@ impl Log {
             return Err(StartError::MetadataMissing { path });
         }
         let (file, changes) = FrameFile::open(&path)?;
-        let contents = Contents::after(changes);
+        let contents = Contents::after(changes, &path)?;
         if contents.owner != owner {
             return Err(StartError::damaged(&path, "another node wrote it"));
         }
@@ -109,7 +109,8 @@ impl Log {
 
     /// The records of the entries from the index `start` on, committed or not. It changes nothing.
     pub fn read(folder: &Path, start: u64) -> Result<Vec<Records>, StartError> {
-        let contents = Contents::after(FrameFile::read(&folder.join(FILE_NAME))?);
+        let path = folder.join(FILE_NAME);
+        let contents = Contents::after(FrameFile::read(&path)?, &path)?;
         let lost =
             || StartError::damaged(folder, "the snapshot from which its log goes on is lost");
         contents.records(start..u64::MAX).ok_or_else(lost)
@@ -171,11 +172,28 @@ impl Log {
     }
 }
 
+impl Change {
+    fn last_index(&self) -> Option<u64> {
+        match self {
+            Self::Owned(_) | Self::Voted(_) => None,
+            Self::Appended(entries) => entries.iter().map(|entry| entry.log_id.index).max(),
+            Self::TruncatedAfter(last) => last.map(|last| last.index),
+            Self::PurgedThrough(last) => Some(last.index),
+        }
+    }
+}
+
 impl Contents {
-    fn after(changes: Vec<Change>) -> Self {
+    fn after(changes: Vec<Change>, path: &Path) -> Result<Self, StartError> {
+        if changes.iter().any(|it| it.last_index() == Some(u64::MAX)) {
+            return Err(StartError::damaged(
+                path,
+                "an entry has an impossible index",
+            ));
+        }
         let mut contents = Self::default();
         changes.into_iter().for_each(|it| contents.apply(it));
-        contents
+        Ok(contents)
     }
 
     fn apply(&mut self, change: Change) {

@@ -4,6 +4,7 @@
 
 use std::rc::Rc;
 
+use super::coherence::is_possible;
 use super::log::{Log, State};
 use super::space::Need;
 use super::store::Store;
@@ -87,7 +88,9 @@ impl Store {
         let state = &mut *log.state.borrow_mut();
         self.admit(state)?;
         // No CRC covers a batch's offset.
-        if !(state.end_offset..header.next_offset()).contains(&header.base_offset()) {
+        if !(state.end_offset..header.next_offset()).contains(&header.base_offset())
+            || !is_possible(header.next_offset())
+        {
             return Err(AppendError::Misplaced);
         }
         self.add(log, state, (header, body), Need::Offsets, now)

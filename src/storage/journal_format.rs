@@ -89,7 +89,7 @@ impl CommitHeader {
         let mut rest = self.body(bytes)?;
         let mut entries = Vec::new();
         while !rest.is_empty() {
-            let entry = Entry::decode(&mut rest)?;
+            let entry = Entry::decode(&mut rest).filter(Entry::is_coherent)?;
             entries.push((entry, rest.split_off(..entry.inline as usize)?));
         }
         Some(entries)

@@ -15,6 +15,7 @@ mod chain;
 mod checkpoint;
 mod cleaner;
 mod cleaning;
+mod coherence;
 mod cold;
 mod commit;
 mod cut;

@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 use futures::{StreamExt, TryStreamExt};
 
+use super::coherence::is_possible;
 use super::flush::Reach;
 use super::journal::Cursor;
 use super::journal_format::{CommitHeader, Entry};
@@ -216,27 +217,17 @@ impl Recovery<'_> {
             .volume
             .root
             .join(layout::partition_folder(topic, entry.partition.index));
-        let mut bytes = Vec::with_capacity((entry.direct + entry.inline) as usize);
-        match self
-            .volume
-            .read_into(
-                &folder.join(Kind::Log.file_name(entry.segment)),
-                entry.direct_range(),
-                &mut bytes,
-            )
-            .await
-        {
-            Ok(()) => Ok((checksum(&bytes) == entry.direct_crc).then_some(bytes)),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
-                ) =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(error.into()),
+        let path = folder.join(Kind::Log.file_name(entry.segment));
+        // First, because reading takes memory for the whole range.
+        if self.volume.length(&path).await? < Some(entry.direct_range().end) {
+            return Ok(None);
         }
+        let mut bytes = Vec::with_capacity((entry.direct + entry.inline) as usize);
+        (self
+            .volume
+            .read_into(&path, entry.direct_range(), &mut bytes))
+        .await?;
+        Ok((checksum(&bytes) == entry.direct_crc).then_some(bytes))
     }
 
     fn apply(&mut self, entry: &Entry<'_>, mut batches: &[u8]) -> Result<(), RecoveryError> {
@@ -266,7 +257,8 @@ impl Recovery<'_> {
         while !batches.is_empty() {
             let header = Header::parse(batches)
                 .ok()
-                .filter(|header| header.base_offset() >= state.end_offset);
+                .filter(|it| (state.end_offset..it.next_offset()).contains(&it.base_offset()))
+                .filter(|header| is_possible(header.next_offset()));
             let batch =
                 header.and_then(|header| Some((header, batches.split_off(..header.size())?)));
             let (header, batch) = batch.ok_or_else(|| self.misfit(entry))?;

@@ -315,7 +315,7 @@ impl Segment {
         }
         summary.last_append = now;
         summary.size += header.size() as u64;
-        if position - summary.indexed_position > index_interval {
+        if position.saturating_sub(summary.indexed_position) > index_interval {
             summary.indexed_position = position;
             let entry = OffsetEntry {
                 last_offset: header.last_offset(),

@@ -127,7 +127,8 @@ impl LogState {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<Self> {
-        postcard::from_bytes(bytes).map_err(io::Error::other)
+        let state = postcard::from_bytes(bytes).ok().filter(Self::is_coherent);
+        state.ok_or_else(|| io::Error::other("a checkpoint holds an impossible state of a log"))
     }
 }
 

@@ -27,6 +27,7 @@ impl Examination<'_> {
     /// The caller holds the log dir's lock, and has surveyed all of it. Gives the folder with the
     /// damaged bytes, if there were any.
     pub fn repair(&self, now: Timestamp) -> io::Result<Option<PathBuf>> {
+        self.check_owners()?;
         let survey = &self.survey;
         let (root, own) = (&survey.root, layout::own_folder(&survey.root));
         let kept = layout::damaged_folder(root).join(now.to_string());
@@ -87,6 +88,26 @@ impl Examination<'_> {
         }
         sync_everything(root)?;
         Ok(kept.exists().then_some(kept))
+    }
+
+    /// A log is taken for deleted if its folder names another topic. If no log is of that topic
+    /// either, the name may be what is damaged, and a repair would set intact records aside.
+    fn check_owners(&self) -> io::Result<()> {
+        let survey = &self.survey;
+        let taken = BTreeSet::from_iter(survey.logs.values().map(|log| &log.folder));
+        for (id, state) in &survey.absent {
+            let name = layout::partition_folder(state.topic(), id.index);
+            let folder = survey.root.join(name);
+            if folder.exists() && !taken.contains(&folder) {
+                return Err(io::Error::other(format!(
+                    "{:?} does not name the checkpoint's topic, {}. Write that id there or, if \
+                     the topic was deleted, move the folder out of the log dir",
+                    folder.join(layout::PARTITION_METADATA),
+                    id.topic
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
