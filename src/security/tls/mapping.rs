@@ -33,7 +33,11 @@ impl MappingRules {
             let parts = syntax.captures(text).ok_or_else(|| {
                 format!("write {place} as DEFAULT or RULE:pattern/replacement/, and L or U")
             })?;
-            let rule = Rule::new(&parts).map_err(|cause| format!("{place}: {cause}"))?;
+            let rule = Rule::new(&parts).map_err(|cause| {
+                // The lines before the last repeat the pattern as it is, controls and all.
+                let cause = cause.to_string();
+                format!("{place}: {}", cause.lines().last().unwrap_or_default())
+            })?;
             rules.push(rule);
             text = &text[parts[0].len()..];
         }
