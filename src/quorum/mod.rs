@@ -50,6 +50,8 @@ mod registration;
 mod service;
 mod tools;
 
+#[doc(hidden)]
+pub mod parsers;
 #[cfg(test)]
 mod tests;
 
