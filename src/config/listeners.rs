@@ -51,6 +51,17 @@ pub struct Address {
     pub port: u16,
 }
 
+impl Listener {
+    /// Whether only this machine can reach it. Names are not resolved.
+    pub fn is_on_loopback(&self) -> bool {
+        is_loopback(&self.host)
+    }
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
 impl Address {
     pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;

@@ -4,10 +4,9 @@
 //! diverge without an error. So only a node that names no other is ever alone.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use super::input::Given;
-use super::listeners::{Address, Listener, Listeners, is_wildcard, name_of, value_of};
+use super::listeners::{Address, Listener, Listeners, is_loopback, is_wildcard, name_of, value_of};
 use super::load::{ConfigError, Notice};
 use super::setting::{excerpt, items};
 use super::{BrokerConfig, Overrides};
@@ -207,8 +206,6 @@ pub fn settle_node_id(given: &Given, accepted: &mut Overrides) -> Result<(), Con
 
 /// Whether `address` is certain to lead to `listener`. Names are not resolved.
 fn is_reached_at(listener: &Listener, address: &Address, host_name: &str) -> bool {
-    let is_loopback =
-        |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let Address { host, port } = address;
     let is_bound = if is_wildcard(&listener.host) {
         is_loopback(host) || host == host_name

@@ -294,6 +294,7 @@ fn beyond_loopback_it_is_locked_until_there_is_a_scram_user() {
     let (mut broker, browser) = prepare("0.0.0.0", &[]);
     launch(&mut broker);
     assert_locked(&browser);
+    assert_eq!(browser.get("/metrics").status, 401);
     let form = browser.read("/login");
     assert!(form.contains("corelog.scram.users") && form.contains("unencrypted"));
     assert_eq!(browser.try_log_in("", "").status, 401);

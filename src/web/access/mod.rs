@@ -21,6 +21,7 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::admin::AdminError;
+use crate::config::Listener;
 use crate::security::Complaint;
 use crate::security::sasl::{Account, Proof, Realm};
 use crate::shard::Node;
@@ -115,6 +116,17 @@ impl Access {
 
     pub fn requires_login(&self) -> bool {
         self.is_exposed || self.node.guards.any_requires_authentication()
+    }
+
+    /// Whether all who can reach HTTP could as well use a Kafka listener, with no login.
+    fn is_open_by_kafka(&self) -> bool {
+        let is_local = self
+            .node
+            .config
+            .listeners
+            .iter()
+            .all(Listener::is_on_loopback);
+        !(self.node.guards.any_requires_authentication() || (self.is_exposed && is_local))
     }
 
     /// Whether a listener takes passwords. If none does, only SCRAM users can log in.

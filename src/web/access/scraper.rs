@@ -14,8 +14,7 @@ use crate::web::listener::Peer;
 
 /// Someone who may describe the cluster.
 ///
-/// While no Kafka listener authenticates, that takes no password even beyond loopback: a scraper
-/// changes nothing and reads no records, and a Kafka listener tells anyone more.
+/// That takes no password while the Kafka listeners would tell the same callers more without one.
 pub struct Scraper(pub Visitor);
 
 impl FromRequestParts<Arc<Access>> for Scraper {
@@ -28,10 +27,8 @@ impl FromRequestParts<Arc<Access>> for Scraper {
                 let login = access.check_password(address, &user, &password).await?;
                 (access.recognize(address, login)).ok_or(Refusal::WrongPassword)?
             }
-            None if access.node.guards.any_requires_authentication() => {
-                return Err(Refusal::NoLogin);
-            }
-            None => access.anonymous(address),
+            None if access.is_open_by_kafka() => access.anonymous(address),
+            None => return Err(Refusal::NoLogin),
         };
         visitor.node()?;
         Ok(Self(visitor))
