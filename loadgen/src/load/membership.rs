@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
+use corelog::admin::consumer_protocol::{self, embed};
 use corelog::model::{ErrorCode, Offset};
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
@@ -15,7 +16,7 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use super::tally::{Tally, time};
 use super::wire::{Outbox, response};
@@ -373,15 +374,7 @@ impl Membership {
     }
 }
 
-/// Encodes version 0 of a message of the consumer protocol.
-fn embed(message: &impl Encodable) -> Bytes {
-    let mut bytes = Vec::new();
-    bytes.put_i16(0);
-    (message.encode(&mut bytes, 0)).expect("only fields of version 0 are set");
-    bytes.into()
-}
-
-fn extract<M: Decodable>(mut bytes: &[u8]) -> Result<M> {
-    bytes.try_get_i16().map_err(Error::protocol)?;
-    M::decode(&mut bytes, 0).map_err(Error::protocol)
+fn extract<M: Decodable>(bytes: &[u8]) -> Result<M> {
+    consumer_protocol::extract(bytes)
+        .ok_or_else(|| Error::protocol("a malformed subscription or assignment"))
 }
