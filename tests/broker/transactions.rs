@@ -396,7 +396,8 @@ fn offsets_of_no_producer_are_refused_also_without_verification() {
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let (broker, topic) = start(&[]);
+    // With less memory, a request of this many fields closes its connection.
+    let (broker, topic) = start(&["corelog.shards=1", "corelog.memory.bytes=1073741824"]);
     let (invalid, mut client) = (ResponseError::InvalidRequest.code(), broker.client());
     let producer = Transactor::start(&broker.address(), &"x".repeat(32_767), Flow::V2);
     let longer = producer.changed(|it| it.id = text(&"x".repeat(32_768)));
