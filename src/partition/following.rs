@@ -48,7 +48,10 @@ impl Partition {
     /// Whether it is to stop following the leader and epoch that it follows, or to start again.
     pub fn loses_source_by(&self, mandate: Mandate) -> bool {
         let is_replaced = |source| Some(source) != self.source_in(mandate.state);
-        self.source().is_some_and(is_replaced) || self.is_outdated_by(mandate)
+        let is_elected = mandate.state.leader == Some(self.node);
+        self.source().is_some_and(is_replaced)
+            || (is_elected && self.refetch.get() == Refetch::Cutting)
+            || self.is_outdated_by(mandate)
     }
 
     /// Whether `follower.replication.throttled.rate` applies to this replica.
@@ -116,6 +119,9 @@ impl Partition {
 
     /// Resolves once any repair is complete, or has ended and changed nothing.
     pub async fn abandon_repair(&self) {
+        if self.refetch.get() == Refetch::Cutting {
+            self.store.set_refetch_from(&self.log, None);
+        }
         self.store.abandon_cuts(&self.log).await;
     }
 

@@ -42,20 +42,24 @@ impl Partition {
         is_due
     }
 
+    /// [`Self::abandon_repair`] ends it early.
     pub async fn cut_for_refetch(&self) {
+        let mut is_rest_damaged = false;
         while let Some(from) = self.log.refetch_from()
             && self.role() == Role::Follower
         {
-            let cut = match self.store.truncate(&self.log, from).await {
-                // What would stay is damaged too.
-                Err(ReadError::Damaged { .. } | ReadError::Undecodable(_) | ReadError::Disk(_)) => {
-                    self.store.restart_at(&self.log, self.start_offset()).await
-                }
-                cut => cut,
+            let cut = match is_rest_damaged {
+                true => self.store.restart_at(&self.log, self.start_offset()).await,
+                false => self.store.truncate(&self.log, from).await,
             };
             match cut {
                 Ok(()) => self.store.set_refetch_from(&self.log, None),
-                Err(ReadError::Closed) => return std::future::pending().await,
+                Err(ReadError::Damaged { .. } | ReadError::Undecodable(_) | ReadError::Disk(_)) => {
+                    is_rest_damaged = true;
+                }
+                Err(ReadError::Closed) if self.log.refetch_from().is_some() => {
+                    return std::future::pending().await;
+                }
                 Err(_) => {}
             }
         }
