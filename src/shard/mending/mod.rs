@@ -186,7 +186,8 @@ impl Shard {
         loss: Loss,
     ) -> Result<Cure, Setback> {
         let (store, log) = (partition.store(), partition.log());
-        store.set_refetch_from(log, Some(from));
+        let earlier = log.refetch_from();
+        store.set_refetch_from(log, Some(earlier.unwrap_or(from).min(from)));
         let request = ForfeitReplicas {
             broker: self.node.config.node_id,
             epoch: self.quorum().broker_epoch(),
@@ -194,7 +195,8 @@ impl Shard {
             loss,
         };
         let outcome = self.ask_controller(request).await;
-        outcome.inspect_err(|_| store.set_refetch_from(log, None))?;
+        // A cut or an election may have cleared the earlier mark meanwhile.
+        outcome.inspect_err(|_| store.set_refetch_from(log, log.refetch_from().and(earlier)))?;
         Ok(Cure::Refetch)
     }
 }
