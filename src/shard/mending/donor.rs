@@ -45,9 +45,10 @@ impl<'a> Donor<'a> {
         self.copy(hole, true).await
     }
 
-    /// Has the donor read all that it holds from `from` up to the end of this log.
-    pub async fn prove_sound(&mut self, from: Offset) -> Result<(), Setback> {
-        let mut unread = from..self.partition.log().end_offset();
+    /// Has the donor read all that it holds of this log's offsets. Those before a hole count too,
+    /// since a cut empties a log that was once compacted, or whose rest it cannot read.
+    pub async fn prove_sound(&mut self) -> Result<(), Setback> {
+        let mut unread = self.partition.start_offset()..self.partition.log().end_offset();
         while !self.take(&mut unread).await?.is_empty() {}
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! | Another replica has, for the hole's offsets | Then |
 //! |---|---|
 //! | batches that fill it exactly | they are written into it, whichever of the two leads |
-//! | others or none, and is whole and sound from there on | this one steps down and fetches again |
+//! | others or none, and can read back its whole log | this one steps down and fetches again |
 //! | nothing that it can read, or is not running | nothing changes, and it is tried again |
 //!
 //! So no record is dropped that only this replica can still read.
@@ -171,7 +171,7 @@ impl Shard {
             false => (hole.span.offsets.start, Loss::Tail),
         };
         for mut heir in heirs {
-            match heir.prove_sound(from).await {
+            match heir.prove_sound().await {
                 Ok(()) => return self.forfeit(partition, from, loss).await,
                 Err(unproven) => setback = unproven,
             }
