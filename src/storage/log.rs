@@ -177,11 +177,11 @@ impl Log {
             .filter(|_| offset < state.end_offset)
     }
 
-    /// The epoch that wrote the last record, even if that has been deleted.
     pub fn earliest_epoch(&self) -> Option<LeaderEpoch> {
         self.state.borrow().epochs.earliest()
     }
 
+    /// The epoch that wrote the last record, even if that has been deleted.
     pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
         self.state.borrow().epochs.latest().map(|&(epoch, _)| epoch)
     }
