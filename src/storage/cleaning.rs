@@ -50,6 +50,9 @@ pub struct Cleaning {
     /// See [`super::Log::cleaning_bound`].
     #[serde(skip)]
     pub bound: Option<Offset>,
+    /// In this run.
+    #[serde(skip)]
+    pub swaps_made: u32,
 }
 
 impl Cleaning {

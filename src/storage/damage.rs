@@ -18,7 +18,7 @@ use bytes::Bytes;
 
 use super::chain::{BLOCK, block_ceiling, block_floor};
 use super::layout::Kind;
-use super::log::Log;
+use super::log::{Log, State};
 use super::read::ReadError;
 use super::store::Store;
 use super::walk::{ANY_EPOCH, Source, Span, Stretch, Walk};
@@ -41,7 +41,14 @@ pub struct Hole {
     pub span: Span,
     pub path: PathBuf,
     segment: Offset,
-    cuts_made: u32,
+    rewrites: (u32, u32),
+}
+
+impl State {
+    /// Changes whenever a position in a segment may have come to mean other batches.
+    fn rewrites(&self) -> (u32, u32) {
+        (self.cuts_made, self.cleaning.swaps_made)
+    }
 }
 
 impl Store {
@@ -115,12 +122,12 @@ impl Log {
         if !self.has_segment(base) {
             return Ok(None);
         }
-        let (mut span, cuts_made) = {
+        let (mut span, rewrites) = {
             let state = self.state.borrow();
             let span = state.segment(base).uncached(state.segment_end(base));
-            (span, state.cuts_made)
+            (span, state.rewrites())
         };
-        if let Some(earlier) = earlier.filter(|earlier| earlier.cuts_made == cuts_made) {
+        if let Some(earlier) = earlier.filter(|earlier| earlier.rewrites == rewrites) {
             span.bytes.start = earlier.span.bytes.start;
             span.offsets.start = earlier.span.offsets.start;
         }
@@ -133,7 +140,7 @@ impl Log {
                     span,
                     path: file.path.clone(),
                     segment: base,
-                    cuts_made,
+                    rewrites,
                 }));
             }
         }
@@ -146,7 +153,7 @@ impl Log {
         assert!(start <= position && position + bytes.len() as u64 <= end);
         let _files = self.share_files().await?;
         let _folder = self.folder.lock().await;
-        if self.state.borrow().cuts_made != hole.cuts_made || !self.has_segment(hole.segment) {
+        if self.state.borrow().rewrites() != hole.rewrites || !self.has_segment(hole.segment) {
             return Err(ReadError::Truncated);
         }
         let (volume, path) = (&*self.volume, &hole.path);

@@ -103,6 +103,7 @@ impl State {
         self.recent_aborts
             .forget_before(swap.progress.rewritten_end);
         (self.cleaning.progress, self.cleaning.swap) = (swap.progress, None);
+        self.cleaning.swaps_made += 1;
     }
 }
 

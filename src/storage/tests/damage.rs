@@ -7,7 +7,7 @@ use super::world::{KIB, World, root};
 use crate::model::{Offset, ShardId};
 use crate::record::HEADER_SIZE;
 use crate::runtime::{BLOCK_SIZE, Crash, Disk};
-use crate::storage::{Bound, ReadError, RecoveryError, layout};
+use crate::storage::{Bound, CompactionPolicy, ReadError, RecoveryError, layout};
 
 fn journal() -> PathBuf {
     layout::journal_file(root(), ShardId(0), 0)
@@ -252,4 +252,30 @@ fn holes_are_no_wider_than_the_damage_and_filling_them_restores_the_file() {
     }
     world.restart(Crash::PowerLoss);
     world.check_logs();
+}
+
+#[test]
+fn a_hole_is_not_filled_once_compaction_has_replaced_its_segment() {
+    let mut world = stopped_after(100, 2 * KIB);
+    let path = world.files_of(&world.partitions[0], "log").remove(0);
+    world.start().unwrap();
+    let partition = world.partitions[0].clone();
+    flip(&world, &path, HEADER_SIZE, 0);
+    let search = partition.log.find_hole(Offset(0), None);
+    let hole = world.simulation.block_on(search).unwrap().expect("a hole");
+    // As if the cleaner had read the batch before it was damaged.
+    flip(&world, &path, HEADER_SIZE, 0);
+
+    let policy = CompactionPolicy {
+        dirty_ratio: 0.0,
+        min_lag_ms: 0,
+        max_lag_ms: i64::MAX,
+        tombstone_ms: 0,
+        expires: false,
+    };
+    let round = world.cleaning_round(&partition, policy, 1024 * KIB);
+    assert!(world.simulation.block_on(round));
+    let fill = partition.log.fill(&hole, 0, &[0; HEADER_SIZE]);
+    let outcome = world.simulation.block_on(fill);
+    assert!(matches!(outcome, Err(ReadError::Truncated)), "{outcome:?}");
 }
