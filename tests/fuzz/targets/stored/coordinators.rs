@@ -35,6 +35,7 @@ pub fn load<M: StateMachine>(mut input: Input) {
         random: &mut fastrand::Rng::with_seed(0),
         log: &mut log,
         room: usize::MAX,
+        reserve: 0,
     };
     machine.resume(&mut turn);
     for pause in [1, 100, 3_000_000, 3_000_000].map(Duration::from_secs) {
