@@ -21,7 +21,7 @@ use super::store::Store;
 use super::upkeep::QUIET_STORE_TICKS;
 use super::volume::ignore_missing;
 use crate::model::PartitionId;
-use crate::runtime::{Disk, Signal};
+use crate::runtime::{Disk, Durability, Signal};
 
 /// The bytes between checkpoints, in journal files. Each changed log costs a checkpoint a
 /// write and a sync, so with many logs the interval grows.
@@ -201,7 +201,11 @@ impl Store {
         // No write to the journal files that this checkpoint frees may still be in flight.
         self.commit_numbered(replay_from.number - 1).await;
         let volume = &self.volume;
-        let unsynced = self.checkpoints.unsynced.borrow().clone();
+        let mut unsynced = self.checkpoints.unsynced.borrow().clone();
+        if volume.durability == Durability::Written {
+            // Recovery takes a journal that ends before `replay_from` for a damaged one.
+            unsynced.extend(replay_from.file.map(|number| self.journal.path(number)));
+        }
         sync_paths(&*volume.disk, &volume.root, unsynced, self.flush_depth()).await?;
         self.checkpoints.unsynced.take();
 

@@ -202,7 +202,7 @@ impl Journal {
         Ok((number, file))
     }
 
-    fn path(&self, number: u32) -> PathBuf {
+    pub fn path(&self, number: u32) -> PathBuf {
         layout::journal_file(&self.volume.root, self.shard, number)
     }
 }
