@@ -50,7 +50,9 @@ sys.exit(response.status != 200)
 
 
 def lent_bytes(metrics: Path) -> float:
-    counts = re.findall(r"^corelog_zero_copy_bytes_total\S* (\S+)", metrics.read_text(), re.M)
+    counts = re.findall(
+        r"^corelog_zero_copy_bytes_total\S* (\S+)", metrics.read_text(), re.MULTILINE
+    )
     assert counts
     return sum(map(float, counts))
 

@@ -52,6 +52,10 @@ fn script(input: Input) {
 }
 
 /// Waits for every answer, so the script must have no request that waits for a later one.
+#[cfg_attr(
+    not(test),
+    expect(dead_code, reason = "only the tests play whole scripts")
+)]
 pub fn play_patiently(script: &[u8], observer: Observer) {
     play(&mut Broker::lock(), Input(script), PATIENCE, observer);
 }
