@@ -59,6 +59,11 @@ impl Intake {
         self.frame_size_max.set(size);
     }
 
+    /// Frees the buffers that no connection is using, which no budget counts.
+    pub fn drop_spare_buffers(&self) {
+        self.spare.borrow_mut().clear();
+    }
+
     pub(super) fn is_short(&self) -> bool {
         self.budget.room() == 0 || self.buffers.has_reached(UNFINISHED_PERCENT)
     }

@@ -33,7 +33,7 @@ pub use signal::Signal;
 pub use simulation::{Change, Crash, SimulatedDisk, Simulation};
 pub use socket::{Listener, Socket};
 pub use system::pages::{BLOCK_SIZE, PAGE_SIZE_MAX, Page, PageSlice, Pages};
-pub use system::{give_way_to_other_threads, prefetch, release_free_memory};
+pub use system::{give_way_to_other_threads, keep_no_free_memory, prefetch, release_free_memory};
 pub use timer::{Sleep, sleep_until, until};
 pub use turns::Lane;
 

@@ -15,8 +15,9 @@ use crate::shard::Memory;
 
 const SHARD_MEMORY_DEFAULT: u64 = 512 << 20;
 
-/// Huge pages round each use of memory up to 2 MiB, which a smaller shard cannot afford.
-const HUGE_PAGES_MEMORY_MIN: usize = 384 << 20;
+/// Huge pages round each use of memory up to 2 MiB, and the allocator keeps what was freed for
+/// seconds. A smaller shard can afford neither.
+const AMPLE_MEMORY_MIN: usize = 384 << 20;
 
 const DESCRIPTORS_PREPARED: u64 = 1 << 15;
 const SEGMENT_DESCRIPTORS_PERCENT: usize = 45;
@@ -48,7 +49,7 @@ pub fn start_shards(cpus: Vec<Option<usize>>) -> Result<Vec<Arc<Mailbox>>, runti
     cpus.into_iter().enumerate().map(start).collect()
 }
 
-/// Raises the limit on open files as far as it goes, and sets huge pages to suit the budget.
+/// Raises the limit on open files as far as it goes, and sets the allocator to suit the budget.
 pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> {
     let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
@@ -61,8 +62,9 @@ pub fn shard_memory(config: &BrokerConfig, shards: usize) -> io::Result<Memory> 
         .memory_bytes
         .unwrap_or((SHARD_MEMORY_DEFAULT * shards as u64).min(available / 2));
     let bytes = bytes as usize / shards;
-    if bytes < HUGE_PAGES_MEMORY_MIN {
+    if bytes < AMPLE_MEMORY_MIN {
         nix::sys::prctl::set_thp_disable(true)?;
+        runtime::keep_no_free_memory();
     }
     Ok(Memory {
         bytes,

@@ -1,7 +1,7 @@
 //! Divides the process's memory and descriptors among shards, and a shard's among its uses.
 //!
 //! Each use has its own share, so that none can starve another. Memory is taken only as needed,
-//! and the shares add up to more than the whole: the tails [give way](super::residence).
+//! and the shares add up to more than the whole: some [give way](super::residence).
 
 use std::rc::Rc;
 

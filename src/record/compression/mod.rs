@@ -116,7 +116,8 @@ pub(super) fn with_decompressed<T>(
         Err(Failure::Malformed) => Err(BatchError::Undecodable(codec)),
         Err(Failure::OverLimit) => Err(BatchError::ExpandsTooFar(limit)),
     };
-    if output.buffer.len() <= RETAINED_SIZE_MAX {
+    let was_refused = matches!(result, Err(BatchError::ExpandsTooFar(_)));
+    if output.buffer.len() <= RETAINED_SIZE_MAX && !was_refused {
         BUFFER.set(output.buffer);
     }
     result

@@ -75,6 +75,12 @@ pub fn unread_bytes(socket: &socket2::Socket) -> io::Result<usize> {
     Ok(nix::Error::result(status).map(|_| count as usize)?)
 }
 
+/// Has the allocator give the kernel what is freed at once, instead of seconds later.
+pub fn keep_no_free_memory() {
+    // SAFETY: it takes no pointer, and the allocator reads and writes its options atomically.
+    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 0) };
+}
+
 /// Gives the kernel the free memory that the allocator would otherwise keep for a while.
 pub fn release_free_memory() {
     // SAFETY: it takes no pointer, and touches nothing that is allocated.

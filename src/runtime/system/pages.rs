@@ -50,6 +50,8 @@ struct Chunk {
     /// Slots from this one up have not been handed out since the chunk took its class.
     untouched: usize,
     free: Vec<usize>,
+    /// How many at the front of `free` the kernel has got back.
+    released: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -81,14 +83,11 @@ impl Pages {
         }
     }
 
-    /// Gives the memory of unused chunks back to the kernel.
+    /// Gives the kernel all memory that no page is using, so that a few pages pin no chunk.
     pub fn shrink(&self) {
         let mut chunks = self.chunks.borrow_mut();
         self.collect(&mut chunks);
-        for &unused in &chunks.unused {
-            // SAFETY: no lease of an unused chunk exists, so nothing sees it turn to zeros.
-            unsafe { chunks.all[unused].memory.advise(MmapAdvise::MADV_DONTNEED) };
-        }
+        chunks.all.iter_mut().for_each(Chunk::shrink);
     }
 
     fn collect(&self, chunks: &mut Chunks) {
@@ -109,6 +108,7 @@ impl Chunks {
             chunk.untouched += 1;
             chunk.untouched - 1
         });
+        chunk.released = chunk.released.min(chunk.free.len());
         if chunk.is_full() {
             self.with_room[class].pop_first();
         }
@@ -125,6 +125,7 @@ impl Chunks {
                 class,
                 untouched: 0,
                 free: Vec::new(),
+                released: 0,
             });
             self.all.len() - 1
         });
@@ -142,7 +143,7 @@ impl Chunks {
         chunk.free.push(slot.index);
         if chunk.free.len() == chunk.untouched {
             chunk.free.clear();
-            chunk.untouched = 0;
+            (chunk.untouched, chunk.released) = (0, 0);
             with_room.remove(&slot.chunk);
             self.unused.push(slot.chunk);
         }
@@ -152,6 +153,19 @@ impl Chunks {
 impl Chunk {
     fn is_full(&self) -> bool {
         self.free.is_empty() && self.untouched == (PAGE_SIZE_MAX / BLOCK_SIZE) >> self.class
+    }
+
+    fn shrink(&mut self) {
+        let size = BLOCK_SIZE << self.class;
+        let freed = &mut self.free[self.released..];
+        freed.sort_unstable();
+        let runs = freed.chunk_by(|slot, next| slot + 1 == *next);
+        let runs = runs.map(|run| run[0] * size..(run[0] + run.len()) * size);
+        for range in runs.chain(std::iter::once(self.untouched * size..PAGE_SIZE_MAX)) {
+            // SAFETY: no lease of these slots exists, so nothing sees them turn to zeros.
+            unsafe { self.memory.advise(range, MmapAdvise::MADV_DONTNEED) };
+        }
+        self.released = self.free.len();
     }
 }
 
@@ -171,7 +185,7 @@ impl Mapping {
         let mapping = Self { address };
         if huge {
             // SAFETY: this advice does not change what the memory holds.
-            unsafe { mapping.advise(MmapAdvise::MADV_HUGEPAGE) };
+            unsafe { mapping.advise(0..PAGE_SIZE_MAX, MmapAdvise::MADV_HUGEPAGE) };
         }
         mapping
     }
@@ -180,11 +194,18 @@ impl Mapping {
         self.address.next_multiple_of(PAGE_SIZE_MAX)
     }
 
+    /// Advises on the kernel's pages that lie wholly within `range` of the chunk.
+    ///
     /// # Safety
-    /// If the advice discards memory, no page of this chunk may be in use.
-    unsafe fn advise(&self, advice: MmapAdvise) {
-        // SAFETY: the range lies within the mapping. A kernel may decline advice.
-        let _ = unsafe { madvise(pointer(self.aligned()), PAGE_SIZE_MAX, advice) };
+    /// If the advice discards memory, no page in the range may be in use.
+    unsafe fn advise(&self, range: Range<usize>, advice: MmapAdvise) {
+        // SAFETY: it takes no pointer.
+        let unit = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let (start, end) = (range.start.next_multiple_of(unit), range.end / unit * unit);
+        if start < end {
+            // SAFETY: the range lies within the mapping. A kernel may decline advice.
+            let _ = unsafe { madvise(pointer(self.aligned() + start), end - start, advice) };
+        }
     }
 }
 
@@ -344,5 +365,24 @@ mod tests {
             }
         }
         assert!(pages.chunks.borrow().all.len() <= 41);
+    }
+
+    #[test]
+    fn a_page_in_use_keeps_no_other_memory_of_its_chunk() {
+        const SIZE: usize = 64 << 10;
+        let pages = Pages::default();
+        let filled = |_| {
+            let mut page = pages.take(SIZE);
+            page.grow(SIZE).fill(1);
+            page
+        };
+        for _ in 0..2 {
+            let kept = Vec::from_iter((0..8).map(filled)).swap_remove(3);
+            pages.shrink();
+            assert!(kept.iter().all(|&byte| byte == 1));
+            for mut page in Vec::from_iter((0..7).map(|_| pages.take(SIZE))) {
+                assert!(page.grow(SIZE).iter().all(|&byte| byte == 0));
+            }
+        }
     }
 }
