@@ -28,9 +28,10 @@ use crate::shard::View;
 const SETTINGS_MAX: usize = 1_000_000;
 /// Synonyms' values count too. Only values have a length that clients choose.
 const VALUE_BYTES_MAX: usize = 32 << 20;
-/// About what a described setting takes, and how many the topic of each partition is allowed.
-const SETTING_SIZE: usize = 256;
-const SETTINGS_PER_PARTITION: usize = 50;
+/// About what a described setting takes, with its synonyms and its part of the response.
+const SETTING_SIZE: usize = 448;
+/// So many are allowed whatever the budget says: enough to describe every topic twice at once.
+const SETTINGS_PER_TOPIC: usize = 100;
 
 impl Handler for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
@@ -45,7 +46,7 @@ impl Handler for DescribeConfigsRequest {
         let (mut described, mut value_bytes) = (0, 0);
         let decoded = &context.shard.budgets.decoded;
         let (taken, mut charge) = (decoded.used(), decoded.charge(0));
-        let for_all_topics = view.image.partition_count() * SETTINGS_PER_PARTITION * SETTING_SIZE;
+        let for_all_topics = view.image.topics().len() * SETTINGS_PER_TOPIC * SETTING_SIZE;
         let ceiling = taken.max(decoded.limit()) + decoded.limit() + for_all_topics;
         let mut results = Vec::new();
         for asked in &self.resources {

@@ -1,7 +1,7 @@
 //! Keeps the process within its budget, by giving some shares only what all else leaves.
 //!
 //! The tails give way first. Once they can give no more, so do the shares that may stop growing
-//! without holding up a request: reading ahead, groups and transactional ids.
+//! without holding up a request: reading ahead, fetch sessions, groups and transactional ids.
 //!
 //! The kernel says how much is resident. So this also covers what no share counts, such as the
 //! metadata, and free memory that the allocator holds on to.
@@ -63,7 +63,8 @@ impl Shard {
     /// The shares that give way after the tails.
     fn yielding(&self) -> impl Iterator<Item = &Budget> {
         let read_ahead = self.stores.iter().map(|store| store.cold_budget());
-        read_ahead.chain([&self.budgets.groups, &self.budgets.transactions])
+        let budgets = &self.budgets;
+        read_ahead.chain([&budgets.sessions, &budgets.groups, &budgets.transactions])
     }
 
     /// Above zero while the shard is being written to.

@@ -35,8 +35,9 @@ const CLOSING_EPOCH: i32 = -1;
 /// can make up any number of them, and each request looks them up again.
 const UNPLACED_MAX: usize = 1_000;
 
-/// About what a session takes here and on its owners, and what each place for a partition adds.
-const SESSION_SIZE: usize = 1 << 10;
+/// About what a session takes here and on its owners while its fetch waits, and what each place
+/// for a partition adds.
+const SESSION_SIZE: usize = 4 << 10;
 const ENTRY_SIZE: usize = 400;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
