@@ -44,6 +44,8 @@ struct Readiness {
     waiter: Cell<Option<Waker>>,
     lane: Cell<Lane>,
     low_water_mark: Cell<usize>,
+    /// How many bytes the kernel's buffer has been enlarged to gather.
+    enlarged_for: Cell<usize>,
     /// The watch in flight, until the socket is dropped.
     watch: Cell<Option<OperationKey>>,
     lender: lending::Lender,
@@ -94,6 +96,7 @@ impl Socket {
             waiter: Cell::new(None),
             lane: Cell::new(Lane::Other),
             low_water_mark: Cell::new(1),
+            enlarged_for: Cell::new(0),
             watch: Cell::new(None),
             lender: lending::Lender::default(),
         });

@@ -20,7 +20,9 @@ impl Socket {
             if system::unread_bytes(&readiness.socket)? >= bytes {
                 return Ok(true);
             }
-            if readiness.low_water_mark.replace(bytes) != bytes {
+            // `expect` may have set the very same mark, but without the slack.
+            let is_enlarged = readiness.enlarged_for.replace(bytes) == bytes;
+            if readiness.low_water_mark.replace(bytes) != bytes || !is_enlarged {
                 // A mark enlarges the buffer, and a lower one does not shrink it again.
                 for mark in [bytes + bytes / 4 + SLACK, bytes] {
                     system::set_low_water_mark(&readiness.socket, mark as libc::c_int)?;
