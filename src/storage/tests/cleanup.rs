@@ -258,8 +258,10 @@ impl Partition {
     pub async fn check_tidied(&self) {
         let start = self.log.start_offset();
         self.read_all_committed(start, 100 * KIB).await.unwrap();
-        let mut found = entries(&self.read_whole_tidied().await, start);
-        found.split_off(&self.log.high_watermark());
+        let mut batches = self.read_whole_tidied().await;
+        // No part of a batch is served while the high watermark lies within it.
+        batches.retain(|batch| batch.header.next_offset() <= self.log.high_watermark());
+        let found = entries(&batches, start);
         for target in found
             .values()
             .step_by(found.len() / 3 + 1)
