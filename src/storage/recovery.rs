@@ -275,23 +275,32 @@ impl Recovery<'_> {
         futures::future::try_join_all(writes).await.map(drop)
     }
 
-    /// Records come only by way of a journal, so a folder without either tells of a lost one.
+    /// Records come only by way of a journal, so records without either tell of a lost one.
     async fn check_unjournaled(
         &self,
         unknown: &BTreeSet<PathBuf>,
         shards: &BTreeMap<ShardId, Checkpoint>,
     ) -> Result<(), RecoveryError> {
         for folder in unknown {
-            if self
-                .owner_of(folder)
-                .await
-                .is_some_and(|id| !was_cut(shards, id))
-            {
+            let owner = self.owner_of(folder).await;
+            if owner.is_some_and(|id| !was_cut(shards, id)) && self.has_records(folder).await? {
                 let cause = format!("it has no journal, and no checkpoint knows {folder:?}");
                 return Err(damaged(layout::own_folder(&self.volume.root), &cause));
             }
         }
         Ok(())
+    }
+
+    /// A cut of a log that never had a record makes its folder before the cut file.
+    async fn has_records(&self, folder: &Path) -> io::Result<bool> {
+        let names = self.volume.disk.list(folder).await?;
+        for base in names.iter().filter_map(|name| layout::segment_of(name)) {
+            let segment = folder.join(layout::Kind::Log.file_name(base));
+            if self.volume.length(&segment).await? > Some(0) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The partition folders that no checkpoint knows, less those of deleted topics.

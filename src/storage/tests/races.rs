@@ -30,6 +30,18 @@ fn a_direct_write_that_a_checkpoint_overtook_is_synced_before_it_is_acknowledged
 }
 
 #[test]
+fn a_kill_during_a_cut_that_precedes_the_first_record_is_not_taken_for_a_lost_journal() {
+    for steps in 0..60 {
+        let mut world = World::with_partitions(steps, 1);
+        let partition = world.partitions[0].clone();
+        world.spawn_client(partition.cut(Cut::Restart(Offset(500))));
+        (0..steps).for_each(|_| _ = world.simulation.step());
+        world.restart(Crash::Kill);
+        world.check_logs();
+    }
+}
+
+#[test]
 fn journal_files_are_not_reused_while_their_checkpoint_is_under_way() {
     const PARTITIONS: usize = 20;
     for head_start in (0..80).step_by(8) {
