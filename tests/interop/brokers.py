@@ -68,13 +68,13 @@ class Broker(ABC):
         return (self.folder / "log").read_text(errors="replace")
 
     def refusal(self, wrapper: list[str]) -> str:
-        """What the broker prints as it refuses to start under a wrapping command."""
+        """What the broker prints as it refuses to start under a wrapping command, besides INFO."""
         command = [*wrapper, *self.command()]
         result = subprocess.run(
             command, check=False, capture_output=True, text=True, timeout=PATIENCE
         )
         assert result.returncode == 1, result
-        return result.stderr
+        return re.sub(r"(?m)^\S+ +INFO .*\n", "", result.stderr)
 
     def start(self, command: list[str] | None = None, **options: Any) -> None:
         """Starts the process, with `options` for Popen, and waits until it is ready."""
