@@ -75,6 +75,10 @@ impl Log {
         })
         .await?;
         producers.advance(committed, end);
+        // Compaction went by the outcome of a transaction whose marker is now dropped.
+        if (producers.first_unstable()).is_some_and(|first| first.max(start) < intact) {
+            return Ok(nothing);
+        }
         Ok(Remainder::Before {
             end,
             active: Box::new(self.state.borrow().segment(base).cut(prefix)),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::replicas::Replica;
 use super::replication::Cut;
+use super::transactions::TRANSACTORS;
 use super::world::{KIB, World};
 use crate::model::Offset;
 use crate::runtime::Crash;
@@ -127,4 +128,21 @@ fn a_compaction_that_a_truncation_overtakes_brings_nothing_back() {
         replica.write(None, "c=new");
         replica.0.check_logs();
     }
+}
+
+#[test]
+fn a_cut_of_a_marker_that_compaction_went_by_empties_the_log() {
+    let (replica, [first, second, _]) = (Replica::new(0), TRANSACTORS);
+    replica.write(None, "a=1");
+    replica.write(Some(first), "a=2");
+    replica.commit();
+    replica.compact();
+    // This one stays open, and keeps the cleaner from the marker's segment.
+    replica.write(Some(second), "b=1");
+    replica.end(first, true);
+    replica.commit();
+    replica.compact();
+    assert_eq!(replica.committed(), ["a=2"]);
+    replica.cut(Cut::Truncate(Offset(3)));
+    assert!(replica.batches().is_empty());
 }
