@@ -65,6 +65,7 @@ impl Witness {
         let commit = self.group.commit(&self.topic, &[(0, offset + 1)]);
         let committed = self.consumer.call(&commit);
         assert_eq!(committed.topics[0].partitions[0].error_code, 0);
+        assert!(began.elapsed() < ROUND_MAX, "commit {offset} is held up");
         self.rounds += 1;
         self.longest_round = self.longest_round.max(began.elapsed());
     }
