@@ -97,15 +97,19 @@ def dashboard_open(broker: Corelog) -> Iterator[None]:
 def cpu_per_record(rig: Rig, broker: Corelog) -> float:
     """In microseconds, of the whole process, so the HTTP thread's work counts too."""
     records = int(RECORDS_PER_SECOND * rig.seconds)
+    # Each run has new producers, and one topic would keep them all until there is no room for more.
+    admin.create_topic(broker, "keyed", KEYED_PARTITIONS)
     before = broker.cpu_seconds()
     size = [f"--records={records}", "--warm-up=0s", "--topic=keyed"]
     rig.load("run", "keyed", *size, f"--broker={broker.address}", *rig.options.load_options)
     time.sleep(broker.defers)
-    return (broker.cpu_seconds() - before) * 1e6 / records
+    spent = broker.cpu_seconds() - before
+    admin.delete_topic(broker, "keyed")
+    broker.wait_until_idle()
+    return spent * 1e6 / records
 
 
 def cost_of_dashboard(rig: Rig, broker: Corelog) -> list[str]:
-    admin.create_topic(broker, "keyed", KEYED_PARTITIONS)
     closed, opened = [], []
     for _ in range(rig.options.repeats + 1):
         closed.append(cpu_per_record(rig, broker))
