@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use kafka_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
@@ -15,6 +16,7 @@ use super::host::Host;
 use super::{deadline, leader_of_partition, place_of_partition};
 use crate::group::Groups;
 use crate::model::{ErrorCode, NodeId, OFFSETS_TOPIC, PartitionId};
+use crate::partition::{Partition, Role};
 use crate::producer::TransactionVersion;
 use crate::record::Marker;
 use crate::runtime;
@@ -75,22 +77,45 @@ pub async fn write_markers(
     outcomes.await
 }
 
+/// Appends all the markers at once if they go to the journal that has their decision, and
+/// nowhere else. A commit counts only after those before it, so none can outlast the decision,
+/// and nothing that follows them there can outlast them. Whether all are appended.
+pub(super) fn append_behind(
+    decided_in: &Partition,
+    shard: &Rc<Shard>,
+    verdict: Verdict,
+    partitions: &[PartitionId],
+) -> bool {
+    let (view, store) = (shard.view(), decided_in.store());
+    let is_near = |it: &Partition| it.role() == Role::Alone && Rc::ptr_eq(it.store(), store);
+    let find_near = |&id: &PartitionId| {
+        let place = place_of_partition(&view, id).ok()?;
+        is_near(&*shard.partition(place).ok()?).then_some(place)
+    };
+    let append = |place| enqueue(shard, place, verdict).now_or_never() == Some(Ok(()));
+    is_near(decided_in)
+        && store.has_room()
+        && Option::<Vec<_>>::from_iter(partitions.iter().map(find_near))
+            .is_some_and(|places| places.into_iter().all(append))
+}
+
 async fn write(shard: &Rc<Shard>, place: Place, verdict: Verdict) -> Result<(), ErrorCode> {
     let partition = shard.partition(place)?;
     partition.store().wait_for_room().await;
-    let offsets = shard
-        .view()
-        .route_by_name(OFFSETS_TOPIC)
-        .map(|it| it.topic.id);
-    let enqueued = match offsets == Some(place.id.topic) {
-        true => enqueue_for_groups(shard, place, verdict).await,
-        false => partition.enqueue_marker(&verdict.marker, verdict.version, runtime::wall_clock()),
-    };
+    let enqueued = enqueue(shard, place, verdict).await;
     // A refusal too must rest on what is committed.
     let committed = runtime::until(deadline(shard), partition.committed()).await;
     committed
         .unwrap_or(Err(ErrorCode::RequestTimedOut))
         .and(enqueued)
+}
+
+async fn enqueue(shard: &Rc<Shard>, place: Place, verdict: Verdict) -> Result<(), ErrorCode> {
+    let partition = shard.partition(place)?;
+    match partition.log().topic() == OFFSETS_TOPIC {
+        true => enqueue_for_groups(shard, place, verdict).await,
+        false => partition.enqueue_marker(&verdict.marker, verdict.version, runtime::wall_clock()),
+    }
 }
 
 /// The groups must see a marker at the place where their log has it.

@@ -77,9 +77,6 @@ impl Coordinator for Transactions {
 
     /// Gives up only when the machine goes, whose successor finds the decision in the log.
     async fn run_errand(loaded: Rc<Loaded<Self>>, ending: Ending) {
-        if loaded.term.committed().await.is_err() {
-            return;
-        }
         let marker = Marker {
             producer: ending.producer.id,
             epoch: ending.producer.epoch,
@@ -91,13 +88,22 @@ impl Coordinator for Transactions {
             version: ending.version,
         };
         let (shard, mut partitions, mut pause) = (&loaded.shard, ending.partitions, FIRST_PAUSE);
+        let finish = || {
+            loaded
+                .turn(|it, turn| it.finish(&ending.id, turn))
+                .unwrap_or(())
+        };
+        if markers::append_behind(&loaded.term.partition, shard, verdict, &partitions) {
+            return finish();
+        }
+        if loaded.term.committed().await.is_err() {
+            return;
+        }
         let mut complaint_due = Some(runtime::now() + PATIENCE);
         while loaded.check().is_ok() {
             let failures = markers::deliver(shard, verdict, partitions).await;
             let Some((PartitionId { topic, index }, cause)) = failures.first() else {
-                let finish = |machine: &mut Self, turn: &mut Turn| machine.finish(&ending.id, turn);
-                loaded.turn(finish).ok();
-                return;
+                return finish();
             };
             if complaint_due
                 .take_if(|due| *due <= runtime::now())

@@ -42,6 +42,7 @@ impl Partition {
     fn ends(&self) -> Ends {
         Ends {
             high_watermark: self.log.high_watermark(),
+            synced: self.log.synced_offset(),
             end: self.log.end_offset(),
         }
     }

@@ -5,6 +5,8 @@
 //!   that are, and all that were proposed since the partition's epoch last moved. An accepted
 //!   proposal always moves it, so replies need no reading and a delayed request does no harm.
 //! - A follower is proposed only if it has all that may have been acknowledged.
+//! - Nor is it before the leader has synced what it held when the follower came. A sole replica
+//!   may hold markers whose decision is durable only once they are.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,6 +27,7 @@ const CLOSING_INTERVAL_MAX: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub struct Ends {
     pub high_watermark: Offset,
+    pub synced: Offset,
     pub end: Offset,
 }
 
@@ -289,6 +292,7 @@ impl Follower {
             self.membership,
             Membership::Out(_) | Membership::Closing(..)
         ) && self.synced() >= ends.high_watermark.max(self.floor)
+            && ends.synced >= self.floor
             && !self.lagging
             && self.is_eligible(image)
         {

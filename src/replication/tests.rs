@@ -36,6 +36,7 @@ impl Fixture {
             rules,
             ends: Ends {
                 high_watermark: Offset(0),
+                synced: Offset(inherited),
                 end: Offset(inherited),
             },
             now: Instant::now(),
@@ -95,6 +96,17 @@ impl Fixture {
         let epoch = self.cluster.image().broker(broker).unwrap().epoch;
         self.cluster.decide(FenceBroker { broker, epoch }).unwrap();
     }
+}
+
+#[test]
+fn a_follower_joins_only_once_the_leader_has_synced_what_it_held_alone() {
+    let mut partition = Fixture::new(&[1], 1, 10);
+    partition.ends.synced = Offset(9);
+    partition.fetch(2, 10);
+    assert_eq!(partition.proposal(), None);
+    partition.ends.synced = Offset(10);
+    partition.review_after(Duration::ZERO);
+    assert_eq!(partition.proposal(), Some(vec![1, 2]));
 }
 
 #[test]

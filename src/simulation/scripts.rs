@@ -34,6 +34,7 @@ impl Broker {
         let replica = self.replica(EVENTS).unwrap();
         Ends {
             high_watermark: replica.high_watermark(),
+            synced: replica.log().synced_offset(),
             end: replica.log().end_offset(),
         }
     }

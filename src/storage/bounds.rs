@@ -26,6 +26,11 @@ impl Log {
         self.bound(Bound::End)
     }
 
+    /// The records below this are durable here.
+    pub fn synced_offset(&self) -> Offset {
+        self.state.borrow().synced_offset
+    }
+
     /// The records below this are durable on every in-sync replica.
     pub fn high_watermark(&self) -> Offset {
         self.bound(Bound::HighWatermark)

@@ -114,7 +114,7 @@ impl Transactions {
         std::mem::take(&mut self.endings)
     }
 
-    /// Says that every marker of an [`Ending`] is committed.
+    /// Says that every marker of an [`Ending`] is committed, or will be before this turn is.
     pub fn finish(&mut self, id: &str, turn: &mut Turn) {
         let transaction = self.by_id.get_mut(id);
         let transaction = transaction.expect("an id does not expire while it is ending");

@@ -54,12 +54,6 @@ impl World {
     }
 }
 
-impl Log {
-    pub fn synced_offset(&self) -> Offset {
-        self.state.borrow().synced_offset
-    }
-}
-
 impl Partition {
     /// Appends a new batch, with the next sequence number if it has a producer.
     pub async fn produce(
