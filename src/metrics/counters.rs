@@ -53,6 +53,8 @@ counters! {
     ColdBytes = "cache_miss_bytes",
     /// Bytes handed to the kernel by zero-copy sends
     LentBytes = "zero_copy_bytes",
+    /// Messages received from other shards and threads
+    Messages = "mailbox_messages",
     /// Connections accepted
     ConnectionsOpened = "connections_opened",
     /// Connections that have ended

@@ -64,6 +64,8 @@ pub(super) struct Driver {
     pub(super) others_ran: Cell<bool>,
     pub(super) turns: RefCell<Turns>,
     mailbox: Arc<Mailbox>,
+    /// The sleeping shards that this round has posted to.
+    to_ring: RefCell<Vec<Arc<Mailbox>>>,
     waiters: RefCell<Slab<oneshot::Sender<Outcome>>>,
     remote_wakers: RefCell<Slab<Waker>>,
     slice_began: Cell<Instant>,
@@ -78,6 +80,18 @@ pub(super) fn with_driver_if_running(action: impl FnOnce(&Driver)) {
     let _ = DRIVER.try_with(|driver| driver.get().map(|driver| action(driver)));
 }
 
+/// Wakes a mailbox's shard: at once, or from a shard when its round ends.
+pub(super) fn ring_soon(mailbox: &Arc<Mailbox>) {
+    let mut is_put_off = false;
+    with_driver_if_running(|driver| {
+        driver.to_ring.borrow_mut().push(mailbox.clone());
+        is_put_off = true;
+    });
+    if !is_put_off {
+        mailbox.ring();
+    }
+}
+
 impl Driver {
     /// Sets up this thread's driver. The returned future must then be kept running.
     pub(super) fn install(mailbox: Arc<Mailbox>) -> io::Result<impl Future<Output = ()>> {
@@ -87,6 +101,7 @@ impl Driver {
             others_ran: Cell::new(true),
             turns: RefCell::default(),
             mailbox,
+            to_ring: RefCell::default(),
             waiters: RefCell::default(),
             remote_wakers: RefCell::default(),
             slice_began: Cell::new(Instant::now()),
@@ -117,6 +132,7 @@ impl Driver {
 
     /// Whether the round found anything to do.
     fn run_round(&self) -> bool {
+        self.ring_others();
         let now = Instant::now();
         let last_round = now - self.slice_began.replace(now);
         Counter::BusyNanos.add(last_round.as_nanos() as usize);
@@ -139,13 +155,21 @@ impl Driver {
                 Message::Run(action) => action(),
                 Message::Wake(key) => self.wake_remote(key),
             }
+            Counter::Messages.add(1);
             found = true;
         }
         found |= self.turns.borrow_mut().give(now, last_round);
         found
     }
 
+    fn ring_others(&self) {
+        for mailbox in self.to_ring.borrow_mut().drain(..) {
+            mailbox.ring();
+        }
+    }
+
     fn sleep(&self) {
+        self.ring_others();
         if self.mailbox.try_to_sleep() {
             self.ring.borrow_mut().wait();
             self.slice_began.set(Instant::now());

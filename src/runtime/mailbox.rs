@@ -3,14 +3,20 @@
 //! Messages from one thread arrive in order. Posting never waits, so shards cannot
 //! deadlock on each other. The bound is at the source: each message belongs to a request,
 //! and a connection stops reading while its requests are too many or too large.
+//!
+//! A shard wakes another only at the end of its round. Waking costs both far more than a message
+//! does, and the other then has all of the round's messages for one commit.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use crossbeam_queue::SegQueue;
 use futures::channel::oneshot;
 use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::driver::ring_soon;
 
 pub(super) enum Message {
     Run(Box<dyn FnOnce() + Send>),
@@ -35,7 +41,7 @@ impl Mailbox {
 
     /// Starts a task on the mailbox's shard. It runs to its end even if nobody waits for it.
     pub fn run<T, Make, Task>(
-        &self,
+        self: &Arc<Self>,
         make: Make,
     ) -> impl Future<Output = T> + Send + use<T, Make, Task>
     where
@@ -49,15 +55,19 @@ impl Mailbox {
         async { result.await.expect("a task runs to its end") }
     }
 
-    pub(super) fn post(&self, message: Message) {
+    pub(super) fn post(self: &Arc<Self>, message: Message) {
         self.messages.push(message);
         // With the fence in `try_to_sleep`: the shard sees the message, or we see it asleep.
         fence(Ordering::SeqCst);
         if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
-            self.doorbell
-                .write(1)
-                .expect("a 64-bit counter does not fill");
+            ring_soon(self);
         }
+    }
+
+    pub(super) fn ring(&self) {
+        self.doorbell
+            .write(1)
+            .expect("a 64-bit counter does not fill");
     }
 
     pub(super) fn messages(&self) -> impl Iterator<Item = Message> {
