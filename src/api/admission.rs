@@ -18,7 +18,7 @@ use crate::net::{self, Frame, Guard, Identity, Stream};
 use crate::runtime::{self, Socket};
 use crate::security::Principal;
 use crate::security::sasl::{Door, Login, Outcome, Session, Step};
-use crate::shard::Shard;
+use crate::shard::{Shard, View};
 
 pub struct Admitted {
     pub stream: Stream,
@@ -41,7 +41,7 @@ pub async fn admit(
             lease: None,
         });
     };
-    let (view, guards) = (shard.view(), guards.clone());
+    let (view, guards) = (View::clone(&shard.view()), guards.clone());
     let handshake = async move {
         socket.set_nonblocking(true)?;
         let side = guard.server.as_ref().expect("the listener is served");

@@ -40,14 +40,13 @@ pub(super) async fn commit(
         |claim: &Claim| rights.check(Operation::Write, Resource::transactional_id(&claim.id));
     let member = (claim.as_ref().map_or(Ok(()), may_write))
         .and_then(|()| rights.check(Operation::Read, Resource::group(&request.group_id)));
-    shard.with_view(|view| {
-        request.topics.retain(|topic| {
-            let key = (topic.name.as_str(), topic.topic_id);
-            let allowed = (member.map_err(ErrorCode::from))
-                .and_then(|()| rights.check_name_or_id(Operation::Read, key, &view.image));
-            topics.extend(allowed.is_err().then(|| answer(topic, || allowed)));
-            allowed.is_ok()
-        })
+    let view = shard.view();
+    request.topics.retain(|topic| {
+        let key = (topic.name.as_str(), topic.topic_id);
+        let allowed = (member.map_err(ErrorCode::from))
+            .and_then(|()| rights.check_name_or_id(Operation::Read, key, &view.image));
+        topics.extend(allowed.is_err().then(|| answer(topic, || allowed)));
+        allowed.is_ok()
     });
     if request.topics.is_empty() {
         return topics;

@@ -52,22 +52,21 @@ impl Rights {
     pub(super) fn of(context: &Context) -> Self {
         let Context { shard, client, .. } = context;
         let mut kept = client.rights.borrow_mut();
-        shard.with_view(|view| {
-            kept.take_if(|rights| match &rights.0 {
-                Scope::Uniform(_) => false,
-                Scope::Judged(judge) => !Arc::ptr_eq(&judge.acls, view.image.acls()),
-            });
-            let judge = |subject| Judge {
-                subject,
-                acls: view.image.acls().clone(),
-                topics: RefCell::default(),
-            };
-            let rights = kept.get_or_insert_with(|| {
-                let subject = Subject::new(&view.config, client.principal(), client.address.ip());
-                subject.map_or(Self::ALL, |it| Self(Scope::Judged(Rc::new(judge(it)))))
-            });
-            rights.clone()
-        })
+        let view = shard.view();
+        kept.take_if(|rights| match &rights.0 {
+            Scope::Uniform(_) => false,
+            Scope::Judged(judge) => !Arc::ptr_eq(&judge.acls, view.image.acls()),
+        });
+        let judge = |subject| Judge {
+            subject,
+            acls: view.image.acls().clone(),
+            topics: RefCell::default(),
+        };
+        let rights = kept.get_or_insert_with(|| {
+            let subject = Subject::new(&view.config, client.principal(), client.address.ip());
+            subject.map_or(Self::ALL, |it| Self(Scope::Judged(Rc::new(judge(it)))))
+        });
+        rights.clone()
     }
 
     /// For what the client asks to do. A denial is logged.

@@ -45,22 +45,21 @@ impl Throttle {
 
 impl Context {
     pub(super) fn allowance(&self, direction: Direction) -> Option<Allowance> {
-        self.shard.with_view(|view| {
-            let quotas = Some(view.image.quotas()).filter(|quotas| !quotas.is_empty())?;
-            let found = &mut self.client.throttle.found.borrow_mut()[direction as usize];
-            found.take_if(|it| !Arc::ptr_eq(&it.quotas, quotas) || it.client_id != self.client_id);
-            let found = found.get_or_insert_with(|| {
-                let client_id = self.client_id.as_deref().unwrap_or_default();
-                let names = (self.client.principal().name(), client_id);
-                let (meters, windows) = (&self.shard.node().meters, Windows::of(&view.config));
-                Found {
-                    quotas: quotas.clone(),
-                    client_id: self.client_id.clone(),
-                    allowance: meters.allowance(quotas, names, direction, windows, runtime::now()),
-                }
-            });
-            found.allowance.clone()
-        })
+        let view = self.shard.view();
+        let quotas = Some(view.image.quotas()).filter(|quotas| !quotas.is_empty())?;
+        let found = &mut self.client.throttle.found.borrow_mut()[direction as usize];
+        found.take_if(|it| !Arc::ptr_eq(&it.quotas, quotas) || it.client_id != self.client_id);
+        let found = found.get_or_insert_with(|| {
+            let client_id = self.client_id.as_deref().unwrap_or_default();
+            let names = (self.client.principal().name(), client_id);
+            let (meters, windows) = (&self.shard.node().meters, Windows::of(&view.config));
+            Found {
+                quotas: quotas.clone(),
+                client_id: self.client_id.clone(),
+                allowance: meters.allowance(quotas, names, direction, windows, runtime::now()),
+            }
+        });
+        found.allowance.clone()
     }
 
     /// Counts a Produce request. Returns its `throttle_time_ms`.

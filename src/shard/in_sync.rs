@@ -45,11 +45,11 @@ impl Shard {
 
     async fn review_followers(self: Rc<Self>) {
         let lag_max = Duration::from_millis(self.node.config.replica_lag_time_max_ms);
-        let standings = || self.with_view(|view| active_brokers(&view.image));
+        let standings = || active_brokers(&self.view().image);
         loop {
             let reviewed = standings();
             for partition in self.partitions_with_followers() {
-                if self.with_view(|view| partition.review(&view.image, lag_max, runtime::now())) {
+                if partition.review(&self.view().image, lag_max, runtime::now()) {
                     self.propose(partition.id());
                 }
                 runtime::yield_if_needed().await;

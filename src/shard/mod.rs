@@ -57,7 +57,8 @@ thread_local! {
 pub struct Shard {
     id: ShardId,
     node: Arc<Node>,
-    view: RefCell<Arc<View>>,
+    /// A copy of its own, so that requests touch no count that shards share.
+    view: RefCell<Rc<View>>,
     view_changed: Notify,
     /// One for each log dir.
     stores: Vec<Rc<Store>>,
@@ -79,7 +80,7 @@ pub struct Shard {
 
 impl Shard {
     /// Makes the calling executor a shard, with a store in the log dir of each of `runs`.
-    pub fn install(id: ShardId, node: Arc<Node>, runs: &[Run], view: Arc<View>) {
+    pub fn install(id: ShardId, node: Arc<Node>, runs: &[Run], view: View) {
         let resources = node.memory.storage_resources(&node.config);
         let stores: Vec<_> = runs
             .iter()
@@ -93,7 +94,7 @@ impl Shard {
         let budgets = node.memory.budgets();
         let shard = Self {
             id,
-            view: RefCell::new(view),
+            view: RefCell::new(Rc::new(view)),
             view_changed: Notify::new(),
             stores,
             partitions: RefCell::default(),
@@ -123,13 +124,8 @@ impl Shard {
         &self.node
     }
 
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Rc<View> {
         self.view.borrow().clone()
-    }
-
-    /// Reads the view without touching its count, which all shards share.
-    pub fn with_view<T>(&self, read: impl FnOnce(&View) -> T) -> T {
-        read(&self.view.borrow())
     }
 
     /// The most fields that one request may decode to.
@@ -228,13 +224,13 @@ impl Shard {
         futures::future::join_all(self.stores.iter().map(Store::stop)).await;
     }
 
-    fn show(&self, view: Arc<View>) {
+    fn show(&self, view: View) {
         let Node { config, memory, .. } = &*self.node;
         for intake in [&self.intake, &self.followers_intake] {
             intake.set_frame_size_max(memory.frame_size_max(config, view.largest_batch));
         }
         (self.fields_max).set(memory.fields_max(view.image.partition_count()));
-        self.view.replace(view);
+        self.view.replace(Rc::new(view));
         self.view_changed.notify_waiters();
     }
 }

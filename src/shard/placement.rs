@@ -24,7 +24,7 @@ use crate::storage::LogState;
 
 pub struct Placement {
     node: Arc<Node>,
-    view: Arc<View>,
+    view: View,
     /// How many partitions each shard has in each log dir.
     counts: Vec<Vec<usize>>,
     /// Logs that are on disk, with their log dirs, until their partitions are placed.
@@ -43,14 +43,14 @@ impl Placement {
         let counts = vec![vec![0; node.config.log_dirs.len()]; node.shards().len()];
         Self {
             node,
-            view: Arc::new(view),
+            view,
             counts,
             recovered,
         }
     }
 
     /// The view that was last published. At first it is empty.
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> View {
         self.view.clone()
     }
 
@@ -65,7 +65,7 @@ impl Placement {
         let reconfigured = config != *old.config;
         let mut view = View {
             image: image.clone(),
-            ..View::clone(&old)
+            ..old.clone()
         };
         if reconfigured {
             view.config = Arc::new(config);
@@ -102,8 +102,7 @@ impl Placement {
             })
         }))
         .await;
-        self.view = Arc::new(view);
-        let view = self.view.clone();
+        self.view = view.clone();
         self.node
             .run_on_all(async move |shard| shard.show(view))
             .await;

@@ -228,7 +228,8 @@ impl Watched {
 
     fn nearest(&self, reader: &Reader, shard: &Shard) -> Option<NodeId> {
         let rack = reader.rack.as_deref()?;
-        shard.with_view(|view| self.partition.nearest(rack, self.wish.offset, &view.image))
+        self.partition
+            .nearest(rack, self.wish.offset, &shard.view().image)
     }
 
     /// Notes that `offer` is part of the offers with this serial.

@@ -96,7 +96,7 @@ impl Fetcher {
         self.forfeit(Vec::from_iter(forfeited.map(|(source, ..)| source)));
         let started = repairs.iter().map(|(source, repair, _)| {
             let (id, end) = (source.partition.id(), source.partition.log().end_offset());
-            let name = self.shard.with_view(|view| view.name_of(id));
+            let name = self.shard.view().name_of(id);
             tracing::info!("{name} ends at {end}, and follows its leader after {repair:?}");
             source.partition.repair(*repair)
         });
@@ -143,7 +143,7 @@ impl Fetcher {
         self.sources.borrow_mut().pause(source, until);
         if failures == Self::FAILURES_UNLOGGED {
             let (id, leader) = (source.partition.id(), self.leader);
-            let name = self.shard.with_view(|view| view.name_of(id));
+            let name = self.shard.view().name_of(id);
             tracing::warn!("cannot copy {name} from broker {leader}, and keeps trying: {cause}");
         }
     }

@@ -81,7 +81,7 @@ impl Shard {
 
     async fn attend_to(self: Rc<Self>, store: Rc<Store>, (id, base): (PartitionId, Offset)) {
         let (mut pause, mut is_named) = (FIRST_PAUSE, false);
-        let standings = || self.with_view(|view| active_brokers(&view.image));
+        let standings = || active_brokers(&self.view().image);
         let replica = || self.partitions.borrow().get(&id).cloned();
         while let Some(partition) = replica().filter(|it| it.log().has_segment(base)) {
             let tried_with = standings();
@@ -110,7 +110,7 @@ impl Shard {
 
     fn running_peers(&self, partition: &Partition) -> Vec<(NodeId, bool)> {
         let mut peers = partition.peers();
-        peers.retain(|&(peer, _)| self.with_view(|view| view.image.is_active(peer)));
+        peers.retain(|&(peer, _)| self.view().image.is_active(peer));
         peers
     }
 
