@@ -177,11 +177,16 @@ fn producers(
 ) -> Result<Vec<Box<dyn Client>>> {
     let leaders = &topic.leaders;
     let fewest = (0..leaders.brokers)
-        .map(|broker| leaders.led_by(broker).count())
+        .flat_map(|broker| (0..workload.stripes).map(move |stripe| (broker, stripe)))
+        .map(|(broker, stripe)| {
+            leaders
+                .led_in_stripe(broker, stripe, workload.stripes)
+                .count()
+        })
         .min();
     if let Some(fewest) = fewest.filter(|fewest| *fewest < workload.request_batches as usize) {
         return Err(Error::Settings(format!(
-            "--request-batches is {}, but a broker leads only {fewest} of the partitions",
+            "--request-batches is {}, but a broker leads only {fewest} of a producer's partitions",
             workload.request_batches
         )));
     }

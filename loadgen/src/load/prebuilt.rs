@@ -1,6 +1,6 @@
 //! Requests of one fixed shape, from batches that were built beforehand.
 //!
-//! Each producer visits the partitions in its own shuffled order, all equally often. Keys
+//! Each producer visits the partitions of its stripe in its own shuffled order, all equally often. Keys
 //! do not choose the partition.
 
 use std::sync::Arc;
@@ -72,7 +72,7 @@ pub struct Prebuilt {
 }
 
 impl Prebuilt {
-    /// Each broker must lead at least `workload.request_batches` partitions.
+    /// Each broker must lead at least `workload.request_batches` partitions of each stripe.
     pub fn new(
         workload: &Workload,
         producer: u32,
@@ -85,12 +85,14 @@ impl Prebuilt {
             Rotation::new(items, &mut random)
         };
         let records = u64::from(workload.request_batches) * u64::from(workload.batch_records);
+        let led_by = |broker| leaders.led_in_stripe(broker, producer, workload.stripes);
+        let brokers = (0..leaders.brokers).flat_map(|it| led_by(it).map(move |_| it));
         Self {
             pace: Pace::new(producer, workload.producers, records),
             request_batches: workload.request_batches,
-            brokers: shuffled(leaders.of_partition.clone()),
+            brokers: shuffled(brokers.collect()),
             partitions_of_broker: (0..leaders.brokers)
-                .map(|broker| shuffled(leaders.led_by(broker).collect()))
+                .map(|broker| shuffled(led_by(broker).collect()))
                 .collect(),
             templates: Rotation::new(templates, &mut random),
         }
@@ -164,6 +166,19 @@ mod tests {
             }
         }
         assert_eq!(shares, [4; 5]);
+    }
+
+    #[test]
+    fn a_producer_keeps_to_its_stripe() {
+        let workload = Workload::of("--batching prebuilt --stripes 3 --prebuilt-size 0");
+        let leaders = Leaders {
+            brokers: 1,
+            of_partition: vec![0; 8],
+        };
+        let source = Prebuilt::new(&workload, 4, &leaders, templates(&workload));
+        let mut partitions = source.partitions_of_broker[0].items.clone();
+        partitions.sort_unstable();
+        assert_eq!(partitions, [1, 4, 7]);
     }
 
     #[test]

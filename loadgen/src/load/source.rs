@@ -20,6 +20,16 @@ impl Leaders {
     pub fn led_by(&self, broker: usize) -> impl Iterator<Item = usize> {
         (0..self.of_partition.len()).filter(move |index| self.of_partition[*index] == broker)
     }
+
+    /// Those whose number leaves the same remainder by `stripes` as the producer's.
+    pub fn led_in_stripe(
+        &self,
+        broker: usize,
+        producer: u32,
+        stripes: u32,
+    ) -> impl Iterator<Item = usize> {
+        (self.led_by(broker)).filter(move |&index| index as u32 % stripes == producer % stripes)
+    }
 }
 
 /// When a batch's records were due.

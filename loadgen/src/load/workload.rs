@@ -129,6 +129,9 @@ pub struct Workload {
     /// Batches in a request, each for another partition
     #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..), help_heading = "Prebuilt batches")]
     pub request_batches: u32,
+    /// Split the partitions into this many stripes, and keep each producer to one
+    #[arg(long, default_value = "1", value_parser = value_parser!(u32).range(1..), help_heading = "Prebuilt batches")]
+    pub stripes: u32,
     /// How much to build; the batches are then sent in turn
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_length, help_heading = "Prebuilt batches")]
     pub prebuilt_size: usize,
@@ -231,8 +234,13 @@ impl Workload {
                 "--enable.idempotence needs --acks all and at most 5 requests in flight",
             ),
             (
-                !prebuilt && (self.batch_records > 1 || self.request_batches > 1),
-                "--batch-records and --request-batches need --batching prebuilt",
+                !prebuilt
+                    && self
+                        .batch_records
+                        .max(self.request_batches)
+                        .max(self.stripes)
+                        > 1,
+                "--batch-records, --request-batches and --stripes need --batching prebuilt",
             ),
             (
                 self.fixed_request_size() > self.max_request_size as u128,
