@@ -149,8 +149,32 @@ fn a_sequence_that_is_used_again_after_an_abort_is_not_taken_for_the_aborted_rec
 }
 
 #[test]
+fn on_one_shard_a_transaction_is_complete_by_the_time_its_end_is_answered() {
+    let (broker, topic) = start(&["corelog.shards=1"]);
+    let (at, mut client) = (broker.address(), broker.client());
+    let group = client.find_group("group");
+    for (offset, flow) in (1..).zip(Flow::BOTH) {
+        let mut producer = Transactor::start(&at, "id", flow);
+        producer.write(&at, &topic, 0, "kept");
+        producer.commit_offset(&at, &group, &topic, offset);
+        producer.try_decide(&at, COMMIT).unwrap();
+        assert_eq!(client.stable_offset(&group, &topic), Ok(offset));
+        assert_eq!(client.last_stable_offset(&topic, 0), 2 * offset);
+    }
+}
+
+#[test]
 fn a_transaction_survives_a_crash_at_any_step_and_belongs_to_no_connection() {
-    let (mut broker, topic) = start(&[]);
+    crash_at_each_step("corelog.shards=2");
+}
+
+#[test]
+fn a_transaction_whose_markers_share_the_decision_s_commit_survives_crashes_too() {
+    crash_at_each_step("corelog.shards=1");
+}
+
+fn crash_at_each_step(shards: &str) {
+    let (mut broker, topic) = start(&[shards]);
     let (at, group) = (broker.address(), broker.client().find_group("group"));
     for (offset, flow) in (1..).zip(Flow::BOTH) {
         let mut producer = Transactor::start(&at, "id", flow);
