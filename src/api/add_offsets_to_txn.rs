@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
-use super::groups::error_code;
+use super::outcomes::error_code;
 use super::transactions::fenced_as;
 use super::{Gate, Handler, auto_creation};
 use crate::coordinator::{self, Asker, Claim};

@@ -14,7 +14,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
-use super::groups::error_code;
+use super::outcomes::error_code;
 use super::transactions::{fenced_as, partitions_meant};
 use super::{Context, Gate, Handler};
 use crate::coordinator::{self, Asker, Claim};

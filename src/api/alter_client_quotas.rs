@@ -7,8 +7,8 @@ use kafka_protocol::messages::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, alter_client_quotas_response as response,
 };
 
-use super::describe_client_quotas::{ADDRESS, CLIENT_ID, USER, invalid};
-use super::topic_lists::code_and_message;
+use super::describe_client_quotas::{ADDRESS, CLIENT_ID, USER};
+use super::outcomes::{code_and_message, each_outcome, invalid};
 use super::{Gate, Handler};
 use crate::controller::{AlterQuotas, QuotaChange};
 use crate::model::Refusal;
@@ -28,8 +28,7 @@ impl Handler for AlterClientQuotasRequest {
             };
             context.shard.ask_controller(request).await
         };
-        let count = self.entries.len();
-        let outcomes = reply.await.unwrap_or_else(|it| vec![Err(it); count]);
+        let outcomes = each_outcome(reply.await, self.entries.len());
         let entries = self
             .entries
             .into_iter()

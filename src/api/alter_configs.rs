@@ -8,9 +8,9 @@ use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::gate::Sieve;
+use super::outcomes::code_and_message;
 use super::reload::Reload;
-use super::topic_lists::code_and_message;
-use super::{Context, Gate, Handler, Rights};
+use super::{Gate, Handler};
 use crate::config::Edit;
 use crate::controller::{AlterConfigs, Alteration, ConfigResource};
 use crate::security::acl::{Operation, Resource};
@@ -19,14 +19,8 @@ impl Handler for AlterConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
     async fn handle(self, gate: Gate<'_>) -> AlterConfigsResponse {
-        let (context, rights) = gate.by_item();
-        let request = AlterConfigs {
-            receiver: context.shard.view().config.node_id,
-            alterations: self.resources.iter().map(alteration).collect(),
-            replace: true,
-            validate_only: self.validate_only,
-        };
-        let errors = alter(context, &rights, request).await;
+        let alterations = self.resources.iter().map(alteration).collect();
+        let errors = alter(gate, alterations, Unnamed::Dropped, self.validate_only).await;
         let responses = self
             .resources
             .into_iter()
@@ -59,22 +53,32 @@ pub(super) fn protected(kind: i8, name: &str) -> Resource<'_> {
     }
 }
 
+/// What becomes of the overrides that an alteration does not name.
+#[derive(PartialEq)]
+pub(super) enum Unnamed {
+    Dropped,
+    Kept,
+}
+
 /// Asks the controller for the alterations that are allowed, and gives the error code and
 /// message of each.
 pub(super) async fn alter(
-    context: &Context,
-    rights: &Rights,
-    mut request: AlterConfigs,
+    gate: Gate<'_>,
+    mut alterations: Vec<Alteration>,
+    unnamed: Unnamed,
+    validate_only: bool,
 ) -> Vec<(i16, Option<StrBytes>)> {
-    let sieve = Sieve::retain(
-        &mut request.alterations,
-        |Alteration { resource, .. }| {
-            rights.check(
-                Operation::AlterConfigs,
-                protected(resource.kind, &resource.name),
-            )
-        },
-    );
+    let (context, rights) = gate.by_item();
+    let sieve = Sieve::retain(&mut alterations, |Alteration { resource, .. }| {
+        let resource = protected(resource.kind, &resource.name);
+        rights.check(Operation::AlterConfigs, resource)
+    });
+    let mut request = AlterConfigs {
+        receiver: context.shard.view().config.node_id,
+        alterations,
+        replace: unnamed == Unnamed::Dropped,
+        validate_only,
+    };
     let reload = Reload::prepare(&context.shard, &mut request).await;
     let reply = context.shard.ask_controller(request).await;
     reload.finish(&context.shard).await;

@@ -10,7 +10,8 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
 };
 
-use super::topic_lists::{code_and_message, node_ids};
+use super::outcomes::code_and_message;
+use super::topic_lists::node_ids;
 use super::{Gate, Handler};
 use crate::controller::{Move, Reassign};
 use crate::model::{ErrorCode, Refusal};

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::topic_lists::{code_and_message, outcomes_by_key};
+use super::outcomes::{code_and_message, invalid, outcomes_by_key};
 use super::{Gate, Handler};
 use crate::controller::AlterScramUsers;
 use crate::model::{ErrorCode, Refusal};
@@ -51,7 +51,7 @@ impl Handler for AlterUserScramCredentialsRequest {
             let context = gate.require(Operation::Alter, Resource::CLUSTER)?;
             if by_user.len() > USERS_PER_REQUEST_MAX {
                 let message = format!("A request may alter at most {USERS_PER_REQUEST_MAX} users");
-                return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+                return Err(invalid(message));
             }
             let mut edits = Vec::new();
             for (user, asked) in &by_user {
@@ -71,15 +71,13 @@ impl Handler for AlterUserScramCredentialsRequest {
             .await
         };
         let users = by_user.keys().map(|&user| user.clone()).collect();
-        let results = outcomes_by_key(users, reply.await)
-            .into_iter()
-            .map(|(user, outcome)| {
-                let (code, message) = code_and_message(outcome);
-                AlterUserScramCredentialsResult::default()
-                    .with_user(user)
-                    .with_error_code(code)
-                    .with_error_message(message)
-            });
+        let results = outcomes_by_key(users, reply.await).map(|(user, outcome)| {
+            let (code, message) = code_and_message(outcome);
+            AlterUserScramCredentialsResult::default()
+                .with_user(user)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
         AlterUserScramCredentialsResponse::default().with_results(results.collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Topics that are made because a client needs them, without a CreateTopics.
 
+use super::outcomes::outcomes_by_key;
 use crate::controller::{CreateTopics, NewTopic, PARTITIONS_PER_REQUEST_MAX, has_coordinator};
 use crate::metadata::Topic;
 use crate::model::ErrorCode;
@@ -34,10 +35,8 @@ pub async fn create_missing(shard: &Shard, names: impl IntoIterator<Item = &str>
         validate_only: false,
     };
     let reply = shard.ask_controller(request).await;
-    let outcomes = super::topic_lists::outcomes_by_key(names, reply);
-    let mut refusals = outcomes
-        .into_iter()
-        .filter_map(|(name, it)| Some((name, it.err()?)));
+    let mut refusals =
+        outcomes_by_key(names, reply).filter_map(|(name, it)| Some((name, it.err()?)));
     if let Some((topic, refusal)) = refusals.find(|it| it.1.code != ErrorCode::TopicAlreadyExists) {
         let cause = refusal.message;
         tracing::warn!(?topic, ?cause, "could not create a topic automatically");

@@ -6,6 +6,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
 
+use super::outcomes::each_outcome;
 use super::{Gate, Handler, acls};
 use crate::controller::CreateAcls;
 use crate::model::Refusal;
@@ -20,8 +21,7 @@ impl Handler for CreateAclsRequest {
             let request = CreateAcls(self.creations.iter().map(acl).collect());
             context.shard.ask_controller(request).await
         };
-        let count = self.creations.len();
-        let outcomes = reply.await.unwrap_or_else(|it| vec![Err(it); count]);
+        let outcomes = each_outcome(reply.await, self.creations.len());
         let results = outcomes.into_iter().map(|outcome| match outcome {
             Ok(()) => AclCreationResult::default(),
             Err(refusal) => AclCreationResult::default()

@@ -8,6 +8,7 @@ use kafka_protocol::messages::delete_acls_response::{
 use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
 
 use super::acls::{self, wire};
+use super::outcomes::each_outcome;
 use super::{Gate, Handler};
 use crate::controller::DeleteAcls;
 use crate::security::acl::{Acl, Operation};
@@ -21,8 +22,7 @@ impl Handler for DeleteAclsRequest {
             let request = DeleteAcls(self.filters.iter().map(acls::filter).collect());
             context.shard.ask_controller(request).await
         };
-        let count = self.filters.len();
-        let outcomes = reply.await.unwrap_or_else(|it| vec![Err(it); count]);
+        let outcomes = each_outcome(reply.await, self.filters.len());
         let results = outcomes.into_iter().map(|outcome| match outcome {
             Ok(acls) => DeleteAclsFilterResult::default()
                 .with_error_message(None)

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse, GroupId};
 
-use super::groups::{error_code, for_each_id};
+use super::groups::for_each_id;
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::coordinator::Access;
 use crate::group::Groups;

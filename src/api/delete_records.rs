@@ -9,6 +9,7 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::metadata::Topic;
 use crate::model::{ErrorCode, Offset};
@@ -44,7 +45,7 @@ impl Handler for DeleteRecordsRequest {
                 DeleteRecordsPartitionResult::default()
                     .with_partition_index(asked.partition_index)
                     .with_low_watermark(Offset::to_wire(start.ok()))
-                    .with_error_code(start.err().map_or(0, |code| code.code()))
+                    .with_error_code(error_code(&start))
             });
             DeleteRecordsTopicResult::default()
                 .with_name(topic.name.clone())

@@ -7,7 +7,8 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 
-use super::topic_lists::{outcomes_by_key, repeated_name, split_repeats, topic_name};
+use super::outcomes::{invalid, outcomes_by_key};
+use super::topic_lists::{repeated_name, split_repeats, topic_name};
 use super::{Gate, Handler, Rights};
 use crate::controller::{DeleteTopics, TopicKey};
 use crate::metadata::{Image, Topic};
@@ -160,8 +161,4 @@ fn refused(result: DeletableTopicResult, refusal: Refusal) -> DeletableTopicResu
     result
         .with_error_code(refusal.code.code())
         .with_error_message(Some(refusal.message.into()))
-}
-
-fn invalid(message: &str) -> Refusal {
-    Refusal::new(ErrorCode::InvalidRequest, message)
 }

@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
 
+use super::outcomes::invalid;
 use super::{Gate, Handler};
 use crate::model::{ErrorCode, Refusal};
 use crate::security::acl::{Operation, Resource};
@@ -111,8 +112,4 @@ fn entry((entity, rates): (&Entity, &Rates)) -> EntryData {
     EntryData::default()
         .with_entity(parts.collect())
         .with_values(values.collect())
-}
-
-pub(super) fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(ErrorCode::InvalidRequest, message)
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::describe_producers_response::{
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::groups::error_code;
+use super::outcomes::{error_code, invalid};
 use super::transactions::PARTITIONS_MAX;
 use super::{Gate, Handler};
 use crate::metadata::check_topic_name;
@@ -42,10 +42,7 @@ impl Handler for DescribeProducersRequest {
         let view = &context.shard.view();
         let check = |name: &str| {
             if is_too_long {
-                return Err(Refusal::new(
-                    ErrorCode::InvalidRequest,
-                    "The request has too many partitions.",
-                ));
+                return Err(invalid("The request has too many partitions."));
             }
             check_topic_name(name)?;
             rights.check(Operation::Read, Resource::topic(name))?;

@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
-use super::topic_lists::{code_and_message, topic_name};
+use super::outcomes::{code_and_message, invalid};
+use super::topic_lists::topic_name;
 use super::{Gate, Handler};
 use crate::controller::{ElectLeaders, Elected, Election};
-use crate::model::{ErrorCode, Refusal};
+use crate::model::Refusal;
 use crate::security::acl::{Operation, Resource};
 
 const PREFERRED: i8 = 0;
@@ -53,10 +54,7 @@ fn election(kind: i8) -> Result<Election, Refusal> {
     match kind {
         PREFERRED => Ok(Election::Preferred),
         UNCLEAN => Ok(Election::Unclean),
-        _ => Err(Refusal::new(
-            ErrorCode::InvalidRequest,
-            format!("Unknown election type {kind}"),
-        )),
+        _ => Err(invalid(format!("Unknown election type {kind}"))),
     }
 }
 

@@ -4,6 +4,7 @@
 //! shard, only by saying how its request is authorized. `docs/security.md` has the table of
 //! what each request needs, and a test compares each row with Kafka.
 
+use super::outcomes::{Reply, each_outcome};
 use super::{Context, Rights};
 use crate::model::Refusal;
 use crate::security::acl::{Denied, Operation, Resource};
@@ -62,9 +63,9 @@ impl Sieve {
     /// The same, from the controller's reply. A refusal of it all goes to each allowed item.
     pub fn merge_reply<T: Clone>(
         self,
-        reply: Result<Vec<Result<T, Refusal>>, Refusal>,
+        reply: Reply<T>,
     ) -> impl Iterator<Item = Result<T, Refusal>> {
-        let outcomes = reply.unwrap_or_else(|refusal| vec![Err(refusal); self.0.len()]);
+        let outcomes = each_outcome(reply, self.0.len());
         self.merge(outcomes)
     }
 }

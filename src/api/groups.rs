@@ -1,4 +1,4 @@
-//! What the handlers of the group requests share.
+//! What the handlers of the requests to coordinators share.
 //!
 //! # Limits
 //! A byte can name a group whose answer takes hundreds, so a list has [`ITEMS_MAX`] at most.
@@ -25,11 +25,6 @@ impl Context {
             subject: Rights::of(self).subject().cloned(),
         }
     }
-}
-
-/// The protocol's number for an outcome.
-pub fn error_code<T>(outcome: &Result<T, ErrorCode>) -> i16 {
-    outcome.as_ref().err().map_or(0, ErrorCode::code)
 }
 
 /// Runs a turn for each group or transactional id that a request names and `check` allows, unless

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use super::groups::error_code;
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::coordinator::{self, Access};
 use crate::group::Groups;

@@ -6,23 +6,17 @@ use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsRes
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::alter_configs::alter;
+use super::alter_configs::{Unnamed, alter};
 use super::{Gate, Handler};
 use crate::config::Edit;
-use crate::controller::{AlterConfigs, Alteration, ConfigResource};
+use crate::controller::{Alteration, ConfigResource};
 
 impl Handler for IncrementalAlterConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
     async fn handle(self, gate: Gate<'_>) -> IncrementalAlterConfigsResponse {
-        let (context, rights) = gate.by_item();
-        let request = AlterConfigs {
-            receiver: context.shard.view().config.node_id,
-            alterations: self.resources.iter().map(alteration).collect(),
-            replace: false,
-            validate_only: self.validate_only,
-        };
-        let errors = alter(context, &rights, request).await;
+        let alterations = self.resources.iter().map(alteration).collect();
+        let errors = alter(gate, alterations, Unnamed::Kept, self.validate_only).await;
         let responses = self
             .resources
             .into_iter()

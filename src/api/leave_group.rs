@@ -6,7 +6,8 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
-use super::groups::{ITEMS_MAX, error_code};
+use super::groups::ITEMS_MAX;
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::coordinator::{self, Access};
 use crate::group::Groups;

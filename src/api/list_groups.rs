@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::groups::{ITEMS_MAX, error_code};
+use super::groups::ITEMS_MAX;
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::coordinator;
 use crate::group::Groups;

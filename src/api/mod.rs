@@ -57,6 +57,7 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod outcomes;
 mod produce;
 mod quorum;
 mod reachable;

@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::groups::error_code;
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::coordinator::{self, Access, Claim};
 use crate::group::Groups;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::groups::error_code;
+use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::coordinator::{self, Access};
 use crate::group::Groups;

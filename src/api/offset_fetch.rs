@@ -16,7 +16,8 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::groups::{error_code, for_each_id, refuse_excess};
+use super::groups::{for_each_id, refuse_excess};
+use super::outcomes::error_code;
 use super::{Gate, Handler, Rights};
 use crate::coordinator::Access;
 use crate::group::{Groups, refuse_fetch};

@@ -6,9 +6,10 @@
 
 use std::collections::BTreeSet;
 
+use super::outcomes::invalid;
 use crate::config::{ListenerKey, Overrides, Scope, excerpt};
 use crate::controller::{AlterConfigs, Alteration};
-use crate::model::{ErrorCode, Refusal};
+use crate::model::Refusal;
 use crate::runtime;
 use crate::shard::{Shard, View};
 
@@ -52,7 +53,6 @@ async fn try_out(
     alteration: &Alteration,
     replace: bool,
 ) -> Result<BTreeSet<String>, Refusal> {
-    let invalid = |message: String| Refusal::new(ErrorCode::InvalidRequest, message);
     let edits = alteration.edits.as_ref().map_err(Refusal::clone)?;
     let current = image.broker_overrides(Some(config.node_id));
     let dropped = current.keys().filter(|_| replace);

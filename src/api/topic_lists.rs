@@ -1,4 +1,4 @@
-//! What the requests that change a list of topics have in common.
+//! Lists of topics and of their replicas, as requests and responses have them.
 
 use std::hash::Hash;
 
@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::model::{ErrorCode, NodeId, Refusal};
+use super::outcomes::invalid;
+use crate::model::{NodeId, Refusal};
 
 /// Separates the items whose key occurs once from the keys that occur more often.
 pub fn split_repeats<T, K: Hash + Eq>(
@@ -29,25 +30,7 @@ pub fn split_repeats<T, K: Hash + Eq>(
 }
 
 pub fn repeated_name() -> Refusal {
-    Refusal::new(ErrorCode::InvalidRequest, "Duplicate topic name.")
-}
-
-/// Pairs each key with its outcome. A refusal of the whole request goes to every key.
-pub fn outcomes_by_key<K, T>(
-    keys: Vec<K>,
-    reply: Result<Vec<Result<T, Refusal>>, Refusal>,
-) -> Vec<(K, Result<T, Refusal>)> {
-    let to_all = |refusal: Refusal| keys.iter().map(|_| Err(refusal.clone())).collect();
-    let outcomes = reply.unwrap_or_else(to_all);
-    keys.into_iter().zip(outcomes).collect()
-}
-
-/// An outcome as a response's error code and message.
-pub fn code_and_message(outcome: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
-    match outcome {
-        Ok(()) => (0, None),
-        Err(refusal) => (refusal.code.code(), Some(refusal.message.into())),
-    }
+    invalid("Duplicate topic name.")
 }
 
 pub fn topic_name(name: &str) -> TopicName {

@@ -9,7 +9,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
-use super::groups::error_code;
+use super::outcomes::error_code;
 use super::transactions::{PARTITIONS_MAX, partitions_meant};
 use super::{Gate, Handler};
 use crate::coordinator::{self, Verdict};
