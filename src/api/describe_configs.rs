@@ -1,11 +1,13 @@
 //! DescribeConfigs: the settings of topics, brokers and groups, and where each value comes from.
 //!
+//! Most topics have the same overrides as many others, so a request works each set out once.
+//!
 //! # Limits
 //! A few bytes ask for hundreds of settings, so a request describes [`SETTINGS_MAX`] at most,
 //! with [`VALUE_BYTES_MAX`] of values.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -16,11 +18,14 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::alter_configs::protected;
+use super::outcomes::invalid;
 use super::{Gate, Handler, Rights};
-use crate::config::{Description, GroupConfig, Scope, Synonym, TopicConfig};
+use crate::config::{
+    BrokerConfig, Description, GroupConfig, Overrides, Scope, Synonym, TopicConfig,
+};
 use crate::controller::ConfigResource;
 use crate::model::{ErrorCode, Refusal};
-use crate::runtime;
+use crate::runtime::{self, Budget, Charge};
 use crate::security::acl::Operation;
 use crate::shard::View;
 
@@ -43,89 +48,139 @@ impl Handler for DescribeConfigsRequest {
         let mut kinds = self.resources.iter().map(|asked| asked.resource_type);
         let unknown_kind = kinds.find(|&kind| !ConfigResource::is_known_kind(kind));
 
-        let (mut described, mut value_bytes) = (0, 0);
-        let decoded = &context.shard.budgets.decoded;
-        let (taken, mut charge) = (decoded.used(), decoded.charge(0));
-        let for_all_topics = view.image.topics().len() * SETTINGS_PER_TOPIC * SETTING_SIZE;
-        let ceiling = taken.max(decoded.limit()) + decoded.limit() + for_all_topics;
-        let mut results = Vec::new();
+        let mut tally = Tally::new(&context.shard.budgets.decoded, &view);
+        // Each question's first place in the results, and the extent of its answer.
+        let mut answered = HashMap::<Question, (usize, Extent)>::new();
+        let mut results = Vec::<DescribeConfigsResult>::new();
         for asked in &self.resources {
-            let outcome = match unknown_kind {
+            let question = match unknown_kind {
                 Some(kind) => Err(ConfigResource::unknown_kind(kind)),
-                None if described > SETTINGS_MAX || value_bytes > VALUE_BYTES_MAX => {
-                    Err(Refusal::new(
-                        ErrorCode::InvalidRequest,
-                        format!(
-                            "A request may describe at most {SETTINGS_MAX} settings, with \
-                             {VALUE_BYTES_MAX} bytes of values"
-                        ),
-                    ))
-                }
-                None if decoded.used() > ceiling => Err(Refusal::new(
-                    ErrorCode::InvalidRequest,
-                    "corelog.memory.bytes allows no more settings to be described at once",
-                )),
-                None => describe(&view, &rights, asked),
+                None => (tally.check()).and_then(|()| Question::new(&view, &rights, asked)),
             };
-            for setting in outcome.iter().flatten() {
-                described += 1;
-                value_bytes += size_of_values(setting);
-            }
-            charge.set(described * SETTING_SIZE + value_bytes);
-            results.push(result(&self, asked, outcome));
+            let result = DescribeConfigsResult::default()
+                .with_resource_type(asked.resource_type)
+                .with_resource_name(asked.resource_name.clone());
+            let result = match question {
+                Ok(question) if let Some(&(place, extent)) = answered.get(&question) => {
+                    tally.add(extent);
+                    result.with_configs(results[place].configs.clone())
+                }
+                Ok(question) => {
+                    let (configs, extent) = question.answer(&self, &view.config);
+                    answered.insert(question, (results.len(), extent));
+                    tally.add(extent);
+                    result.with_configs(configs)
+                }
+                Err(refusal) => result
+                    .with_error_code(refusal.code.code())
+                    .with_error_message(Some(refusal.message.into())),
+            };
+            results.push(result);
             runtime::yield_if_needed().await;
         }
         DescribeConfigsResponse::default().with_results(results)
     }
 }
 
-fn describe(
-    view: &View,
-    rights: &Rights,
-    asked: &DescribeConfigsResource,
-) -> Result<Vec<Description>, Refusal> {
-    rights.check(
-        Operation::DescribeConfigs,
-        protected(asked.resource_type, &asked.resource_name),
-    )?;
-    let View { image, config, .. } = view;
-    let resource = ConfigResource::new(asked.resource_type, &asked.resource_name);
-    let scope = resource.scope(config.node_id)?;
-    let stored = resource.stored_as(scope, image, config.node_id);
-    let stored = stored.ok_or(Refusal::new(ErrorCode::UnknownTopicOrPartition, ""))?;
-    Ok(match scope {
-        Scope::Topic => TopicConfig::describe(config, image.overrides(&stored)),
-        Scope::Group => GroupConfig::describe(config, image.overrides(&stored)),
-        Scope::ThisBroker => config.describe(),
-        Scope::EveryBroker => config.describe_cluster_wide(),
-    })
+/// All that the description of one resource depends on, within a request.
+#[derive(PartialEq, Eq, Hash)]
+struct Question<'a> {
+    scope: Scope,
+    overrides: &'a Overrides,
+    /// Empty for all.
+    keys: &'a [StrBytes],
+}
+
+impl<'a> Question<'a> {
+    fn new(
+        View { image, config, .. }: &'a View,
+        rights: &Rights,
+        asked: &'a DescribeConfigsResource,
+    ) -> Result<Self, Refusal> {
+        let (kind, name) = (asked.resource_type, &asked.resource_name);
+        rights.check(Operation::DescribeConfigs, protected(kind, name))?;
+        let resource = ConfigResource::new(kind, name);
+        let scope = resource.scope(config.node_id)?;
+        let stored = resource.stored_as(scope, image, config.node_id);
+        let stored = stored.ok_or(Refusal::new(ErrorCode::UnknownTopicOrPartition, ""))?;
+        Ok(Self {
+            scope,
+            overrides: image.overrides(&stored),
+            keys: asked.configuration_keys.as_deref().unwrap_or_default(),
+        })
+    }
+
+    fn answer(
+        &self,
+        request: &DescribeConfigsRequest,
+        config: &BrokerConfig,
+    ) -> (Vec<DescribeConfigsResourceResult>, Extent) {
+        let settings = match self.scope {
+            Scope::Topic => TopicConfig::describe(config, self.overrides),
+            Scope::Group => GroupConfig::describe(config, self.overrides),
+            Scope::ThisBroker => config.describe(),
+            Scope::EveryBroker => config.describe_cluster_wide(),
+        };
+        let extent = Extent {
+            settings: settings.len(),
+            value_bytes: settings.iter().map(size_of_values).sum(),
+        };
+        let keys: HashSet<&str> = self.keys.iter().map(StrBytes::as_str).collect();
+        let is_wanted = |it: &Description| keys.is_empty() || keys.contains(&*it.name);
+        let wanted = settings.into_iter().filter(is_wanted);
+        (wanted.map(|it| entry(request, it)).collect(), extent)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    settings: usize,
+    value_bytes: usize,
+}
+
+/// What a request has described so far, and its charge for that.
+struct Tally {
+    described: Extent,
+    charge: Charge,
+    /// How far the budget may be overdrawn.
+    ceiling: usize,
+}
+
+impl Tally {
+    fn new(decoded: &Budget, view: &View) -> Self {
+        let for_all_topics = view.image.topics().len() * SETTINGS_PER_TOPIC * SETTING_SIZE;
+        Self {
+            described: Extent::default(),
+            ceiling: decoded.used().max(decoded.limit()) + decoded.limit() + for_all_topics,
+            charge: decoded.charge(0),
+        }
+    }
+
+    /// Whether another resource may be described.
+    fn check(&self) -> Result<(), Refusal> {
+        if self.described.settings > SETTINGS_MAX || self.described.value_bytes > VALUE_BYTES_MAX {
+            return Err(invalid(format!(
+                "A request may describe at most {SETTINGS_MAX} settings, with \
+                 {VALUE_BYTES_MAX} bytes of values"
+            )));
+        }
+        if self.charge.budget().used() > self.ceiling {
+            let message = "corelog.memory.bytes allows no more settings to be described at once";
+            return Err(invalid(message));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, more: Extent) {
+        self.described.settings += more.settings;
+        self.described.value_bytes += more.value_bytes;
+        (self.charge).add(more.settings * SETTING_SIZE + more.value_bytes);
+    }
 }
 
 fn size_of_values(setting: &Description) -> usize {
     let synonyms = setting.synonyms.iter().map(|synonym| &synonym.value);
     synonyms.chain(&setting.value).map(String::len).sum()
-}
-
-fn result(
-    request: &DescribeConfigsRequest,
-    asked: &DescribeConfigsResource,
-    outcome: Result<Vec<Description>, Refusal>,
-) -> DescribeConfigsResult {
-    let result = DescribeConfigsResult::default()
-        .with_resource_type(asked.resource_type)
-        .with_resource_name(asked.resource_name.clone());
-    match outcome {
-        Ok(descriptions) => {
-            let keys = asked.configuration_keys.iter().flatten();
-            let keys: HashSet<&str> = keys.map(|key| key.as_str()).collect();
-            let wanted = |it: &Description| keys.is_empty() || keys.contains(&*it.name);
-            let descriptions = descriptions.into_iter().filter(wanted);
-            result.with_configs(descriptions.map(|it| entry(request, it)).collect())
-        }
-        Err(refusal) => result
-            .with_error_code(refusal.code.code())
-            .with_error_message(Some(refusal.message.into())),
-    }
 }
 
 fn entry(request: &DescribeConfigsRequest, setting: Description) -> DescribeConfigsResourceResult {

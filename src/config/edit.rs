@@ -15,7 +15,7 @@ use super::{BrokerConfig, GroupConfig, Overrides, TopicConfig, group, security, 
 use crate::model::{ErrorCode, Refusal};
 
 /// Whose settings are changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     Topic,
     Group,
