@@ -16,6 +16,7 @@ use crate::model::{ErrorCode, Offset};
 use crate::partition::Partition;
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
+use crate::shard::TopicRef;
 
 /// The offset that asks for every committed record to go.
 const HIGH_WATERMARK: i64 = -1;
@@ -29,9 +30,10 @@ impl Handler for DeleteRecordsRequest {
         let deadline = runtime::now() + Duration::from_millis(self.timeout_ms.max(0) as u64);
         let questions = self.topics.iter().map(|topic| {
             let allowed = rights.check(Operation::Delete, Resource::topic(&topic.name));
+            let route = view.route(TopicRef::Name(&topic.name));
             topic.partitions.iter().map(move |asked| {
                 allowed?;
-                let place = view.place(&topic.name, asked.partition_index)?;
+                let place = route?.place(asked.partition_index)?;
                 if Topic::is_internal(&topic.name) {
                     return Err(ErrorCode::InvalidTopicException);
                 }

@@ -30,7 +30,7 @@ const HANDOVER_TIME: Duration = Duration::from_millis(100);
 
 const PREFETCH_MAX: usize = 32 << 10;
 
-/// The longest string in a request whose topic names are looked up once for each partition.
+/// The longest string in a Fetch, whose topic names are looked up once for each partition.
 const REPEATED_NAME_MAX: usize = 1024;
 
 /// A request that gets one response, after all before it on its connection have theirs.
@@ -195,9 +195,8 @@ impl Call {
 
     /// The request comes only together with what its client may do.
     pub fn decode<R: Decodable>(&mut self) -> Result<(R, Rights), Closing> {
-        use ApiKey::{DeleteRecords, Fetch, ListOffsets, OffsetForLeaderEpoch};
         let field_size_max = match self.key {
-            Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords => REPEATED_NAME_MAX,
+            ApiKey::Fetch => REPEATED_NAME_MAX,
             _ => usize::MAX,
         };
         let fields = self.context.shard.fields_max();

@@ -1,6 +1,6 @@
 //! ListOffsets: the ends of a log, and the first record at or after a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use crate::model::{ErrorCode, LeaderEpoch, Offset, Timestamp};
 use crate::partition::Partition;
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
+use crate::shard::TopicRef;
 use crate::storage::Bound;
 
 const FIRST_WITH_EPOCHS: i16 = 4;
@@ -62,13 +63,17 @@ impl Handler for ListOffsetsRequest {
         let bound = super::fetch::consumers_bound(self.isolation_level);
         let questions = self.topics.iter().map(|topic| {
             let allowed = rights.check(Operation::Describe, Resource::topic(&topic.name));
+            let (route, repeated) = (
+                view.route(TopicRef::Name(&topic.name)),
+                &repeated[&topic.name],
+            );
             topic.partitions.iter().map(move |partition| {
                 allowed?;
-                if repeated.contains(&(topic.name.clone(), partition.partition_index)) {
+                if repeated.contains(&partition.partition_index) {
                     return Err(ErrorCode::InvalidRequest);
                 }
                 let target = Target::from_wire(partition.timestamp, context.version)?;
-                let place = view.place(&topic.name, partition.partition_index)?;
+                let place = route?.place(partition.partition_index)?;
                 Ok((place, (target, partition.current_leader_epoch, bound)))
             })
         });
@@ -88,20 +93,20 @@ impl Handler for ListOffsetsRequest {
     }
 }
 
-/// Leaves each partition in the request once, and returns those that it had more often.
-fn drop_repeats(request: &mut ListOffsetsRequest) -> HashSet<(TopicName, i32)> {
-    let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
+/// Leaves each partition in the request once. Returns, for every topic, those that it had more often.
+fn drop_repeats(request: &mut ListOffsetsRequest) -> HashMap<TopicName, HashSet<i32>> {
+    let mut seen = HashMap::<_, HashSet<_>>::new();
+    let mut repeated = HashMap::<_, HashSet<_>>::new();
     for topic in &mut request.topics {
-        topic.partitions.retain(|partition| {
-            let earlier = seen.replace((topic.name.clone(), partition.partition_index));
-            let is_first = earlier.is_none();
-            repeated.extend(earlier);
-            is_first
-        });
+        let seen = seen.entry(topic.name.clone()).or_default();
+        let again = (topic.partitions).extract_if(.., |it| !seen.insert(it.partition_index));
+        let repeated = repeated.entry(topic.name.clone()).or_default();
+        repeated.extend(again.map(|it| it.partition_index));
     }
     repeated
 }
 
+/// The searches are boxed, or every question about an end would carry the room for them.
 async fn find(
     partition: Rc<Partition>,
     (target, known_epoch, bound): (Target, i32, Bound),
@@ -129,7 +134,7 @@ async fn find(
         Target::Earliest => Some((log.start_offset(), Timestamp::NONE)),
         Target::Time(time) => {
             let end_is_known = check_end();
-            let found = visible(log.find_time(time).await?);
+            let found = visible(Box::pin(log.find_time(time)).await?);
             if found.is_none() {
                 end_is_known?;
             }
@@ -141,7 +146,7 @@ async fn find(
             };
             let committed = runtime::until(runtime::now() + COMMIT_WAIT_MAX, partition.committed());
             (committed.await.and_then(Result::ok)).ok_or(ErrorCode::OffsetNotAvailable)?;
-            visible(log.find_greatest_time(greatest).await?)
+            visible(Box::pin(log.find_greatest_time(greatest)).await?)
         }
         Target::Tiered => None,
     };

@@ -13,6 +13,7 @@ use super::{Gate, Handler};
 use crate::model::{ErrorCode, LeaderEpoch, Offset};
 use crate::partition::Partition;
 use crate::security::acl::{Operation, Resource};
+use crate::shard::TopicRef;
 
 impl Handler for OffsetForLeaderEpochRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -26,9 +27,10 @@ impl Handler for OffsetForLeaderEpochRequest {
                 true => Ok(()),
                 false => rights.check(Operation::Describe, Resource::topic(&topic.topic)),
             };
+            let route = view.route(TopicRef::Name(&topic.topic));
             topic.partitions.iter().map(move |asked| {
                 allowed?;
-                Ok((view.place(&topic.topic, asked.partition)?, asked.clone()))
+                Ok((route?.place(asked.partition)?, asked.clone()))
             })
         });
         let answers = context.shard.each_partition(questions, find_end).await;
