@@ -39,7 +39,7 @@ pub use edit::{Edit, Operation, Scope};
 pub use group::GroupConfig;
 pub use input::{Inputs, SettingsFile};
 pub use layers::{Description, Source, Synonym};
-pub use listeners::{Address, HttpListener, Listener};
+pub use listeners::{Address, HttpListener, Listener, is_wildcard};
 pub use load::{ConfigError, Loaded, Notice, load};
 pub use security::ListenerKey;
 pub use setting::{Kind, excerpt};

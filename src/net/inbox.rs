@@ -245,7 +245,7 @@ impl Inbox {
         let has_reserve = idle && !budget.has_reached(RESERVE_PERCENT);
         if announced <= FIRST_READ {
             // TLS cannot take less than a record.
-            let is_free = idle && !stream.is_encrypted();
+            let is_free = idle && stream.plain().is_some();
             return (budget.room() > 0 || has_reserve || is_free).then_some(FIRST_READ);
         }
         let fits = (budget.room() > 0 && announced <= SPARE_SIZE_MAX)

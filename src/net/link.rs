@@ -14,7 +14,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
-use super::{Guard, Lobby, Message, Outbox, Stream, introduce};
+use super::{Channel, Guard, Lobby, Message, Outbox, Stream, introduce};
 use crate::runtime::{self, Budget, Lane, Socket};
 use crate::security::sasl::{Account, Introduction, Progress};
 
@@ -31,59 +31,37 @@ pub struct Link {
     /// Correlation ids count the requests.
     sent: i32,
     answered: i32,
-    /// When a SASL login that expires is to be made again, and by whom.
-    renewal: Option<(Instant, Arc<Account>)>,
+    renewal: Option<Renewal>,
 }
 
-impl Link {
-    /// Tries each of the host's addresses in turn. Nothing here has a time limit of its own.
-    pub async fn connect(host: &str, port: u16, client_id: String) -> io::Result<Self> {
-        let name = (host.to_owned(), port);
-        let addresses = runtime::remote(blocking::unblock(move || name.to_socket_addrs())).await?;
-        let mut connected = Err(io::Error::other("the host has no address"));
-        for address in addresses {
-            connected = Socket::connect(address).await;
-            if connected.is_ok() {
-                break;
-            }
-        }
-        Ok(Self::new(connected?.into(), client_id))
-    }
+/// When a SASL login that expires is to be made again, and by whom.
+type Renewal = (Instant, Arc<Account>);
 
-    /// The same, with the TLS and SASL of a listener that this node dials.
-    pub async fn connect_secured(
+impl Link {
+    /// `security` is that of a listener with TLS or SASL. Nothing here has a time limit of its own.
+    pub async fn connect(
         host: &str,
         port: u16,
         client_id: String,
-        (guard, lobby): (Arc<Guard>, &Lobby),
+        security: Option<(Arc<Guard>, &Lobby)>,
     ) -> io::Result<Self> {
-        let host = host.to_owned();
-        let handshake = async move {
-            let side = guard.client.as_ref();
-            let side = side.ok_or_else(|| io::Error::other("this node was started alone"))?;
-            let socket = tokio::net::TcpStream::connect((&*host, port)).await?;
-            socket.set_nodelay(true)?;
-            let (channel, lifetime) = introduce(socket, &host, side).await?;
-            Ok((channel, lifetime.map(renewal_time).zip(side.sasl.clone())))
+        let (peer, unlimited) = ((host.to_owned(), port), Budget::new(usize::MAX));
+        let (stream, renewal) = match security {
+            None => (dial(peer).await?.into(), None),
+            Some((guard, lobby)) => {
+                let (secured, renewal) = lobby.secure(dial_and_log_in(peer, guard)).await?;
+                (Stream::new(secured, &unlimited, &unlimited)?, renewal)
+            }
         };
-        let (secured, renewal) = lobby.secure(handshake).await?;
-        let unlimited = Budget::new(usize::MAX);
         Ok(Self {
-            renewal,
-            ..Self::new(Stream::new(secured, &unlimited, &unlimited)?, client_id)
-        })
-    }
-
-    fn new(stream: Stream, client_id: String) -> Self {
-        Self {
             stream,
             client_id: client_id.into(),
-            outbox: Outbox::new(&Budget::new(usize::MAX)),
+            outbox: Outbox::new(&unlimited),
             buffer: BytesMut::new(),
             sent: 0,
             answered: 0,
-            renewal: None,
-        }
+            renewal,
+        })
     }
 
     /// Has the link take turns with the connections that produce and fetch.
@@ -97,7 +75,7 @@ impl Link {
     }
 
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<()> {
-        let is_due = |(due, _): &mut (Instant, _)| *due <= runtime::now();
+        let is_due = |(due, _): &mut Renewal| *due <= runtime::now();
         if self.answered == self.sent
             && let Some((_, account)) = self.renewal.take_if(is_due)
         {
@@ -191,6 +169,32 @@ impl Link {
             )),
         }
     }
+}
+
+/// Tries each of the host's addresses in turn.
+async fn dial(peer: (String, u16)) -> io::Result<Socket> {
+    let addresses = runtime::remote(blocking::unblock(move || peer.to_socket_addrs())).await?;
+    let mut connected = Err(io::Error::other("the host has no address"));
+    for address in addresses {
+        connected = Socket::connect(address).await;
+        if connected.is_ok() {
+            break;
+        }
+    }
+    connected
+}
+
+/// For a lobby to run.
+async fn dial_and_log_in(
+    (host, port): (String, u16),
+    guard: Arc<Guard>,
+) -> io::Result<(Box<dyn Channel>, Option<Renewal>)> {
+    let side = guard.client.as_ref();
+    let side = side.ok_or_else(|| io::Error::other("this node was started alone"))?;
+    let socket = tokio::net::TcpStream::connect((&*host, port)).await?;
+    socket.set_nodelay(true)?;
+    let (channel, lifetime) = introduce(socket, &host, side).await?;
+    Ok((channel, lifetime.map(renewal_time).zip(side.sasl.clone())))
 }
 
 /// Early enough that a request which starts just before it arrives within the login's lifetime.

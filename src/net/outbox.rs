@@ -188,18 +188,20 @@ impl<T> Outbox<T> {
         if size < LOAN_SIZE_MIN || !socket.would_lend(size, budget) {
             return false;
         }
-        let (mut loan, mut skip, mut left) = (Vec::new(), self.offset, size);
-        for piece in self.pieces.iter().take(size / LENT_SLICE_MEAN_MIN) {
-            let mut bytes = piece.share().slice(std::mem::take(&mut skip)..);
+        let pieces = self.pieces.iter().take(size / LENT_SLICE_MEAN_MIN);
+        let offered: usize = pieces.clone().map(|piece| piece.bytes().len()).sum();
+        if offered < self.offset + size {
+            return false;
+        }
+        let (mut skip, mut left) = (self.offset, size);
+        let loan = pieces.map_while(|piece| {
+            let mut bytes = (left > 0).then(|| piece.share().slice(std::mem::take(&mut skip)..))?;
             bytes.truncate(left);
             left -= bytes.len();
-            loan.push(bytes);
-            if left == 0 {
-                socket.lend(loan, budget);
-                return true;
-            }
-        }
-        false
+            Some(bytes)
+        });
+        socket.lend(loan.collect(), budget);
+        true
     }
 
     /// Drops the `count` bytes that have been sent.

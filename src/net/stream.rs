@@ -79,10 +79,6 @@ impl Stream {
         self.socket.lane()
     }
 
-    pub fn is_encrypted(&self) -> bool {
-        self.tls.is_some()
-    }
-
     /// The memory that holds what was received and not yet given out.
     pub fn held(&self) -> usize {
         (self.tls.as_ref()).map_or(0, |tls| tls.borrow().incoming.bytes())

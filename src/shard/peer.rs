@@ -17,10 +17,7 @@ impl Shard {
             io::Error::other(format!("it advertises no listener {:?}", listener.name))
         })?;
         let client_id = format!("{purpose}-{}", config.node_id);
-        let (host, port) = (&endpoint.host, endpoint.port);
-        match self.node.guards.with_lobby(&listener.name) {
-            None => Link::connect(host, port, client_id).await,
-            Some(security) => Link::connect_secured(host, port, client_id, security).await,
-        }
+        let security = self.node.guards.with_lobby(&listener.name);
+        Link::connect(&endpoint.host, endpoint.port, client_id, security).await
     }
 }

@@ -3,12 +3,12 @@
 //! It connects as any client does, with its user's own password, so that every broker applies
 //! that user's ACLs and quotas. It never shows the node's certificate or uses the node's login.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::admin::{Admin, AdminError, Contact, Timeouts};
-use crate::config::{Address, Listener};
+use crate::config::{Address, Listener, is_wildcard};
 use crate::net::Guard;
 use crate::security::ClientSide;
 use crate::security::sasl::{Account, Realm};
@@ -74,9 +74,7 @@ impl Entrance {
     /// Where this process reaches it. A port that a container publishes is not open inside it.
     fn bound(&self) -> Address {
         let Listener { host, port, .. } = &self.listener;
-        let is_wildcard =
-            host.is_empty() || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
-        let host = match is_wildcard {
+        let host = match is_wildcard(host) {
             true => Ipv4Addr::LOCALHOST.to_string(),
             false => host.clone(),
         };
