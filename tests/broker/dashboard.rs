@@ -201,6 +201,29 @@ fn a_user_sees_and_changes_only_what_their_acls_allow() {
 }
 
 #[test]
+fn a_new_topics_form_shows_the_brokers_configs_only_to_who_may_describe_them() {
+    let settings = [
+        AUTHORIZER,
+        "super.users=User:admin",
+        "log.segment.bytes=77594624",
+    ];
+    let plain = format!("sasl.jaas.config={PLAIN_MODULE} user_alice=\"a\" user_admin=\"b\";");
+    let sasl = ["sasl.enabled.mechanisms=PLAIN", &plain];
+    let (mut broker, browser) = prepare("127.0.0.1", &[&settings[..], &sasl].concat());
+    broker.add_listener("SASL_PLAINTEXT");
+    broker.launch();
+    let (alice, admin) = (
+        browser.logged_in("alice", "a"),
+        browser.logged_in("admin", "b"),
+    );
+    for page in ["/topics/new", "/topics/plan?messages=1000&size=1KB"] {
+        assert!(admin.read(page).contains("74.0 MiB"), "{page}");
+        assert!(!alice.read(page).contains("74.0 MiB"), "{page}");
+    }
+    assert!(alice.read("/topics/new").contains("may not see the broker"));
+}
+
+#[test]
 fn acls_for_one_host_are_not_lent_to_a_browser_on_another() {
     let (broker, browser) = start_secured();
     let here = |kind| for_alice(Operation::All, kind, "*").with_host(text("127.0.0.1"));

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::{Entrance, Login, Refusal};
 use crate::admin::Admin;
+use crate::config::BrokerConfig;
+use crate::model::ShardId;
 use crate::security::Principal;
 use crate::security::acl::{Operation, Resource, Subject};
 use crate::shard::Node;
@@ -48,12 +50,24 @@ impl Visitor {
 
     /// For its figures, which do not come by the Kafka protocol and so are authorized here.
     pub fn node(&self) -> Result<&Arc<Node>, Refusal> {
-        let image = self.node.quorum.image();
-        let may = |it: &Subject| it.may(Operation::Describe, Resource::CLUSTER, image.acls());
-        match self.subject.as_ref().is_none_or(may) {
+        match self.may_on_cluster(Operation::Describe) {
             true => Ok(&self.node),
             false => Err(Refusal::MayNotDescribeCluster),
         }
+    }
+
+    /// With its dynamic settings. `None` for someone whom DescribeConfigs would refuse.
+    pub async fn broker_config(&self) -> Option<Arc<BrokerConfig>> {
+        if !self.may_on_cluster(Operation::DescribeConfigs) {
+            return None;
+        }
+        let asked = (self.node).run_on(ShardId(0), async |shard| shard.view().config.clone());
+        Some(asked.await)
+    }
+
+    fn may_on_cluster(&self, operation: Operation) -> bool {
+        let image = self.node.quorum.image();
+        (self.subject.as_ref()).is_none_or(|it| it.may(operation, Resource::CLUSTER, image.acls()))
     }
 
     /// A client that brokers take for this visitor.

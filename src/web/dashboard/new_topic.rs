@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
-use std::sync::Arc;
 
-use axum::Form;
-use axum::extract::{Query, State};
+use axum::extract::Query;
 use axum::response::{Html, IntoResponse, Response};
+use axum::{Extension, Form};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -16,8 +15,7 @@ use crate::admin::sizing::{self, Plan, Proposal, Traffic};
 use crate::admin::text::shown;
 use crate::admin::{Admin, NewTopic, units};
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
-use crate::model::ShardId;
-use crate::web::access::Access;
+use crate::web::access::Visitor;
 
 const POLICY: &str = "cleanup.policy";
 
@@ -158,12 +156,20 @@ impl Draft {
         }
     }
 
-    fn page(&self, broker: &BrokerConfig, failure: Option<Failure>) -> Page {
+    async fn page(&self, visitor: &Visitor, failure: Option<Failure>) -> Page {
+        let broker = visitor.broker_config().await;
+        let (is_assumed, broker) = (broker.is_none(), &*broker.unwrap_or_default());
         let [partitions, replicas] = default_counts(broker).map(|it| it.to_string());
         let brokers = format!("Brokers that are up: {}", self.text("brokers"));
         let body = html! {
             h1 { "New topic" }
             @if let Some(failure) = failure { (failure) }
+            @if is_assumed {
+                p.notice {
+                    "You may not see the broker's configs, so the hints and the estimate assume \
+                     Kafka's defaults."
+                }
+            }
             form.split #new-topic method="post" action="/topics/new" {
                 div.card.stack {
                     input type="hidden" name="brokers" value=(self.text("brokers"));
@@ -222,32 +228,27 @@ fn default_counts(broker: &BrokerConfig) -> [u32; 2] {
     counts.map(i32::unsigned_abs)
 }
 
-/// With its dynamic settings, which a new topic inherits.
-async fn broker_config(access: &Access) -> Arc<BrokerConfig> {
-    let asked = (access.node).run_on(ShardId(0), async |shard| shard.view().config.clone());
-    asked.await
-}
-
 pub async fn show(
-    State(access): State<Arc<Access>>,
+    Extension(visitor): Extension<Visitor>,
     admin: Admin,
     Query(mut draft): Query<Draft>,
 ) -> Result<Page, Failure> {
     let brokers = admin.brokers().await?.len();
     draft.0.insert("brokers".to_owned(), brokers.to_string());
-    Ok(draft.page(&*broker_config(&access).await, None))
+    Ok(draft.page(&visitor, None).await)
 }
 
 /// What the script fetches as the form changes.
 pub async fn show_plan(
-    State(access): State<Arc<Access>>,
+    Extension(visitor): Extension<Visitor>,
     Query(draft): Query<Draft>,
 ) -> Html<String> {
-    Html(draft.estimate(&*broker_config(&access).await).into_string())
+    let broker = visitor.broker_config().await.unwrap_or_default();
+    Html(draft.estimate(&broker).into_string())
 }
 
 pub async fn create(
-    State(access): State<Arc<Access>>,
+    Extension(visitor): Extension<Visitor>,
     admin: Admin,
     Form(draft): Form<Draft>,
 ) -> Response {
@@ -257,12 +258,7 @@ pub async fn create(
             (Done::TopicCreated.then(&address::of_topic("/topic", &topic.name))).into_response()
         }
         Err(failure) => {
-            let status = failure.status();
-            (
-                status,
-                draft.page(&*broker_config(&access).await, Some(failure)),
-            )
-                .into_response()
+            (failure.status(), draft.page(&visitor, Some(failure)).await).into_response()
         }
     }
 }
