@@ -1,6 +1,6 @@
 //! Who gets into the dashboard, and as whom it acts. `tests/interop` drives its pages in Chromium.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::{Command, Stdio};
 
@@ -472,8 +472,31 @@ fn a_crowd_of_unfinished_requests_is_closed_and_keeps_no_probe_waiting() {
     };
     let crowd = Vec::from_iter((0..200).map(stall));
     assert_eq!(browser.read("/healthz"), "alive\n");
-    let is_open = |socket: &&TcpStream| {
-        (socket.peek(&mut [0])).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    assert!(crowd.iter().filter(|it| is_open(it)).count() < 64);
+}
+
+#[test]
+fn forms_that_are_slow_to_arrive_keep_no_page_waiting() {
+    let (mut broker, browser) = prepare("127.0.0.1", &[]);
+    broker.launch();
+    let begin_form = |_| {
+        let mut socket = TcpStream::connect(browser.address()).unwrap();
+        let head = "POST /topics/new HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n\
+                    Content-Type: application/x-www-form-urlencoded\r\nContent-Length: 9\r\n\r\n";
+        socket.write_all(head.as_bytes()).unwrap();
+        // This comes once the broker waits for the form.
+        let mut answer = [0; 25];
+        socket.read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, b"HTTP/1.1 100 Continue\r\n\r\n");
+        socket.set_nonblocking(true).unwrap();
+        socket
     };
-    assert!(crowd.iter().filter(is_open).count() < 64);
+    let senders = Vec::from_iter((0..16).map(begin_form));
+    browser.read("/topics");
+    assert!(senders.iter().all(is_open));
+}
+
+/// For a socket that does not block, and has nothing to read.
+fn is_open(socket: &TcpStream) -> bool {
+    (socket.peek(&mut [0])).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }

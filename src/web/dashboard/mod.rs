@@ -4,7 +4,8 @@
 //! [`admit`] puts into the frame that all pages share.
 //!
 //! # Limits
-//! [`PAGES_AT_ONCE`] pages are worked on at a time, each with connections of its own.
+//! [`PAGES_AT_ONCE`] pages are worked on at a time, each with connections of its own. A form has
+//! arrived before its page takes a turn, so a slow sender holds up no other page.
 
 mod address;
 mod configs;
@@ -33,6 +34,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Router};
+use bytes::Bytes;
 use maud::html;
 use tokio::sync::Semaphore;
 
@@ -44,9 +46,17 @@ use page::{Failure, Page};
 
 const PAGES_AT_ONCE: usize = 8;
 
+/// Those of resets, which take megabytes while they arrive.
+const LARGE_FORMS_AT_ONCE: usize = 4;
+
 pub fn routes(access: &Arc<Access>) -> Router<Arc<Access>> {
-    let apply = post(reset::apply).layer(DefaultBodyLimit::max(reset::FORM_SIZE_MAX));
-    let turns = Arc::new(Semaphore::new(PAGES_AT_ONCE));
+    let turns = |count| middleware::from_fn_with_state(Arc::new(Semaphore::new(count)), take_turn);
+    let in_turn = (middleware::from_fn(receive_form), turns(PAGES_AT_ONCE));
+    let apply = post(reset::apply).layer((
+        turns(LARGE_FORMS_AT_ONCE),
+        DefaultBodyLimit::max(reset::FORM_SIZE_MAX),
+        in_turn.clone(),
+    ));
     let style = asset("text/css", include_str!("assets/dashboard.css"));
     let script = asset("text/javascript", include_str!("assets/dashboard.js"));
     let icon = asset("image/svg+xml", include_str!("assets/icon.svg"));
@@ -64,11 +74,11 @@ pub fn routes(access: &Arc<Access>) -> Router<Arc<Access>> {
         .route("/group", get(group::show))
         .route("/group/delete", post(group::delete))
         .route("/group/reset", get(reset::show).post(reset::preview))
-        .route("/group/reset/apply", apply)
         .route("/configs", get(configs::list))
         .route("/config", get(configs::show).post(configs::change))
-        // What comes after this layer asks no broker, and so does not wait behind a slow one.
-        .layer(middleware::from_fn_with_state(turns, take_turn))
+        .layer(in_turn)
+        .route("/group/reset/apply", apply)
+        // These ask no broker, and so do not wait behind a slow one.
         .route("/live", get(live::show))
         .route("/topics/plan", get(new_topic::show_plan))
         .fallback(not_found)
@@ -97,6 +107,10 @@ async fn admit(State(access): State<Arc<Access>>, mut request: Request, next: Ne
         }
         None => response,
     }
+}
+
+async fn receive_form(parts: Parts, form: Bytes, next: Next) -> Response {
+    next.run(Request::from_parts(parts, form.into())).await
 }
 
 async fn take_turn(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
