@@ -10,6 +10,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::Outcome;
+use super::output::{self, note};
 use super::settings::read_file;
 use crate::metrics::write_hgrm;
 use crate::metrics::{Interval, Measurements, Series, SlowRequest, Stage, Summary, Unit};
@@ -21,8 +22,7 @@ const FIGURES: [&str; 7] = ["count", "mean", "p50", "p90", "p99", "p99.9", "max"
 /// Raised when a field of the JSON export changes its meaning or goes.
 const JSON_VERSION: u32 = 1;
 
-/// Shows where a running broker's requests spend their time
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Arguments {
     /// The broker's corelog.http.listener
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10092")]
@@ -47,15 +47,6 @@ pub struct Arguments {
     hgrm: Option<PathBuf>,
 }
 
-/// Why a report is lost.
-#[derive(Debug, thiserror::Error)]
-pub enum LatencyError {
-    #[error("cannot write {path:?}: {cause}")]
-    Export { path: PathBuf, cause: io::Error },
-    #[error("cannot print the report: {0}")]
-    Print(io::Error),
-}
-
 /// Measures, prints and exports. A failed export does not cost the printed report.
 pub fn run(arguments: Arguments) -> Outcome {
     let mut client = Client::new(&arguments.address);
@@ -64,14 +55,14 @@ pub fn run(arguments: Arguments) -> Outcome {
         client.log_in_as(&Account::new(&properties, &|path| fs::read(path))?);
     }
     let before = client.snapshot()?;
-    eprintln!(
-        "Measuring for {}...",
-        humantime::format_duration(arguments.duration)
-    );
+    let duration = humantime::format_duration(arguments.duration);
+    note(format_args!("Measuring for {duration}..."));
     std::thread::sleep(arguments.duration);
     let report = Report::new(client.interval_since(&before)?, arguments.per_shard);
 
-    let printed = report.write_tables(&mut io::stdout());
+    let mut tables = Vec::new();
+    report.write_tables(&mut tables)?;
+    let printed = output::write(&tables);
     if let Some(path) = &arguments.json {
         export(path, |file| report.write_json(file))?;
     }
@@ -81,26 +72,18 @@ pub fn run(arguments: Arguments) -> Outcome {
     if let Some(folder) = &arguments.hgrm {
         report.export_histograms(folder)?;
     }
-    match printed {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        printed => Ok(printed.map_err(LatencyError::Print)?),
-    }
+    printed?;
+    Ok(())
 }
 
-fn export(
-    path: &Path,
-    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
-) -> Result<(), LatencyError> {
+fn export(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Outcome {
     let attempt = || {
         path.parent().map(fs::create_dir_all).transpose()?;
         let mut file = BufWriter::new(File::create(path)?);
         write(&mut file)?;
         file.flush()
     };
-    attempt().map_err(|cause| LatencyError::Export {
-        path: path.into(),
-        cause,
-    })
+    Ok(attempt().map_err(|cause| format!("cannot write {path:?}: {cause}"))?)
 }
 
 struct Report {
@@ -195,7 +178,7 @@ impl Report {
         rows.try_for_each(|row| writeln!(out, "{}", row.cells(3).join(",")))
     }
 
-    fn export_histograms(&self, folder: &Path) -> Result<(), LatencyError> {
+    fn export_histograms(&self, folder: &Path) -> Outcome {
         self.rows().try_for_each(|row| {
             let name = format!("{}-{}-{}.hgrm", row.shard, row.subject, row.measure);
             let (histogram, unit) = (row.series.values.histogram(), row.series.metric.unit());

@@ -6,14 +6,14 @@ mod client;
 mod cluster;
 mod consume;
 mod group;
-pub mod latency;
+mod latency;
 mod log;
 mod output;
 mod plan;
 mod produce;
 mod records;
 mod serve;
-pub mod settings;
+mod settings;
 mod topic;
 mod user;
 

@@ -1,18 +1,18 @@
 //! `corelog serve`: runs the node until it is told to stop.
 
-use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::{io, process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
+use super::Outcome;
 use super::settings::Settings;
 use crate::server::Server;
 
 static IS_STARTING: AtomicBool = AtomicBool::new(true);
 
-pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
+pub fn run(settings: &Settings) -> Outcome {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     let signals = receive(signals)?;
     let server = Server::start(settings.load()?)?;

@@ -12,7 +12,7 @@ use axum::http::StatusCode;
 use maud::{Markup, Render, html};
 use serde::Deserialize;
 
-use super::page::{Failure, Page};
+use super::page::{Failure, Page, select};
 use super::topic::{self, Tab};
 use super::{address, text};
 use crate::admin::{Admin, AdminError, Isolation, Partition, Position, Reading, Selection, units};
@@ -116,11 +116,7 @@ impl Search {
                 }
                 label {
                     "Show"
-                    select name="from" {
-                        @for (start, value, label) in starts {
-                            option value=(value) selected[start == self.from] { (label) }
-                        }
-                    }
+                    (select("from", &starts, self.from))
                 }
                 label.argument {
                     "Offset or time"

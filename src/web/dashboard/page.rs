@@ -109,6 +109,17 @@ pub fn figure(label: &str, value: impl Render) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 
+/// The field `name`, which offers each of `choices` with its value in the form and its label.
+pub fn select<T: PartialEq>(name: &str, choices: &[(T, &str, &str)], chosen: T) -> Markup {
+    html! {
+        select name=(name) {
+            @for (choice, value, label) in choices {
+                option value=(value) selected[*choice == chosen] { (label) }
+            }
+        }
+    }
+}
+
 /// A change that was made. The next page's address names it, so no link can put words there.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -14,7 +14,7 @@ use maud::{Markup, Render, html};
 use serde::Deserialize;
 
 use super::address::{self, GroupQuery};
-use super::page::{Done, Failure, Page, Section};
+use super::page::{Done, Failure, Page, Section, select};
 use super::text::{self, count};
 use crate::admin::{Admin, OffsetChange, Position, Reset, Selection, TopicPartition, units};
 use crate::metadata::check_topic_name;
@@ -97,11 +97,7 @@ impl Wish {
                 }
                 label {
                     "Move to"
-                    select name="to" {
-                        @for (target, value, label) in targets {
-                            option value=(value) selected[target == self.to] { (label) }
-                        }
-                    }
+                    (select("to", &targets, self.to))
                 }
                 label.argument {
                     "Offset, time or shift"
