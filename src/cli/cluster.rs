@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use super::Outcome;
 use super::client::{Administration, interruption};
 use super::output::{DRY_RUN, Output, Planned, Table, counted, facts, known, listed, note};
@@ -168,6 +170,8 @@ fn extent(moves: &[Move]) -> String {
 /// The throttle is lifted however the moves end.
 async fn execute(admin: &Admin, moves: &[Move], throttle: Option<u64>) -> Outcome {
     let interrupted = interruption()?;
+    // A terminal that closes must not end the process, nor cancel hours of copying.
+    let _ignored = signal(SignalKind::hangup())?;
     let outcome = async {
         if throttle.is_some() {
             admin.throttle(moves, throttle).await?;

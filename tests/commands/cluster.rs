@@ -1,5 +1,6 @@
 //! A cluster's status, and moving its partitions.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::fixture::{Cluster, wait_until};
@@ -57,7 +58,7 @@ fn a_node_gives_up_its_leaders_and_its_absence_is_shown() {
 }
 
 #[test]
-fn ctrl_c_cancels_a_throttled_move_and_lifts_the_throttle() {
+fn a_throttled_move_outlasts_a_hangup_until_ctrl_c_cancels_it_and_lifts_the_throttle() {
     let cluster = Cluster::start(&[]);
     let shell = Shell::of(&cluster);
     shell.ok("topic create t");
@@ -70,6 +71,7 @@ fn ctrl_c_cancels_a_throttled_move_and_lifts_the_throttle() {
         before[0]
     ));
     wait_until("it moves", || shell.json("cluster status")["moving"] == 1);
+    drain.signal(Signal::SIGHUP);
     assert_eq!(drain.interrupt().0, Some(1));
     wait_until("it is back", || replicas() == before);
     assert!(!shell.ok("topic describe t").contains("throttled"));

@@ -162,8 +162,12 @@ impl Running {
 
     /// The same after Ctrl-C.
     pub fn interrupt(self) -> (Option<i32>, String) {
-        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGINT).unwrap();
+        self.signal(Signal::SIGINT);
         self.finish()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 }
 
