@@ -23,8 +23,13 @@ use crate::config::Address;
 use crate::model::{ErrorCode, Offset};
 
 const WAIT_MS: i32 = 500;
-const FETCH_BYTES_MAX: i32 = 8 << 20;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
+
+/// Fetches start small and grow, since a caller may want only a few records, and a large fetch
+/// has the broker read from thousands of partitions.
+const FIRST_FETCH_BYTES: i32 = 32 << 10;
+const FETCH_GROWTH: i32 = 4;
+const FETCH_BYTES_MAX: i32 = 8 << 20;
 
 /// The wait before the leaders of failing partitions are looked up.
 const LOOK_UP_BACKOFF: Duration = Duration::from_millis(100);
@@ -67,6 +72,7 @@ pub struct Reader {
     strays: Vec<TopicPartition>,
     look_up_at: Option<Instant>,
     responses: u64,
+    fetch_bytes: i32,
 }
 
 impl Reader {
@@ -106,6 +112,7 @@ impl Reader {
             strays: Vec::new(),
             look_up_at: Some(Instant::now()),
             responses: 0,
+            fetch_bytes: FIRST_FETCH_BYTES,
         };
         Ok((reader, starts))
     }
@@ -125,6 +132,7 @@ impl Reader {
             };
             let runs = self.receive(fetched.expect("a fetch does not panic"))?;
             if !runs.is_empty() {
+                self.fetch_bytes = FETCH_BYTES_MAX.min(self.fetch_bytes * FETCH_GROWTH);
                 // The next records travel while the caller handles these.
                 self.fetch();
                 return Ok(Some(runs));
@@ -188,7 +196,7 @@ impl Reader {
         }
         for (leader, mut cursors) in by_leader {
             cursors.sort_by_key(|(_, cursor)| cursor.served);
-            let request = fetch_request(&cursors, self.isolation);
+            let request = fetch_request(&cursors, self.isolation).with_max_bytes(self.fetch_bytes);
             let keys = cursors.iter().map(|(key, _)| (*key).clone()).collect();
             let (admin, leader) = (self.admin.clone(), leader.clone());
             self.asked.insert(leader.clone());
@@ -265,7 +273,6 @@ fn fetch_request(cursors: &[(&TopicPartition, &Cursor)], isolation: Isolation) -
     FetchRequest::default()
         .with_max_wait_ms(WAIT_MS)
         .with_min_bytes(1)
-        .with_max_bytes(FETCH_BYTES_MAX)
         .with_isolation_level(isolation as i8)
         .with_topics(topics)
 }
