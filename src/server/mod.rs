@@ -4,27 +4,28 @@ mod check;
 mod listeners;
 mod machine;
 mod places;
+mod recovery;
 mod salvage;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::executor::block_on;
-use futures::future::join_all;
 
 use crate::config::BrokerConfig;
-use crate::metadata::Image;
-use crate::model::PartitionId;
+use crate::group::Groups;
 use crate::net::{BindError, GuardError, Guards};
 use crate::quorum::{self, Folders, Quorum};
-use crate::runtime;
 use crate::shard::{Node, Placement, Shard};
-use crate::storage::{self, LogState, RecoveryError, Run};
+use crate::storage::RecoveryError;
+use crate::transaction::Transactions;
+use crate::{coordinator, runtime};
 pub use check::{Finding, Outcome, check};
 use listeners::Sockets;
+use recovery::recover;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -157,16 +158,7 @@ impl Server {
         // The static settings alone may admit those whom the dynamic ones keep out.
         block_on(guards.clone().follow(&image)).map_err(StartError::DynamicGuard)?;
         block_on(placement.publish(image));
-        let placement = Arc::new(tokio::sync::Mutex::new(placement));
-        let followed = guards.clone();
-        node.quorum.subscribe(move |image| {
-            let (placement, guards) = (placement.clone(), followed.clone());
-            async move {
-                guards.follow(&image).await.unwrap_or_else(GuardError::log);
-                placement.lock().await.publish(image).await;
-            }
-            .boxed()
-        });
+        follow_metadata(&node, placement);
         block_on(node.run_on_all(async |shard| start_duties(shard)));
         sockets.serve(&node)?;
         let checked = node.clone();
@@ -203,74 +195,25 @@ impl Server {
     }
 }
 
+/// Passes each later image on to the guards, and then to the shards.
+fn follow_metadata(node: &Node, placement: Placement) {
+    let placement = Arc::new(tokio::sync::Mutex::new(placement));
+    let guards = node.guards.clone();
+    node.quorum.subscribe(move |image| {
+        let (placement, guards) = (placement.clone(), guards.clone());
+        async move {
+            guards.follow(&image).await.unwrap_or_else(GuardError::log);
+            placement.lock().await.publish(image).await;
+        }
+        .boxed()
+    });
+}
+
 /// Starts what a shard does unasked.
-fn start_duties(shard: std::rc::Rc<Shard>) {
-    runtime::spawn(crate::coordinator::follow::<crate::group::Groups>(
-        shard.clone(),
-    ));
-    runtime::spawn(crate::coordinator::follow::<crate::transaction::Transactions>(shard.clone()));
+fn start_duties(shard: Rc<Shard>) {
+    runtime::spawn(coordinator::follow::<Groups>(shard.clone()));
+    runtime::spawn(coordinator::follow::<Transactions>(shard.clone()));
     shard.start_cleanup();
     shard.start_leading();
     shard.start_mending();
-}
-
-type Logs = BTreeMap<PartitionId, (usize, LogState)>;
-
-/// Recovers the log dirs side by side, and checks what they hold against the metadata.
-async fn recover(
-    node: &Arc<Node>,
-    folders: &Folders,
-    image: &Arc<Image>,
-) -> Result<(Vec<Run>, Logs), StartError> {
-    let recover = |log_dir: usize| {
-        let mailbox = &node.mailboxes[log_dir % node.mailboxes.len()];
-        let root = folders.paths()[log_dir].clone();
-        let (node, image) = (node.clone(), image.clone());
-        mailbox.run(async move || {
-            let resources = node.memory.storage_resources(&node.config);
-            let salt = uuid::Uuid::new_v4().as_u64_pair().1;
-            let was_deleted = |topic| image.was_deleted(topic);
-            storage::recover(
-                &root,
-                &resources,
-                node.shards().len(),
-                salt,
-                &was_deleted,
-                runtime::wall_clock(),
-            )
-            .await
-        })
-    };
-    let outcomes = join_all((0..folders.paths().len()).map(recover)).await;
-    let (mut runs, mut logs) = (Vec::new(), Logs::new());
-    for (log_dir, outcome) in outcomes.into_iter().enumerate() {
-        let recovered = match outcome {
-            Err(damage @ RecoveryError::Damaged { .. }) => {
-                salvage::salvage(node, &folders.paths()[log_dir], image, damage).await?;
-                recover(log_dir).await?
-            }
-            outcome => outcome?,
-        };
-        runs.push(recovered.run);
-        for (id, log) in recovered.logs {
-            let mismatch = |problem| StartError::Mismatch {
-                log_dir: folders.paths()[log_dir].clone(),
-                topic: log.topic().to_owned(),
-                index: id.index,
-                problem,
-            };
-            if image
-                .topic_by_id(id.topic)
-                .and_then(|topic| topic.partition(id.index))
-                .is_none()
-            {
-                return Err(mismatch("the metadata does not know"));
-            }
-            if logs.contains_key(&id) {
-                return Err(mismatch("is in another log dir too"));
-            }
-            logs.insert(id, (log_dir, log));
-        }
-    }
-    Ok((runs, logs))
 }
