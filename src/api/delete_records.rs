@@ -1,9 +1,9 @@
 //! DeleteRecords: raises the start offset of partitions, on all their replicas that are alive.
 
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -13,10 +13,9 @@ use super::outcomes::error_code;
 use super::{Gate, Handler};
 use crate::metadata::Topic;
 use crate::model::{ErrorCode, Offset};
-use crate::partition::Partition;
 use crate::runtime;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::TopicRef;
+use crate::shard::{Place, Shard, TopicRef, in_shares};
 
 /// The offset that asks for every committed record to go.
 const HIGH_WATERMARK: i64 = -1;
@@ -28,7 +27,7 @@ impl Handler for DeleteRecordsRequest {
         let (context, rights) = gate.by_item();
         let view = &context.shard.view();
         let deadline = runtime::now() + Duration::from_millis(self.timeout_ms.max(0) as u64);
-        let questions = self.topics.iter().map(|topic| {
+        let questions = self.topics.iter().flat_map(|topic| {
             let allowed = rights.check(Operation::Delete, Resource::topic(&topic.name));
             let route = view.route(TopicRef::Name(&topic.name));
             topic.partitions.iter().map(move |asked| {
@@ -37,13 +36,19 @@ impl Handler for DeleteRecordsRequest {
                 if Topic::is_internal(&topic.name) {
                     return Err(ErrorCode::InvalidTopicException);
                 }
-                Ok((place, (asked.offset, deadline)))
+                Ok((place.shard, (place, asked.offset)))
             })
         });
-        let starts = context.shard.each_partition(questions, delete).await;
+        let starts = in_shares(questions, |owner, share: Vec<(Place, i64)>| {
+            context.shard.call(owner, async move |shard| {
+                Ok(delete_all(&shard, share, deadline).await)
+            })
+        });
+        let mut starts = starts.await.into_iter();
 
-        let topics = self.topics.iter().zip(starts).map(|(topic, starts)| {
-            let partitions = topic.partitions.iter().zip(starts).map(|(asked, start)| {
+        let topics = self.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut starts);
+            let partitions = partitions.map(|(asked, start)| {
                 DeleteRecordsPartitionResult::default()
                     .with_partition_index(asked.partition_index)
                     .with_low_watermark(Offset::to_wire(start.ok()))
@@ -57,10 +62,19 @@ impl Handler for DeleteRecordsRequest {
     }
 }
 
-async fn delete(
-    partition: Rc<Partition>,
-    (offset, deadline): (i64, Instant),
-) -> Result<Offset, ErrorCode> {
-    let offset = (offset != HIGH_WATERMARK).then_some(Offset(offset));
-    partition.delete_before(offset, deadline).await
+/// All at once, so that they share a checkpoint and one fetch of each follower.
+async fn delete_all(
+    shard: &Shard,
+    share: Vec<(Place, i64)>,
+    deadline: Instant,
+) -> Vec<Result<Offset, ErrorCode>> {
+    let delete = async |(place, offset): (Place, i64)| {
+        runtime::yield_if_needed().await;
+        let offset = (offset != HIGH_WATERMARK).then_some(Offset(offset));
+        shard
+            .partition(place)?
+            .delete_before(offset, deadline)
+            .await
+    };
+    join_all(share.into_iter().map(delete)).await
 }
