@@ -19,13 +19,13 @@ pub mod transaction;
 
 // The machine.
 pub mod metrics;
-pub mod net;
+mod net;
 pub mod quorum;
 pub mod runtime;
 pub mod storage;
 
 // The broker.
-pub mod api;
+mod api;
 pub mod coordinator;
 pub mod partition;
 pub mod shard;
