@@ -11,8 +11,6 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
 use crate::fixture::Broker;
 use cap::Cap;
 use loads::{Load, Target};
@@ -57,8 +55,6 @@ overloads! {
 
 fn withstands(name: &str, loads: &[Load]) {
     let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors).unwrap();
     for shards in [1, 2] {
         let cap = Cap::new(BUDGET);
         let mut broker = Broker::prepare(&[
