@@ -55,9 +55,14 @@ mod sasl;
 mod transactional_records;
 mod transactions;
 
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::ApiKey;
+
 use case::Case;
 use fixture::Broker;
-use peer::Peer;
+use fixture::client::api_versions;
+use peer::{COMPATIBILITY, Peer};
 
 const CASES: &[&[Case]] = &[
     // One line for each module.
@@ -98,4 +103,24 @@ fn every_advertised_version_has_a_case() {
     let mut uncovered = case::advertised(broker.address());
     uncovered.retain(|&(api, version)| !cases.iter().any(|case| case.covers(api, version)));
     assert_eq!(uncovered, []);
+}
+
+#[test]
+fn the_manual_lists_exactly_the_advertised_versions() {
+    let broker = Broker::start(&[]);
+    let offers = broker.client().call(&api_versions()).api_keys;
+    let advertised = BTreeSet::from_iter(offers.iter().map(|offer| {
+        let api = ApiKey::try_from(offer.api_key).unwrap();
+        match (offer.min_version, offer.max_version) {
+            (oldest, newest) if oldest == newest => format!("{api:?} {newest}"),
+            (oldest, newest) => format!("{api:?} {oldest}-{newest}"),
+        }
+    }));
+
+    let (_, table) = COMPATIBILITY
+        .split_once("and versions |\n|---|---|\n")
+        .unwrap();
+    let cells = table.lines().map_while(|row| row.split('|').nth(2));
+    let listed = cells.flat_map(|cell| cell.trim().split(", ").map(str::to_owned));
+    assert_eq!(BTreeSet::from_iter(listed), advertised);
 }

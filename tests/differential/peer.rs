@@ -15,7 +15,7 @@ use kafka_protocol::protocol::Request;
 use crate::answer::{Normaliser, Transcript};
 use crate::fixture::{Client, Topic};
 
-const COMPATIBILITY: &str = include_str!("../../docs/compatibility.md");
+pub const COMPATIBILITY: &str = include_str!("../../docs/compatibility.md");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Implementation {
