@@ -10,7 +10,7 @@ COPY loadgen loadgen
 RUN cargo build --release --locked --workspace
 
 FROM debian:bookworm-slim
-# curl is for health checks. The user's id is that of Kafka's images, so volumes carry over.
+# curl is for health checks. The user's id is that of Kafka's images, so a folder made for them can be written.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* \
