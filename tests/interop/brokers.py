@@ -146,7 +146,7 @@ class Corelog(Broker):
 
     @staticmethod
     def binary() -> Path:
-        return REPOSITORY / os.environ["CORELOG_BINARY"]
+        return Path(os.environ["CORELOG_BINARY"])
 
     def command(self) -> list[str]:
         settings = [

@@ -68,6 +68,13 @@ def produce(
         raise KafkaException(error)
 
 
+def transactional(broker: Broker, transactional_id: str) -> Producer:
+    """A producer that may begin a transaction."""
+    producer = Producer(config(broker, [f"transactional.id={transactional_id}"]))
+    producer.init_transactions(PATIENCE)
+    return producer
+
+
 @contextmanager
 def consumer(broker: Broker, *settings: str) -> Iterator[Consumer]:
     """A consumer, in a new group unless the settings name one."""

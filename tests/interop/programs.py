@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from brokers import KAFKA_SCRIPT, Broker, eventually
+from brokers import KAFKA_SCRIPT, REPOSITORY, Broker, eventually
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 FRANZ_GO = "github.com/twmb/franz-go@v1.22.3"
@@ -25,6 +25,27 @@ def run(*command: object, check: bool = True, **options: Any) -> subprocess.Comp
         output = f"{result.stdout or ''}{result.stderr or ''}"[-20_000:]
         raise AssertionError(f"{command[:8]} ended with {result.returncode}:\n{output}")
     return result
+
+
+def run_isolated(script: str, folder: Path, variables: dict[str, str]) -> str:
+    """Runs a shell script with a network and mounts of its own. What it starts ends with it."""
+    isolated = "unshare --map-root-user --net --mount --pid --fork --kill-child bash -ec"
+    script = f"ip link set lo up\n{script}"
+    return run(
+        *isolated.split(), script, cwd=folder, env=os.environ | variables, timeout=150
+    ).stdout
+
+
+def after_mount(arguments: str) -> list[str]:
+    """The start of a command that alone sees what `mount` does with these arguments."""
+    script = f'mount {arguments} && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+
+
+def cargo_test(arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
+    """Runs tests that are written in Rust. They may fail."""
+    command = ["cargo", "test", "--workspace", *arguments.split()]
+    return run(*command, cwd=REPOSITORY, env=os.environ | variables, check=False)
 
 
 def tool(broker: Broker, line: str, **options: Any) -> subprocess.CompletedProcess[str]:

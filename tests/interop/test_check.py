@@ -11,7 +11,7 @@ import pytest
 
 from brokers import Broker, Corelog
 from conftest import only_corelog, prepared
-from programs import run
+from programs import after_mount, run
 
 pytestmark = only_corelog
 
@@ -36,11 +36,6 @@ def findings(broker: Broker, wrapper: list[str], **options: Any) -> dict[str, st
     return {it["check"]: f"{it['outcome']}: {it['message']}" for it in report["findings"]}
 
 
-def mounting(broker: Broker, file_system: str) -> list[str]:
-    script = f'mount {file_system} none {broker.data} && exec "$@"'
-    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
-
-
 def assert_says(finding: str, outcome: str, remedy: str) -> None:
     assert finding.startswith(outcome) and remedy in finding
 
@@ -61,12 +56,12 @@ def test_few_descriptors_are_warned_of(broker: Broker) -> None:
 
 
 def test_a_file_system_without_direct_io_fails(broker: Broker) -> None:
-    found = findings(broker, mounting(broker, "-t ramfs"))
+    found = findings(broker, after_mount(f"-t ramfs none {broker.data}"))
     assert_says(found["direct I/O"], "failed", "ext4 or XFS")
 
 
 def test_a_small_file_system_in_memory_fails(broker: Broker) -> None:
-    found = findings(broker, mounting(broker, "-t tmpfs -o size=16m"))
+    found = findings(broker, after_mount(f"-t tmpfs -o size=16m none {broker.data}"))
     assert_says(found["free space"], "failed", "grow the disk")
     assert_says(found["file system"], "warning", "emptied at a reboot")
 

@@ -12,7 +12,7 @@ import pytest
 from brokers import Broker, Corelog, Port
 from clients import numbered, partitions, produce, read_all
 from conftest import only_corelog, prepared
-from programs import run
+from programs import after_mount, run
 
 pytestmark = only_corelog
 
@@ -139,7 +139,5 @@ def test_blocked_io_uring_stops_the_start_and_names_the_cure(broker: Broker) -> 
 
 def test_a_file_system_without_direct_io_stops_the_start_and_names_the_cure(broker: Broker) -> None:
     broker.data.mkdir()
-    on_ramfs = f'mount -t ramfs ramfs {broker.data} && exec "$@"'
-    private_mounts = ["unshare", "--map-root-user", "--mount", "sh", "-c", on_ramfs, "sh"]
-    [message] = broker.refusal(private_mounts).splitlines()
+    [message] = broker.refusal(after_mount(f"-t ramfs none {broker.data}")).splitlines()
     assert "direct I/O" in message and "log.dirs" in message and str(broker.data) in message

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 from kafka import KafkaConsumer, KafkaProducer
@@ -15,6 +16,8 @@ from conftest import Start
 pytestmark = pytest.mark.parametrize(("nodes", "shards"), [(1, 1), (1, 2), (1, 4), (3, 2)])
 
 MAX_WAIT = 5
+# A wait that must end early. Not even a busy machine makes a fetch take this long.
+LONG_WAIT = 25
 ONE_RECORD_BATCH = 69
 RECORDS = 86_000
 MIB = 1 << 20
@@ -52,30 +55,30 @@ def poll(consumer: KafkaConsumer, seconds: float = PATIENCE) -> list[bytes]:
     return [record.value for records in polled.values() for record in records]
 
 
-def first_fetch(broker: Broker, min_bytes: int, max_wait: int) -> tuple[list[bytes], float]:
-    """What a new consumer is given first, and after how many seconds."""
+def first_fetch(broker: Broker, min_bytes: int, max_wait: int) -> tuple[list[bytes], bool]:
+    """What a new consumer is given first, and whether that took the whole wait."""
     with subscribed(broker, fetch_min_bytes=min_bytes, fetch_max_wait_ms=max_wait * 1000) as source:
         began = time.monotonic()
-        return poll(source), time.monotonic() - began
+        return poll(source), time.monotonic() - began >= max_wait
 
 
 def test_fetch_min_bytes_holds_back_a_record_until_the_wait_is_over(broker: Broker) -> None:
     send(broker, [b"1"])
     thresholds = [1, ONE_RECORD_BATCH, ONE_RECORD_BATCH + 1, 1_000_000]
+    waits = [LONG_WAIT, LONG_WAIT, MAX_WAIT, MAX_WAIT]
     with ThreadPoolExecutor(len(thresholds)) as pool:
-        fetches = list(pool.map(lambda size: first_fetch(broker, size, MAX_WAIT), thresholds))
-    assert [values for values, _ in fetches] == [[b"1"]] * len(thresholds)
-    assert [seconds >= MAX_WAIT for _, seconds in fetches] == [False, False, True, True], fetches
+        fetches = list(pool.map(partial(first_fetch, broker), thresholds, waits))
+    assert fetches == [([b"1"], has_waited) for has_waited in [False, False, True, True]]
 
 
 def test_a_produce_that_crosses_fetch_min_bytes_ends_the_wait(broker: Broker) -> None:
     send(broker, [b"1"])
     with subscribed(
-        broker, fetch_min_bytes=ONE_RECORD_BATCH + 1, fetch_max_wait_ms=25_000
+        broker, fetch_min_bytes=ONE_RECORD_BATCH + 1, fetch_max_wait_ms=LONG_WAIT * 1000
     ) as source:
         assert poll(source, seconds=1) == []
         send(broker, [b"2"])
-        assert poll(source, seconds=10) == [b"1", b"2"]
+        assert poll(source, seconds=LONG_WAIT - 5) == [b"1", b"2"]
 
 
 def poll_sizes(broker: Broker, **settings: int) -> list[int]:

@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 import clients
@@ -118,8 +118,7 @@ def test_mirror_maker_migrates_topics_and_group_offsets_as_documented(
     records = clients.numbered(500)
     clients.create_topic(kafka, "orders", 2, "retention.ms=123456789")
     # With its marker it takes two offsets that the copy lacks.
-    aborter = Producer(clients.config(kafka, ["transactional.id=aborter"]))
-    aborter.init_transactions(PATIENCE)
+    aborter = clients.transactional(kafka, "aborter")
     aborter.begin_transaction()
     aborter.produce("orders", b"aborted", partition=1)
     assert aborter.flush(PATIENCE) == 0

@@ -9,9 +9,9 @@ import pytest
 from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
-from brokers import REPOSITORY, Port, eventually
+from brokers import REPOSITORY, Broker, eventually
 from clients import consumer, numbered, produce
-from conftest import Start, only_corelog
+from conftest import only_corelog
 
 pytestmark = only_corelog
 
@@ -26,21 +26,19 @@ GROUPS = [
 ]
 
 
-def get(http: Port, path: str) -> HTTPResponse:
-    connection = HTTPConnection(http.address)
+def get(broker: Broker, path: str) -> HTTPResponse:
+    connection = HTTPConnection(broker.http_port.address)
     connection.request("GET", path, headers={"Connection": "close"})
     return connection.getresponse()
 
 
-def test_every_series_parses_whatever_the_group_ids_and_is_documented(start: Start) -> None:
-    http = Port()
-    broker = start(f"corelog.http.listener={http.address}")
+def test_every_series_parses_whatever_the_group_ids_and_is_documented(broker: Broker) -> None:
     produce(broker, "events", numbered(100))
     for offset, group in enumerate(GROUPS):
         with consumer(broker, f"group.id={group}") as member:
             member.commit(offsets=[TopicPartition("events", 0, offset)], asynchronous=False)
 
-    response = get(http, "/metrics")
+    response = get(broker, "/metrics")
     assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     families = {it.name: it for it in text_string_to_metric_families(response.read().decode())}
 
@@ -61,16 +59,14 @@ def test_every_series_parses_whatever_the_group_ids_and_is_documented(start: Sta
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may trace a process that it did not start")
-def test_a_broker_is_unhealthy_while_one_of_its_shards_is_stuck(start: Start) -> None:
-    http = Port()
-    broker = start(f"corelog.http.listener={http.address}")
+def test_a_broker_is_unhealthy_while_one_of_its_shards_is_stuck(broker: Broker) -> None:
     assert broker.process
     threads = Path(f"/proc/{broker.process.pid}/task").iterdir()
     shard = min(int(it.name) for it in threads if (it / "comm").read_text() == "shard-1\n")
     stalling = f"strace -o /dev/null --inject=io_uring_enter:delay_enter=600s --attach={shard}"
     with subprocess.Popen(stalling.split()) as tracer:
         try:
-            eventually("it is unhealthy", lambda: get(http, "/healthz").status == 503)
+            eventually("it is unhealthy", lambda: get(broker, "/healthz").status == 503)
         finally:
             tracer.kill()
-    eventually("it is healthy again", lambda: get(http, "/healthz").status == 200)
+    eventually("it is healthy again", lambda: get(broker, "/healthz").status == 200)

@@ -31,12 +31,7 @@ FRANZ_GO_UNSUPPORTED = {
     "TestConsumeRegexShareSkipsInternal": "share groups",
     "TestOAuthAuth": "OAUTHBEARER",
 }
-KAFKA_PYTHON_UNSUPPORTED = {
-    "test_elect_leaders": "ElectLeaders",
-    "test_alter_partition_reassignments": "AlterPartitionReassignments",
-    "test_alter_replica_log_dirs": "AlterReplicaLogDirs",
-    "test_describe_metadata_quorum": "DescribeQuorum",
-}
+KAFKA_PYTHON_UNSUPPORTED = {"test_alter_replica_log_dirs": "AlterReplicaLogDirs"}
 
 
 @pytest.mark.parametrize(
@@ -108,4 +103,4 @@ def test_kafka_python(start: Start) -> None:
     # Against Apache Kafka too, this one skips: it is for brokers before 0.10.1.
     skips = [case.get("name") for case in cases if case.find("skipped") is not None]
     assert skips == ["test_kafka_consumer_offsets_for_time_old"]
-    assert len(cases) - len(skips) == 51
+    assert len(cases) - len(skips) == 54

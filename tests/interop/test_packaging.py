@@ -15,7 +15,7 @@ import yaml
 from brokers import REPOSITORY, Broker, Corelog, Port, eventually
 from clients import create_topic, numbered, offsets, partitions, produce, read_all
 from conftest import only_corelog, prepared
-from programs import kcat, run
+from programs import after_mount, kcat, run
 
 pytestmark = only_corelog
 
@@ -80,16 +80,15 @@ def test_the_unit_s_settings_serve_within_its_system_calls(broker: Broker) -> No
     profile = broker.folder / "profile.json"
     rule = {"action": "SCMP_ACT_ALLOW", "names": sorted(allowed - denied)}
     profile.write_text(json.dumps({"syscalls": [rule]}))
-    http = Port()
     serve = [str(Corelog.binary()), "serve", str(PACKAGING / "server.properties")]
     variables = os.environ | {
         "KAFKA_LISTENERS": f"PLAINTEXT://{broker.address}",
-        "KAFKA_CORELOG_HTTP_LISTENER": http.address,
+        "KAFKA_CORELOG_HTTP_LISTENER": broker.http_port.address,
         **QUICK,
     }
     [state] = unit_values("StateDirectory")
     broker.start([*with_own_var_lib(broker), *CONFINE, str(profile), *serve], env=variables)
-    put_to_work(broker, http)
+    put_to_work(broker, broker.http_port)
     broker.stop()
     assert (broker.data / state / "events-0").is_dir()
 
@@ -97,8 +96,7 @@ def test_the_unit_s_settings_serve_within_its_system_calls(broker: Broker) -> No
 def with_own_var_lib(broker: Broker) -> list[str]:
     """The start of a command that sees the broker's data folder as /var/lib."""
     broker.data.mkdir(exist_ok=True)
-    script = f'mount --bind {broker.data} /var/lib && exec "$@"'
-    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    return after_mount(f"--bind {broker.data} /var/lib")
 
 
 def in_container(broker: Broker, *command: object) -> list[str]:

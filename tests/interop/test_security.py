@@ -17,7 +17,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from brokers import KAFKA_SCRIPT, PATIENCE, Broker, Port, eventually
 from clients import create_topic, numbered, pairs, produce, read_all
-from conftest import AGAINST_ITSELF, listening, only_corelog
+from conftest import AGAINST_ITSELF, AUTHORIZER, listening, only_corelog
 from programs import franz_go_module, run
 from stores import CLIENT, KEY_PASSWORD, PASSWORD, make_stores
 
@@ -91,7 +91,7 @@ def secured(stores: Path) -> Iterator[Secured]:
         "listener.name.ssl.ssl.client.auth=required",
         f"sasl.enabled.mechanisms={','.join(MECHANISMS)}",
         f"connections.max.reauth.ms={LOGIN_LIFETIME * 1000}",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        AUTHORIZER,
         f"super.users=User:ANONYMOUS;User:alice;User:{client}",
     ) as (broker, ports):
         broker.start(env=os.environ | {"KAFKA_OPTS": f"-Djava.security.auth.login.config={logins}"})

@@ -9,11 +9,9 @@ import pytest
 
 from brokers import KAFKA_SCRIPT, REPOSITORY, Corelog
 from conftest import only_corelog
-from programs import run
+from programs import run_isolated
 
 GUIDE = (REPOSITORY / "docs/security.md").read_text()
-# The guide's ports are free in there, and its nodes end with the shell.
-ISOLATED = "unshare --map-root-user --net --pid --fork --kill-child bash -ec"
 
 
 def blocks(language: str, text: str) -> list[str]:
@@ -39,8 +37,7 @@ def test_the_guide(nodes_log_in: bool) -> None:
         for tool in set(re.findall(r"kafka-[a-z-]+", script)):
             (folder / tool).write_text(f'#!/bin/sh\nexec "{KAFKA_SCRIPT}" {tool} "$@"\n')
             (folder / tool).chmod(0o700)
-        environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
-        script = f"trap 'cat node-?.log' EXIT; ip link set lo up\n{script}"
-        printed = run(*ISOLATED.split(), script, cwd=folder, env=environment, timeout=150).stdout
+        variables = {"PATH": f"{folder}:{os.environ['PATH']}"}
+        printed = run_isolated(f"trap 'cat node-?.log' EXIT\n{script}", folder, variables)
     assert "\nhello\n" in printed and "Completed updating config for broker 1" in printed
     assert "-secret" not in printed

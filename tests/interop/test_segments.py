@@ -4,10 +4,8 @@ import re
 import struct
 from pathlib import Path
 
-from confluent_kafka import Producer
-
 from brokers import KAFKA_SCRIPT, PATIENCE, Broker, eventually
-from clients import config, create_topic, numbered, produce
+from clients import create_topic, numbered, produce, transactional
 from programs import CODECS, run
 
 RECORDS_PER_CODEC = 3000
@@ -76,15 +74,14 @@ def test_sealed_quiet_and_cleanly_stopped_segments_are_kafka_s(broker: Broker) -
 
 def test_markers_and_the_index_of_aborted_transactions_are_kafka_s(broker: Broker) -> None:
     create_topic(broker, "events")
-    producer = Producer(config(broker, ["transactional.id=writer"]))
-    producer.init_transactions(PATIENCE)
+    producer = transactional(broker, "writer")
     for end in [producer.abort_transaction, producer.commit_transaction] * 2:
         producer.begin_transaction()
         producer.produce("events", b"value", partition=0)
         assert producer.flush(PATIENCE) == 0
         end(PATIENCE)
     # This waits until the last marker is written.
-    Producer(config(broker, ["transactional.id=writer"])).init_transactions(PATIENCE)
+    transactional(broker, "writer")
     broker.stop()
 
     [segment] = broker.segments("events")

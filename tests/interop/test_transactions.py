@@ -9,14 +9,9 @@ from confluent_kafka import KafkaException, Producer, TopicPartition
 
 import clients
 from brokers import PATIENCE, Broker, eventually
+from clients import transactional
 from conftest import on_three_nodes
 from programs import running, tool
-
-
-def transactional(broker: Broker, transactional_id: str) -> Producer:
-    producer = Producer(clients.config(broker, [f"transactional.id={transactional_id}"]))
-    producer.init_transactions(PATIENCE)
-    return producer
 
 
 def begin(producer: Producer, value: bytes) -> None:

@@ -13,13 +13,11 @@ import pytest
 
 from brokers import Corelog
 from conftest import only_corelog
-from programs import run
+from programs import run_isolated
 
-ISOLATED = "unshare --map-root-user --net --mount --pid --fork --kill-child bash -ec"
 READERS = 6
 SCRIPT = f"""
 mount -t tmpfs none /run
-ip link set lo up
 ip netns add far
 ip link add near type veth peer far netns far
 ip address add 192.0.2.1/24 dev near && ip link set near up
@@ -63,7 +61,7 @@ def test_another_host_reads_what_was_written(locked_kib: int, tmp_path: Path) ->
     lines = b"".join(base64.b64encode(os.urandom(7500)) + b"\n" for _ in range(1500))
     (tmp_path / "lines").write_bytes(lines)
     variables = {"BROKER": str(Corelog.binary()), "GET": GET, "LOCKED_KIB": str(locked_kib)}
-    run(*ISOLATED.split(), SCRIPT, cwd=tmp_path, env=os.environ | variables, timeout=150)
+    run_isolated(SCRIPT, tmp_path, variables)
 
     assert lent_bytes(tmp_path / "metrics-near") == 0
     lent = lent_bytes(tmp_path / "metrics-far")
