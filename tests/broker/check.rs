@@ -2,18 +2,18 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use serde_json::Value;
 
+use crate::fixture::process::corelog;
 use crate::fixture::{Batch, Broker};
 
 /// Checks the settings with which the broker would be launched.
 fn run(broker: &Broker, options: &[&str]) -> Output {
-    let serve = broker.command();
-    let mut check = Command::new(serve.get_program());
-    check.env_clear().arg("check").args(options);
-    check.args(serve.get_args().skip(1));
+    let mut check = corelog();
+    check.arg("check").args(options);
+    check.args(broker.command().get_args().skip(1));
     check.current_dir(broker.scratch("")).output().unwrap()
 }
 

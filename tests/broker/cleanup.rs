@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use kafka_protocol::ResponseError;
+
 use crate::fixture::batch::now;
 use crate::fixture::configs::{BROKER, Resource, TOPIC};
 use crate::fixture::requests::EARLIEST;
 use crate::fixture::{Batch, Broker, Client, Codec, Record, Topic, wait_until};
 
 const HOUR: i64 = 3_600_000;
-const OFFSET_OUT_OF_RANGE: i16 = 1;
 
 struct Fixture {
     broker: Broker,
@@ -114,7 +115,7 @@ fn segments_expire_by_age_oldest_first_and_stay_gone() {
     log.await_segments(&[2, 3]);
     assert_eq!(
         log.client.fetch(&log.topic, 0, 1).error_code,
-        OFFSET_OUT_OF_RANGE
+        ResponseError::OffsetOutOfRange.code()
     );
 
     log.set("retention.ms=-1");

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 use crate::fixture::batch::values;
 use crate::fixture::client::{api_versions, frame};
 use crate::fixture::requests::{LATEST, TIMEOUT_MS, batches};
-use crate::fixture::{Batch, Broker, flawed, text, wait_until};
+use crate::fixture::{Batch, Broker, eventually, flawed, text, wait_until};
 
 #[test]
 fn a_client_from_the_future_is_told_which_versions_to_use() {
@@ -160,7 +160,9 @@ fn produces_without_acks_are_stored_although_the_client_leaves_at_once() {
 #[test]
 fn an_idle_connection_is_closed_after_connections_max_idle_ms() {
     let broker = Broker::start(&["connections.max.idle.ms=300"]);
-    let mut client = broker.client();
-    assert!(client.is_usable());
+    let mut client = eventually("a client is served before it counts as idle", || {
+        let mut client = broker.client();
+        client.is_usable().then_some(client)
+    });
     assert!(client.gets_closed());
 }

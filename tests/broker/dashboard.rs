@@ -2,14 +2,14 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
 
 use crate::fixture::acls::{AUTHORIZER, Kind, Operation, allow};
 use crate::fixture::browser::Browser;
 use crate::fixture::groups::Group;
-use crate::fixture::process::Port;
+use crate::fixture::process::{Port, corelog};
 use crate::fixture::sasl::{
     PLAIN_MODULE, SCRAM_256, SCRAM_512, SCRAM_MODULE, alter_users, deletion,
 };
@@ -290,7 +290,7 @@ fn the_latency_command_names_clients_to_the_user_of_a_properties_file() {
         let login = format!("{SCRAM_MODULE} username=\"admin\" password=\"{password}\";");
         let properties = format!("sasl.mechanism={SCRAM_512}\nsasl.jaas.config={login}");
         std::fs::write(&file, properties).unwrap();
-        let mut command = Command::new(broker.command().get_program());
+        let mut command = corelog();
         command.args(["latency", "--duration=100ms", "--address", &address]);
         command.arg("--command-config").arg(&file);
         let mut child = (command

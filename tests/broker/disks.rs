@@ -1,6 +1,7 @@
 //! A lone broker on a small file system of its own, which fills up, fails or loses its power.
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use rdkafka::consumer::{CommitMode, Consumer};
 
 use crate::fixture::batch::values;
@@ -8,9 +9,6 @@ use crate::fixture::configs::{Resource, TOPIC};
 use crate::fixture::disk::{Disk, FileSystem};
 use crate::fixture::{Batch, Broker, Topic, text, wait_until};
 use crate::librdkafka::{Placed, Producer, consume, subscribe};
-
-const COORDINATOR_NOT_AVAILABLE: i16 = 15;
-const KAFKA_STORAGE_ERROR: i16 = 56;
 
 /// A broker with two shards, and a few records that must stay readable throughout.
 struct Stage {
@@ -64,10 +62,11 @@ impl Stage {
         let mut taken = 0;
         for answer in &answer.responses[0].partition_responses {
             let acknowledged = &mut self.acknowledged[answer.index as usize];
-            match (answer.error_code, answer.base_offset) {
-                (KAFKA_STORAGE_ERROR, -1) => continue,
-                outcome => assert_eq!(outcome, (0, *acknowledged)),
+            let outcome = (answer.error_code, answer.base_offset);
+            if outcome == (ResponseError::KafkaStorageError.code(), -1) {
+                continue;
             }
+            assert_eq!(outcome, (0, *acknowledged));
             *acknowledged += 1;
             taken += 1;
         }
@@ -215,7 +214,7 @@ fn groups_form_and_read_once_a_full_disk_has_no_space_left_for_their_offsets() {
         refusals = if outcome() == 0 { 0 } else { refusals + 1 };
         refusals == 30
     });
-    assert_eq!(outcome(), COORDINATOR_NOT_AVAILABLE);
+    assert_eq!(outcome(), ResponseError::CoordinatorNotAvailable.code());
 
     assert_eq!(stage.broker.client().committed(&group), [7; 100]);
     let consumer = subscribe(&stage.broker, "late", "kept", &["enable.auto.commit=false"]);

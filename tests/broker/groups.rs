@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, thread};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest, ListGroupsRequest};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
@@ -220,7 +221,6 @@ fn the_offsets_topic_is_compacted_and_what_is_left_survives_a_crash() {
 #[test]
 fn a_request_with_too_many_items_is_refused_whole_and_briefly() {
     const LIMIT: usize = 100_000;
-    const INVALID_REQUEST: i16 = 42;
     // With less, so many fields would close the connection.
     let broker = Broker::start(&["corelog.memory.bytes=2147483648"]);
     let mut client = broker.client();
@@ -256,7 +256,7 @@ fn a_request_with_too_many_items_is_refused_whole_and_briefly() {
         client.call(&wide_fetch).groups[0].error_code,
         client.call(&long_fetch).groups[0].error_code,
     ];
-    assert_eq!(codes, [INVALID_REQUEST; 8]);
+    assert_eq!(codes, [ResponseError::InvalidRequest.code(); 8]);
     assert_eq!(client.committed(&group), [7]);
 }
 
@@ -277,7 +277,6 @@ fn a_group_with_a_large_record_survives_a_crash() {
 
 #[test]
 fn damaged_offsets_make_their_groups_unavailable_rather_than_forgetful() {
-    const COORDINATOR_NOT_AVAILABLE: i16 = 15;
     let mut broker = Broker::start(&["offsets.topic.num.partitions=2"]);
     let mut client = broker.client();
     let topic = client.create_topic("events", 1, &[]);
@@ -298,7 +297,10 @@ fn damaged_offsets_make_their_groups_unavailable_rather_than_forgetful() {
     broker.launch();
     let mut client = broker.client();
     let answer = client.call(&damaged.fetch(&client, None));
-    assert_eq!(answer.groups[0].error_code, COORDINATOR_NOT_AVAILABLE);
+    assert_eq!(
+        answer.groups[0].error_code,
+        ResponseError::CoordinatorNotAvailable.code()
+    );
     assert!(
         broker
             .log()

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::fixture::disk::{Disk, FileSystem};
-use crate::fixture::process::Port;
+use crate::fixture::process::{Port, corelog};
 use crate::fixture::{Batch, Broker, eventually, wait_until};
 
 const PRODUCE_STAGES: [&str; 7] = [
@@ -66,7 +66,7 @@ fn the_stages_of_produces_under_way_are_printed_and_exported() {
 
     // A busy disk may finish no commit in one interval.
     wait_until("an interval has a produce", || {
-        let mut command = Command::new(broker.command().get_program())
+        let mut command = corelog()
             .args(["latency", "--address", &http.address().to_string()])
             .args("--duration 500ms --json out.json --csv out.csv --hgrm out".split(' '))
             .current_dir(broker.scratch(""))

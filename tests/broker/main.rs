@@ -1,7 +1,6 @@
 //! Drives the real `corelog` binary with librdkafka and with raw requests.
 //!
-//! It needs only Rust and a C toolchain. Each module is a subject, and each test starts a
-//! broker of its own.
+//! Each module is a subject, and each test starts a broker of its own.
 
 #[path = "../fixture/mod.rs"]
 pub mod fixture;

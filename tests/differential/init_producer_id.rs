@@ -1,5 +1,6 @@
 //! InitProducerId for idempotent producers.
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::InitProducerIdRequest;
 
 use crate::Peer;
@@ -13,7 +14,7 @@ cases! {
 }
 
 /// Kafka asks for a retry while it fetches a block of ids.
-const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
+const COORDINATOR_LOAD_IN_PROGRESS: i16 = ResponseError::CoordinatorLoadInProgress.code();
 
 fn idempotent() -> InitProducerIdRequest {
     InitProducerIdRequest::default().with_transactional_id(None)

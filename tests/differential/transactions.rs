@@ -1,5 +1,6 @@
 //! What a producer asks of its transaction coordinator, and what administrators see of that.
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
 use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, ApiKey, DescribeTransactionsRequest, InitProducerIdRequest,
@@ -42,7 +43,7 @@ cases! {
     }
 }
 
-const CONCURRENT_TRANSACTIONS: i16 = 51;
+const CONCURRENT_TRANSACTIONS: i16 = ResponseError::ConcurrentTransactions.code();
 const END_BUMPS_FROM: i16 = 5;
 
 pub fn start(peer: &Peer, stem: &str, flow: Flow) -> Transactor {
