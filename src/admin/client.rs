@@ -121,7 +121,7 @@ impl Admin {
         pool.idle.entry(address).or_default().push(connection);
     }
 
-    pub(super) async fn ask<R: Call>(&self, broker: &Address, request: &R) -> Result<R::Response> {
+    pub async fn ask<R: Call>(&self, broker: &Address, request: &R) -> Result<R::Response> {
         self.ask_within(self.timeouts().request, broker, request)
             .await
     }
@@ -143,7 +143,7 @@ impl Admin {
     }
 
     /// Keeps to one broker while it answers, so that a call sees what the one before it changed.
-    pub(super) async fn ask_any<R: Call>(&self, request: &R) -> Result<R::Response> {
+    pub async fn ask_any<R: Call>(&self, request: &R) -> Result<R::Response> {
         let home = self.pool().home.clone();
         let home = match home {
             Some(home) => home,

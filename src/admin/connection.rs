@@ -40,7 +40,7 @@ macro_rules! calls {
 calls! {
     AlterPartitionReassignmentsRequest = 0..=0,
     AlterUserScramCredentialsRequest = 0..=0,
-    ApiVersionsRequest = 0..=0,
+    ApiVersionsRequest = 0..=3,
     ConsumerGroupDescribeRequest = 0..=1,
     CreateAclsRequest = 1..=3,
     CreatePartitionsRequest = 0..=3,
@@ -78,6 +78,27 @@ pub fn wire<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
 }
 
+impl Contact {
+    /// A secured connection on which no request has been made, and how long its login lasts.
+    pub async fn dial(&self, address: &Address) -> Result<(Box<dyn Channel>, Option<Duration>)> {
+        let dialed = match &self.detour {
+            Some((advertised, instead)) if advertised == address => instead,
+            _ => address,
+        };
+        let socket = TcpStream::connect((&*dialed.host, dialed.port)).await;
+        let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
+        let socket = socket.map_err(|cause| unreachable(address, cause))?;
+        let secured = introduce(socket, &address.host, &self.security).await;
+        secured.map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidData => AdminError::Rejected {
+                address: address.clone(),
+                cause: cause.to_string(),
+            },
+            _ => unreachable(address, cause),
+        })
+    }
+}
+
 pub struct Connection {
     pub address: Address,
     channel: Box<dyn Channel>,
@@ -99,26 +120,12 @@ impl Connection {
     }
 
     async fn greet(address: &Address, contact: &Contact) -> Result<Self> {
-        let dialed = match &contact.detour {
-            Some((advertised, instead)) if advertised == address => instead,
-            _ => address,
-        };
-        let socket = TcpStream::connect((&*dialed.host, dialed.port)).await;
-        let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
-        let socket = socket.map_err(|cause| unreachable(address, cause))?;
-        let secured = introduce(socket, &address.host, &contact.security).await;
-        let (channel, lifetime) = secured.map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidData => AdminError::Rejected {
-                address: address.clone(),
-                cause: cause.to_string(),
-            },
-            _ => unreachable(address, cause),
-        })?;
+        let (channel, lifetime) = contact.dial(address).await?;
         let mut connection = Self {
             address: address.clone(),
             channel,
             client_id: wire(&contact.client_id),
-            offered: HashMap::from([(ApiVersionsRequest::KEY, ApiVersionsRequest::SPOKEN)]),
+            offered: HashMap::from([(ApiVersionsRequest::KEY, 0..=0)]),
             sent: 0,
             answered: 0,
             retires_at: lifetime.and_then(|it| Instant::now().checked_add(it / 2)),

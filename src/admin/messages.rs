@@ -1,5 +1,6 @@
 //! What a fetch gives a reader: the records that it may see, and copies of them to keep.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::{ControlFlow, Range};
 
@@ -11,7 +12,38 @@ use serde::{Serialize, Serializer};
 use super::text::as_text;
 use super::{AdminError, Result, TopicPartition};
 use crate::model::{Offset, ProducerId, Timestamp};
-use crate::record::{Batch, BatchError, Record};
+use crate::record::{Batch, BatchError, Header, Marker, Record};
+
+/// Tells which batches of one fetched partition an application never sees.
+pub struct Aborts {
+    /// Where each aborted transaction that lies ahead begins, the nearest last.
+    ahead: Vec<(Offset, ProducerId)>,
+    aborting: HashSet<ProducerId>,
+}
+
+impl Aborts {
+    pub fn new(listed: impl Iterator<Item = (Offset, ProducerId)>) -> Self {
+        let mut ahead = Vec::from_iter(listed);
+        ahead.sort_by_key(|(first, _)| Reverse(*first));
+        let aborting = HashSet::new();
+        Self { ahead, aborting }
+    }
+
+    /// Whether a batch is a marker, or aborted. It must be shown each batch, in order.
+    pub fn hides(&mut self, header: &Header, body: &[u8]) -> bool {
+        while let Some((_, producer)) = self.ahead.pop_if(|it| it.0 <= header.last_offset()) {
+            self.aborting.insert(producer);
+        }
+        if header.is_control() {
+            if let Some(marker) = Marker::parse(header, body).filter(|marker| !marker.commit) {
+                self.aborting.remove(&marker.producer);
+            }
+            return true;
+        }
+        header.is_transactional()
+            && (header.producer()).is_some_and(|it| self.aborting.contains(&it.id))
+    }
+}
 
 /// A stretch of one partition, without its markers and aborted records.
 pub struct Run {
@@ -29,10 +61,9 @@ impl Run {
         wanted: Range<Offset>,
         fetched: PartitionData,
     ) -> Result<Self> {
-        let mut aborts = fetched.aborted_transactions.unwrap_or_default();
-        aborts.sort_by_key(|abort| abort.first_offset);
-        let mut aborts = aborts.into_iter().peekable();
-        let mut aborting = HashSet::new();
+        let listed = fetched.aborted_transactions.into_iter().flatten();
+        let mut aborts =
+            Aborts::new(listed.map(|it| (Offset(it.first_offset), ProducerId(it.producer_id.0))));
         let (mut batches, mut next) = (Vec::new(), wanted.start);
         for batch in Batch::split(fetched.records.unwrap_or_default()) {
             let batch = match batch {
@@ -43,15 +74,7 @@ impl Run {
                 Err(cause) => return Err(unreadable(&key, next, cause)),
             };
             let header = batch.header;
-            while let Some(abort) = aborts.next_if(|it| it.first_offset <= header.last_offset().0) {
-                aborting.insert(ProducerId(abort.producer_id.0));
-            }
-            if let Some(marker) = batch.marker().filter(|marker| !marker.commit) {
-                aborting.remove(&marker.producer);
-            }
-            let is_aborted = header.is_transactional()
-                && (header.producer()).is_some_and(|it| aborting.contains(&it.id));
-            if !header.is_control() && !is_aborted {
+            if !aborts.hides(&header, &batch.body) {
                 batches.push(batch);
             }
             next = next.max(header.next_offset());

@@ -37,6 +37,13 @@ pub struct Client {
     #[arg(short, long, global = true, value_name = "HOST:PORT,...")]
     bootstrap_server: Option<String>,
 
+    #[command(flatten)]
+    properties: ClientProperties,
+}
+
+// The load generator takes these too.
+#[derive(clap::Args, Clone)]
+pub struct ClientProperties {
     /// A Kafka client's properties file, with security.protocol, ssl.* and sasl.*
     #[arg(long, global = true, value_name = "FILE")]
     command_config: Option<PathBuf>,
@@ -46,8 +53,8 @@ pub struct Client {
     command_property: Vec<String>,
 }
 
-impl Client {
-    pub fn properties(&self) -> Outcome<Properties> {
+impl ClientProperties {
+    pub fn read(&self) -> Outcome<Properties> {
         let mut properties = match &self.command_config {
             Some(path) => read_file(path)?.properties()?,
             None => Properties::default(),
@@ -58,6 +65,13 @@ impl Client {
                 .ok_or("--command-property has no \"=\": write it as key=value")?;
             properties.set(key.trim(), value);
         }
+        Ok(properties)
+    }
+}
+
+impl Client {
+    pub fn properties(&self) -> Outcome<Properties> {
+        let mut properties = self.properties.read()?;
         if let Some(servers) = &self.bootstrap_server {
             if servers.trim().is_empty() {
                 return Err("--bootstrap-server is empty".into());
@@ -79,7 +93,7 @@ pub async fn connect_for_records(properties: &Properties, client_id: &str) -> Ou
     Ok(Admin::connect(contact).await?)
 }
 
-fn contact(properties: &Properties, client_id: &str) -> Outcome<Contact> {
+pub fn contact(properties: &Properties, client_id: &str) -> Outcome<Contact> {
     let servers = (properties.get("bootstrap.servers")).unwrap_or(DEFAULT_BOOTSTRAP);
     let servers = servers
         .split(',')

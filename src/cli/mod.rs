@@ -27,6 +27,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use client::Administration;
+pub use client::{ClientProperties, contact};
 
 /// The error is printed as one line, and makes the command fail.
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
