@@ -136,7 +136,7 @@ pub fn run() -> Result<bool> {
         Command::Workloads => {
             for preset in PRESETS {
                 print(&format!(
-                    "{:18} {}",
+                    "{:19} {}",
                     preset.name,
                     preset.options().join(" ")
                 ));

@@ -4,6 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use corelog::admin::AdminError;
+use corelog::config::Address;
 use corelog::model::ErrorCode;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,20 +14,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{0}")]
     Settings(String),
-    #[error("cannot reach a broker at {address:?}: {source}")]
-    Unreachable { address: String, source: io::Error },
+    #[error(transparent)]
+    Admin(#[from] AdminError),
     #[error("lost the connection to {address}: {source}")]
-    Disconnected { address: String, source: io::Error },
-    #[error("the broker's answer is not the plaintext Kafka protocol: {0}")]
+    Disconnected { address: Address, source: io::Error },
+    #[error("the broker's answer breaks the Kafka protocol: {0}")]
     Protocol(String),
-    #[error("the broker does not serve {api} version {version}")]
-    Unsupported { api: String, version: i16 },
-    #[error("the broker refused to {action}: {code}{}", detail(.message))]
-    Refused {
-        action: String,
-        code: ErrorCode,
-        message: Option<String>,
-    },
     #[error("the broker made no progress for {0:?}")]
     Stalled(Duration),
     #[error(
@@ -46,12 +40,6 @@ pub enum Error {
     Interrupted,
 }
 
-fn detail(message: &Option<String>) -> String {
-    message
-        .as_ref()
-        .map_or_else(String::new, |message| format!(" ({message:?})"))
-}
-
 impl Error {
     /// Wraps a failed system call, for `map_err`.
     pub fn system<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Self {
@@ -69,18 +57,38 @@ impl Error {
         }
     }
 
+    pub fn settings(cause: impl ToString) -> Self {
+        Self::Settings(cause.to_string())
+    }
+
     pub fn protocol(cause: impl ToString) -> Self {
         Self::Protocol(cause.to_string())
     }
 
-    /// Turns a response's error code into a refusal of `action`.
-    pub fn check(code: i16, action: &str, message: Option<&str>) -> Result<()> {
-        ErrorCode::try_from_code(code).map_or(Ok(()), |code| {
-            Err(Self::Refused {
-                action: action.to_owned(),
-                code,
-                message: message.map(str::to_owned),
-            })
+    pub fn unasked_response() -> Self {
+        Self::protocol("a response without a request")
+    }
+
+    pub fn unasked_partition() -> Self {
+        Self::protocol("a response names a partition that its request did not")
+    }
+
+    /// `action` completes "cannot ...".
+    pub fn refused(code: ErrorCode, action: &str) -> Self {
+        Self::Admin(AdminError::Refused {
+            action: action.to_owned(),
+            code,
+            message: String::new(),
         })
+    }
+
+    /// Turns a response's error code into a refusal of `action`.
+    pub fn check(code: i16, action: &str) -> Result<()> {
+        ErrorCode::try_from_code(code).map_or(Ok(()), |code| Err(Self::refused(code, action)))
+    }
+
+    /// Whether it is a refusal that the same request may not meet again.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Admin(error) if error.code().is_some_and(|code| code.is_retriable()))
     }
 }

@@ -1,9 +1,7 @@
-//! The two clocks: a monotonic one for latency, and the wall's for records' timestamps.
+//! The monotonic clock by which latency is measured.
 
 use std::sync::LazyLock;
-use std::time::{Instant, SystemTime};
-
-use corelog::model::Timestamp;
+use std::time::Instant;
 
 use crate::load::Nanos;
 
@@ -11,9 +9,4 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub fn now() -> Nanos {
     ORIGIN.elapsed().as_nanos() as Nanos
-}
-
-pub fn wall_clock() -> Timestamp {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Timestamp(since_1970.as_millis() as i64)
 }

@@ -1,121 +1,111 @@
-//! Blocking requests to a cluster, for setting a run up and checking it afterwards.
+//! Blocking calls to a cluster, by corelog's admin client, for setting a run up and checking it
+//! afterwards. It also opens the connections that carry the load.
 //!
-//! Every wait is bounded by the request timeout.
+//! Every wait is bounded.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use corelog::model::{ProducerEpoch, ProducerId};
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use corelog::admin::{Admin, AdminError, Call, ConfigOwner, Contact, wire};
+use corelog::config::Address;
+use corelog::model::ProducerIdentity;
+use corelog::producer::TransactionVersion;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use tokio::runtime::Runtime;
 
 use super::interrupt;
+use super::link::Link;
 use crate::error::{Error, Result};
-use crate::load::wire::{Call, Outbox, frame_size, response, text};
+use crate::load::transactions::TIMEOUT_MS;
+use crate::load::wire::Versioned;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_BACKOFF: Duration = Duration::from_millis(20);
 
-pub fn dial(address: SocketAddr) -> Result<TcpStream> {
-    TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
-        .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-        .map_err(|source| Error::Unreachable {
-            address: address.to_string(),
-            source,
-        })
+/// What a coordinator is for. The numbers are Kafka's.
+#[derive(Clone, Copy)]
+pub enum KeyType {
+    Group = 0,
+    Transaction = 1,
 }
 
 pub struct Cluster {
-    bootstrap: SocketAddr,
-    pub timeout: Duration,
-    /// The address that answered, for each `host:port`.
-    addresses: HashMap<String, SocketAddr>,
-    connections: HashMap<SocketAddr, TcpStream>,
+    admin: Admin,
+    contact: Contact,
     served: ApiVersionsResponse,
+    runtime: Runtime,
 }
 
 impl Cluster {
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
-        let (bootstrap, stream) = dial_by_name(address)?;
-        let mut cluster = Self {
-            bootstrap,
-            timeout,
-            addresses: HashMap::from([(address.to_owned(), bootstrap)]),
-            connections: HashMap::from([(bootstrap, stream)]),
-            served: ApiVersionsResponse::default(),
+    pub fn connect(mut contact: Contact, timeout: Duration) -> Result<Self> {
+        contact.timeouts.request = timeout;
+        contact.timeouts.retry = contact.timeouts.retry.min(timeout);
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = (builder.enable_all().build()).map_err(Error::system("start a runtime"))?;
+        let admin = runtime.block_on(Admin::connect(contact.clone()))?;
+        let request = ApiVersionsRequest::default()
+            .with_client_software_name(wire(env!("CARGO_PKG_NAME")))
+            .with_client_software_version(wire(env!("CARGO_PKG_VERSION")));
+        let cluster = Self {
+            served: runtime.block_on(admin.ask_any(&request))?,
+            admin,
+            contact,
+            runtime,
         };
-        cluster.served = cluster.exchange(bootstrap, &ApiVersionsRequest::default())?;
         cluster.require::<ProduceRequest>()?;
         cluster.require::<FetchRequest>()?;
         Ok(cluster)
     }
 
-    pub fn require<R: Call>(&self) -> Result<()> {
-        let mut served = self
-            .served
-            .api_keys
-            .iter()
-            .filter(|api| api.api_key == R::KEY);
-        if served.any(|api| (api.min_version..=api.max_version).contains(&R::VERSION)) {
+    /// How long the cluster may make no progress.
+    pub fn timeout(&self) -> Duration {
+        self.contact.timeouts.request
+    }
+
+    fn require<R: Versioned>(&self) -> Result<()> {
+        let api = self.served.api_keys.iter().find(|it| it.api_key == R::KEY);
+        if api.is_some_and(|api| (api.min_version..=api.max_version).contains(&R::VERSION)) {
             return Ok(());
         }
-        Err(Error::Unsupported {
-            api: ApiKey::try_from(R::KEY)
-                .map_or_else(|_| R::KEY.to_string(), |key| format!("{key:?}")),
-            version: R::VERSION,
+        let key = ApiKey::try_from(R::KEY).expect("every request has a key");
+        Err(AdminError::Unsupported(format!("{key:?}")).into())
+    }
+
+    /// The flow of transactions at `level`, or else the newest that the cluster has turned on.
+    pub fn transaction_version(&self, level: Option<i16>) -> Result<TransactionVersion> {
+        let mut features = self.served.finalized_features.iter();
+        let feature = features.find(|feature| feature.name.as_str() == "transaction.version");
+        let offered = feature.map_or(0, |feature| feature.max_version_level);
+        match TransactionVersion::at_level(level.unwrap_or(offered)) {
+            TransactionVersion::V2 if offered < TransactionVersion::V2.level() => Err(
+                Error::Settings("the broker does not offer --transaction.version 2".to_owned()),
+            ),
+            version => Ok(version),
+        }
+    }
+
+    pub fn call<T>(&self, call: impl AsyncFnOnce(&Admin) -> Result<T, AdminError>) -> Result<T> {
+        Ok(self.runtime.block_on(call(&self.admin))?)
+    }
+
+    fn ask<R: Call>(&self, broker: Option<&Address>, request: &R) -> Result<R::Response> {
+        self.call(async |admin| match broker {
+            Some(broker) => admin.ask(broker, request).await,
+            None => admin.ask_any(request).await,
         })
     }
 
-    /// Asks the broker that was named first.
-    pub fn ask<R: Call>(&mut self, request: &R) -> Result<R::Response> {
-        self.ask_broker(self.bootstrap, request)
-    }
-
-    pub fn ask_broker<R: Call>(&mut self, broker: SocketAddr, request: &R) -> Result<R::Response> {
-        self.require::<R>()?;
-        self.exchange(broker, request)
-    }
-
-    fn exchange<R: Call>(&mut self, broker: SocketAddr, request: &R) -> Result<R::Response> {
-        let lost = |source: io::Error| match source.kind() {
-            io::ErrorKind::WouldBlock => Error::Stalled(self.timeout),
-            _ => Error::Disconnected {
-                address: broker.to_string(),
-                source,
-            },
-        };
-        // A connection that fails is not put back, since its next response could be stale.
-        let mut stream = self
-            .connections
-            .remove(&broker)
-            .map_or_else(|| dial(broker), Ok)?;
-        stream.set_read_timeout(Some(self.timeout)).map_err(lost)?;
-        stream.set_write_timeout(Some(self.timeout)).map_err(lost)?;
-        let mut outbox = Outbox::default();
-        outbox.request(request);
-        outbox.flush(&mut stream).map_err(lost)?;
-
-        let (mut prefix, mut frame) = ([0; 4], Vec::new());
-        stream.read_exact(&mut prefix).map_err(lost)?;
-        let mut body = (&stream).take(frame_size(prefix)? as u64);
-        body.read_to_end(&mut frame).map_err(lost)?;
-        let answer = response::<R>(&frame)?;
-        self.connections.insert(broker, stream);
-        Ok(answer)
+    /// A new connection, secured and logged in.
+    pub fn link(&self, broker: &Address) -> Result<Link> {
+        self.runtime.block_on(Link::open(broker, &self.contact))
     }
 
     /// Repeats `attempt` while it is refused with an error that may pass.
-    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let started = Instant::now();
         loop {
-            match attempt(self) {
-                Err(Error::Refused { code, .. })
-                    if code.is_retriable() && started.elapsed() < self.timeout =>
-                {
+            match attempt() {
+                Err(error) if error.may_pass() && started.elapsed() < self.timeout() => {
                     interrupt::pause(RETRY_BACKOFF)?;
                 }
                 result => return result,
@@ -123,87 +113,60 @@ impl Cluster {
         }
     }
 
-    /// The address of a broker as the cluster advertises it.
-    pub fn resolve(&mut self, host: &str, port: i32) -> Result<SocketAddr> {
-        let name = match host.contains(':') {
-            true => format!("[{host}]:{port}"),
-            false => format!("{host}:{port}"),
-        };
-        if let Some(address) = self.addresses.get(&name) {
-            return Ok(*address);
-        }
-        let (address, stream) = dial_by_name(&name)?;
-        self.addresses.insert(name, address);
-        self.connections.insert(address, stream);
-        Ok(address)
-    }
-
-    pub fn metadata(&mut self, topic: Option<&str>) -> Result<MetadataResponse> {
-        let named = |name| MetadataRequestTopic::default().with_name(Some(text(name).into()));
-        let request = MetadataRequest::default()
-            .with_topics(Some(topic.map(named).into_iter().collect()))
-            .with_allow_auto_topic_creation(false);
-        self.ask(&request)
-    }
-
-    pub fn new_producer(&mut self) -> Result<(ProducerId, ProducerEpoch)> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        self.retry(|cluster| {
-            let answer = cluster.ask(&request)?;
-            Error::check(answer.error_code, "issue a producer id", None)?;
-            Ok((
-                ProducerId(answer.producer_id.0),
-                ProducerEpoch(answer.producer_epoch),
+    /// An idempotent producer, or one with a transactional id and that id's coordinator.
+    pub fn new_producer(&self, transactional: Option<&Coordinated>) -> Result<ProducerIdentity> {
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(transactional.map(|it| it.key.clone().into()))
+            .with_transaction_timeout_ms(TIMEOUT_MS);
+        self.retry(|| {
+            let answer = self.ask(transactional.map(|it| &it.coordinator), &request)?;
+            Error::check(answer.error_code, "get a producer id")?;
+            Ok(ProducerIdentity::new(
+                answer.producer_id.0,
+                answer.producer_epoch,
             ))
         })
     }
 
-    /// Each group with the address of its coordinator.
-    pub fn coordinators(&mut self, groups: Vec<StrBytes>) -> Result<Vec<(StrBytes, SocketAddr)>> {
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(groups);
-        self.retry(|cluster| {
-            let found = cluster.ask(&request)?.coordinators.into_iter();
-            found
-                .map(|found| {
-                    Error::check(found.error_code, "name a group's coordinator", None)?;
-                    Ok((found.key, cluster.resolve(&found.host, found.port)?))
-                })
-                .collect()
+    /// Makes up the names of `count` groups or transactional ids, and finds their coordinators.
+    pub fn new_keys(&self, key_type: KeyType, count: u32) -> Result<Vec<Coordinated>> {
+        let prefix = unique_name();
+        let keys = (0..count).map(|index| wire(&format!("{prefix}-{index}")));
+        let request = FindCoordinatorRequest::default()
+            .with_key_type(key_type as i8)
+            .with_coordinator_keys(keys.collect());
+        self.retry(|| {
+            let found = self.ask(None, &request)?.coordinators;
+            if found.len() != count as usize {
+                return Err(Error::protocol("some coordinators are left out"));
+            }
+            found.into_iter().map(Coordinated::new).collect()
         })
     }
 
     /// The settings that the first broker reveals, if any.
-    pub fn broker_settings(&mut self) -> Result<HashMap<String, String>> {
-        const BROKER_RESOURCE: i8 = 4;
-        let broker = self.metadata(None)?.brokers.into_iter().next();
-        let Some(broker) = broker.filter(|_| self.require::<DescribeConfigsRequest>().is_ok())
-        else {
-            return Ok(HashMap::new());
-        };
-        let resource = DescribeConfigsResource::default()
-            .with_resource_type(BROKER_RESOURCE)
-            .with_resource_name(broker.node_id.0.to_string().into())
-            .with_configuration_keys(None);
-        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-        let address = self.resolve(&broker.host, broker.port)?;
-        let results = self.ask_broker(address, &request)?.results;
-        let settings = results.into_iter().flat_map(|result| result.configs);
-        Ok(settings
-            .filter_map(|setting| Some((setting.name.to_string(), setting.value?.to_string())))
-            .collect())
+    pub fn broker_settings(&self) -> Result<HashMap<String, String>> {
+        let configs = self.call(async |admin| {
+            let Some(broker) = admin.brokers().await?.into_iter().next() else {
+                return Ok(Vec::new());
+            };
+            let configs = admin.configs(&ConfigOwner::Broker(broker.id)).await;
+            Ok(configs.unwrap_or_default())
+        })?;
+        let setting = |config: corelog::admin::Config| Some((config.name, config.value?));
+        Ok(configs.into_iter().filter_map(setting).collect())
     }
 
     /// The free disk space that data spread evenly over the brokers can use, if they say.
-    pub fn free_bytes(&mut self) -> Result<Option<u64>> {
-        if self.require::<DescribeLogDirsRequest>().is_err() {
-            return Ok(None);
-        }
+    pub fn free_bytes(&self) -> Result<Option<u64>> {
         let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
         let mut free = Vec::new();
-        for broker in self.metadata(None)?.brokers {
-            let address = self.resolve(&broker.host, broker.port)?;
+        for broker in self.call(Admin::brokers)? {
+            let folders = match self.ask(Some(&broker.address), &request) {
+                Err(Error::Admin(AdminError::Unsupported(_))) => return Ok(None),
+                response => response?.results,
+            };
             // Folders may share a disk, so their space is not added up.
-            let folders = self.ask_broker(address, &request)?.results;
             let usable = folders.iter().map(|folder| folder.usable_bytes).max();
             free.extend(usable.and_then(|bytes| u64::try_from(bytes).ok()));
         }
@@ -211,18 +174,27 @@ impl Cluster {
     }
 }
 
-/// Connects to the first of a name's addresses that answers.
-fn dial_by_name(name: &str) -> Result<(SocketAddr, TcpStream)> {
-    let unreachable = |source| Error::Unreachable {
-        address: name.to_owned(),
-        source,
-    };
-    let mut failure = unreachable(io::ErrorKind::NotFound.into());
-    for address in name.to_socket_addrs().map_err(unreachable)? {
-        match dial(address) {
-            Ok(stream) => return Ok((address, stream)),
-            Err(error) => failure = error,
-        }
+/// A group or a transactional id.
+#[derive(Clone)]
+pub struct Coordinated {
+    pub key: StrBytes,
+    pub coordinator: Address,
+}
+
+impl Coordinated {
+    fn new(found: find_coordinator_response::Coordinator) -> Result<Self> {
+        Error::check(found.error_code, "find a coordinator")?;
+        Ok(Self {
+            key: found.key,
+            coordinator: Address {
+                host: found.host.to_string(),
+                port: found.port.try_into().map_err(Error::protocol)?,
+            },
+        })
     }
-    Err(failure)
+}
+
+/// A name that no other run has.
+pub fn unique_name() -> String {
+    format!("loadgen-{:012x}", fastrand::u64(..1 << 48))
 }

@@ -7,20 +7,22 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use corelog::admin::{Aborts, Isolation};
 use corelog::model::ErrorCode;
 use corelog::record::{Batch, HEADER_SIZE, Header};
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::protocol::StrBytes;
 
+use super::cluster::Cluster;
 use super::link::Link;
-use super::topic::{Topic, unasked_partition};
+use super::topic::Topic;
 use super::worker::{Client, Context};
 use crate::error::{Error, Result};
 use crate::load::audit::{Ledger, Reading};
 use crate::load::membership::{Membership, Share};
 use crate::load::tally::time;
-use crate::load::wire::read_fetch;
+use crate::load::wire::{Fetched, read_fetch};
 use crate::load::workload::{Batching, Workload};
 use crate::load::{MILLISECOND, Nanos, payload, template};
 
@@ -59,6 +61,7 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn connect(
+        cluster: &Cluster,
         workload: Arc<Workload>,
         topic: &Topic,
         share: Share,
@@ -69,7 +72,7 @@ impl Consumer {
             let is_led = |partition: &usize| topic.leaders.of_partition[*partition] == broker;
             let partitions: Vec<_> = share.partitions().filter(is_led).collect();
             if !partitions.is_empty() {
-                links.push(Link::open(*address)?);
+                links.push(cluster.link(address)?);
                 sessions.push(FetchSession {
                     partitions,
                     ..FetchSession::default()
@@ -139,6 +142,7 @@ impl Readings {
             .with_max_wait_ms(workload.fetch_max_wait_ms)
             .with_min_bytes(workload.fetch_min_bytes as i32)
             .with_max_bytes(workload.fetch_max_bytes as i32)
+            .with_isolation_level(workload.isolation as i8)
             .with_session_id(session.id)
             .with_session_epoch(session.epoch)
             .with_topics(topics)
@@ -151,24 +155,26 @@ impl Readings {
         session: &mut FetchSession,
         context: &mut Context,
     ) -> Result<()> {
-        let outcome = read_fetch(frame, |partition, batches| {
+        let outcome = read_fetch(frame, |partition, fetched| {
             let position = self
                 .share
                 .position_of(partition)
-                .ok_or_else(unasked_partition)?;
+                .ok_or_else(Error::unasked_partition)?;
             let reading = &mut self.partitions[position];
             let before = reading.position();
-            let batches = batches.unwrap_or_else(|code| {
+            let fetched = fetched.unwrap_or_else(|code| {
                 context.tally.count_error(code);
                 session.retry_at = context.now + RETRY_BACKOFF;
-                &[]
+                Fetched::default()
             });
-            for batch in whole_batches(batches) {
-                let (header, bytes) = batch?;
-                reading.read(&header);
-                context.tally.counts.consumed_records += header.record_count() as u64;
-                context.tally.counts.consumed_bytes += bytes.len() as u64;
-            }
+            each_batch(fetched, |header, bytes, is_hidden| {
+                reading.read(&header, is_hidden);
+                if !is_hidden {
+                    context.tally.counts.consumed_records += header.record_count() as u64;
+                    context.tally.counts.consumed_bytes += bytes.len() as u64;
+                }
+                Ok(())
+            })?;
             if reading.position() != before {
                 session.moved.push(partition);
             }
@@ -182,16 +188,15 @@ impl Readings {
 
     /// Checks CRCs, and takes the latency of records that carry their time.
     fn inspect(&self, frame: &[u8], context: &mut Context) -> Result<()> {
-        let inspect_partition = |_, batches: Result<_, _>| {
-            for batch in whole_batches(batches.unwrap_or_default()) {
-                let (header, bytes) = batch?;
+        let inspect_partition = |_, fetched: Result<_, _>| {
+            each_batch(fetched.unwrap_or_default(), |header, bytes, is_hidden| {
                 if self.workload.check_crcs && !header.verifies([&bytes[HEADER_SIZE..]]) {
                     context.tally.faults.corrupt += header.record_count() as u64;
-                } else if self.workload.carries_times() {
+                } else if self.workload.carries_times() && !is_hidden {
                     self.time_records(header, bytes, context)?;
                 }
-            }
-            Ok(())
+                Ok(())
+            })
         };
         read_fetch(frame, inspect_partition).map(drop)
     }
@@ -199,7 +204,10 @@ impl Readings {
     fn time_records(&self, header: Header, bytes: &[u8], context: &mut Context) -> Result<()> {
         let mut time_since = |due: Option<Nanos>, records| {
             let latency = &mut context.tally.latencies.end_to_end;
-            due.inspect(|due| time(latency, *due, context.now, records));
+            // Compaction may have taken the record with the time, and left other bytes last.
+            if let Some(due) = due.filter(|due| *due <= context.now) {
+                time(latency, due, context.now, records);
+            }
         };
         if self.workload.batching == Batching::Prebuilt {
             time_since(template::carried_time(bytes), header.record_count() as u64);
@@ -235,12 +243,24 @@ impl FetchSession {
     }
 }
 
-/// The batches in `bytes`. A broker may cut the last one short; that one is left out.
-fn whole_batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<(Header, &[u8])>> {
-    std::iter::from_fn(move || match Header::parse(bytes.get(..HEADER_SIZE)?) {
-        Ok(header) => Some(Ok((header, bytes.split_off(..header.size())?))),
-        Err(error) => Some(Err(Error::protocol(error))),
-    })
+/// Calls `visit` with each whole batch, and whether it is hidden from applications. A broker may
+/// cut the last one short.
+fn each_batch(
+    fetched: Fetched,
+    mut visit: impl FnMut(Header, &[u8], bool) -> Result<()>,
+) -> Result<()> {
+    let (mut rest, mut aborts) = (fetched.batches, None);
+    while let Some(header) = rest.get(..HEADER_SIZE) {
+        let header = Header::parse(header).map_err(Error::protocol)?;
+        let Some(bytes) = rest.split_off(..header.size()) else {
+            break;
+        };
+        let is_hidden = (header.is_transactional() || header.is_control())
+            && (aborts.get_or_insert_with(|| Aborts::new(fetched.aborted())))
+                .hides(&header, &bytes[HEADER_SIZE..]);
+        visit(header, bytes, is_hidden)?;
+    }
+    Ok(())
 }
 
 impl Client for Consumer {
@@ -314,12 +334,17 @@ impl Client for Consumer {
             partitions,
             ..
         } = &mut self.readings;
+        let has_finished = workload.fetch && !was_cut_short;
+        let knows_commits =
+            workload.is_transactional() && workload.isolation == Isolation::ReadCommitted;
         for (partition, reading) in share.partitions().zip(partitions) {
-            let end = match was_cut_short || !workload.fetch {
-                true => reading.position(),
-                false => context.ledger.expected(partition).end,
+            let end = match has_finished {
+                true => context.ledger.expected(partition).end,
+                false => reading.position(),
             };
-            context.tally.faults += &reading.take_faults(end, workload.allow_gaps);
+            let committed =
+                (context.ledger.committed(partition)).filter(|_| has_finished && knows_commits);
+            context.tally.faults += &reading.take_faults(end, committed, workload.allow_gaps);
         }
     }
 }

@@ -1,15 +1,19 @@
-//! A non-blocking connection, with buffers that are reused from one frame to the next.
+//! A non-blocking connection, with or without TLS, and buffers that are reused from one frame
+//! to the next.
 
 use std::io::{self, ErrorKind, Read};
-use std::net::SocketAddr;
 
+use corelog::admin::Contact;
+use corelog::config::Address;
 use mio::net::TcpStream;
 
-use super::cluster::dial;
 use crate::error::{Error, Result};
 use crate::load::wire::{Outbox, frame_size};
 
 const PREFIX_SIZE: usize = 4;
+
+/// How much is encrypted ahead of one write.
+const CIPHERTEXT_SIZE_MAX: usize = 256 << 10;
 
 pub struct Link {
     pub socket: Socket,
@@ -19,7 +23,14 @@ pub struct Link {
 
 pub struct Socket {
     pub stream: TcpStream,
-    address: SocketAddr,
+    tls: Option<Box<Tls>>,
+    address: Address,
+}
+
+struct Tls {
+    connection: rustls::Connection,
+    /// On its own, rustls would take a system call for every few kilobytes.
+    ciphertext: Inbox,
 }
 
 /// Bytes received and not yet handled: `buffer[start..end]`.
@@ -30,52 +41,52 @@ pub struct Inbox {
 }
 
 impl Link {
-    pub fn open(address: SocketAddr) -> Result<Self> {
-        let stream = dial(address)?;
-        (stream.set_nonblocking(true)).map_err(Error::system("set up a socket"))?;
+    /// Dials, shakes hands and logs in, all under tokio, which then lets go of the socket.
+    pub async fn open(address: &Address, contact: &Contact) -> Result<Self> {
+        let limit = contact.timeouts.request;
+        let dialed = tokio::time::timeout(limit, contact.dial(address)).await;
+        let (channel, _lifetime) = dialed.map_err(|_| Error::Stalled(limit))??;
+        let (stream, tls) = channel.into_parts();
+        let stream = (stream.into_std()).map_err(Error::system("set up a socket"))?;
         Ok(Self {
             socket: Socket {
                 stream: TcpStream::from_std(stream),
-                address,
+                tls: tls.map(Tls::new),
+                address: address.clone(),
             },
-            inbox: Inbox {
-                buffer: vec![0; 2048],
-                start: 0,
-                end: 0,
-            },
+            inbox: Inbox::new(),
             outbox: Outbox::default(),
         })
     }
 
     /// Reads all that has arrived.
     pub fn fill(&mut self) -> Result<()> {
-        loop {
-            let room = self.inbox.make_room();
-            let offered = room.len();
-            match self.socket.stream.read(room) {
-                Ok(0) => return Err(self.socket.lost(ErrorKind::UnexpectedEof.into())),
-                Ok(count) => {
-                    self.inbox.end += count;
-                    // A short read emptied the socket, and more data will raise a new event.
-                    if count < offered {
-                        return Ok(());
-                    }
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                Err(error) => return Err(self.socket.lost(error)),
-            }
-        }
+        let filled = match &mut self.socket.tls {
+            None => self.inbox.fill(&mut self.socket.stream),
+            Some(tls) => tls.receive(&mut self.socket.stream, &mut self.inbox),
+        };
+        filled.map_err(|cause| self.socket.lost(cause))
     }
 
     pub fn flush(&mut self) -> Result<()> {
         self.socket.send(&mut self.outbox)
+    }
+
+    /// Whether the kernel has taken every request.
+    pub fn is_flushed(&self) -> bool {
+        let tls = self.socket.tls.as_ref();
+        self.outbox.is_empty() && tls.is_none_or(|tls| !tls.connection.wants_write())
     }
 }
 
 impl Socket {
     /// Writes as much of `outbox` as the socket takes.
     pub fn send(&mut self, outbox: &mut Outbox) -> Result<()> {
-        match outbox.flush(&mut self.stream) {
+        let sent = match &mut self.tls {
+            None => outbox.flush(&mut self.stream),
+            Some(tls) => tls.send(outbox, &mut self.stream),
+        };
+        match sent {
             Err(error) if error.kind() != ErrorKind::WouldBlock => Err(self.lost(error)),
             _ => Ok(()),
         }
@@ -83,13 +94,74 @@ impl Socket {
 
     pub fn lost(&self, source: io::Error) -> Error {
         Error::Disconnected {
-            address: self.address.to_string(),
+            address: self.address.clone(),
             source,
         }
     }
 }
 
+impl Tls {
+    fn new(mut connection: rustls::Connection) -> Box<Self> {
+        connection.set_buffer_limit(Some(CIPHERTEXT_SIZE_MAX));
+        Box::new(Self {
+            connection,
+            ciphertext: Inbox::new(),
+        })
+    }
+
+    fn send(&mut self, outbox: &mut Outbox, stream: &mut TcpStream) -> io::Result<()> {
+        loop {
+            while self.connection.wants_write() {
+                self.connection.write_tls(stream)?;
+            }
+            if outbox.is_empty() {
+                return Ok(());
+            }
+            outbox.write_once(&mut self.connection.writer())?;
+        }
+    }
+
+    fn receive(&mut self, stream: &mut TcpStream, inbox: &mut Inbox) -> io::Result<()> {
+        self.ciphertext.fill(stream)?;
+        let mut unread = self.ciphertext.take_all();
+        while !unread.is_empty() {
+            self.connection.read_tls(&mut unread)?;
+            (self.connection.process_new_packets()).map_err(io::Error::other)?;
+            inbox.fill(&mut self.connection.reader())?;
+        }
+        Ok(())
+    }
+}
+
 impl Inbox {
+    fn new() -> Self {
+        Self {
+            buffer: vec![0; 2048],
+            start: 0,
+            end: 0,
+        }
+    }
+
+    /// Takes all that `source` has now. Its end is an error.
+    fn fill(&mut self, source: &mut impl Read) -> io::Result<()> {
+        loop {
+            let room = self.make_room();
+            let offered = room.len();
+            match source.read(room) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(count) => {
+                    self.end += count;
+                    // A short read emptied the source, and more data will raise a new event.
+                    if count < offered {
+                        return Ok(());
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     fn make_room(&mut self) -> &mut [u8] {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -99,6 +171,11 @@ impl Inbox {
             self.buffer.resize(2 * self.end, 0);
         }
         &mut self.buffer[self.end..]
+    }
+
+    fn take_all(&mut self) -> &[u8] {
+        let start = std::mem::replace(&mut self.start, self.end);
+        &self.buffer[start..self.end]
     }
 
     /// The next response, if all of it has arrived.

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 
 use corelog::model::Offset;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, KeyType};
 use super::consumer::Consumer;
-use super::link::Link;
 use super::producer::Producer;
-use super::topic::{Bound, Topic, unique_name};
+use super::topic::Topic;
 use super::worker::{Client, Run, Worker};
 use super::{clock, interrupt};
 use crate::error::{Error, Result};
@@ -27,7 +26,7 @@ use crate::load::payload::Payload;
 use crate::load::prebuilt::{self, Prebuilt};
 use crate::load::source::Source;
 use crate::load::tally::{Faults, Tally};
-use crate::load::wire::text;
+use crate::load::transactions::Transactions;
 use crate::load::workload::{Acks, Batching, Workload};
 
 /// How much load one run offers.
@@ -61,7 +60,7 @@ pub struct Session {
 impl Session {
     /// Connects the clients. Consumers will read `stored`, and then all that is produced.
     pub fn open(
-        cluster: &mut Cluster,
+        cluster: &Cluster,
         topic: &Topic,
         workload: Workload,
         payload: Payload,
@@ -84,7 +83,7 @@ impl Session {
             topic: topic.clone(),
             ledger,
             workers: workers.map_err(Error::system("set up an event loop"))?,
-            timeout: cluster.timeout,
+            timeout: cluster.timeout(),
             audited: Faults::default(),
         })
     }
@@ -139,20 +138,21 @@ impl Session {
     }
 
     /// Holds what was acknowledged against the log's end offsets. Returns the new faults.
-    pub fn audit(&mut self, cluster: &mut Cluster) -> Result<Faults> {
+    pub fn audit(&mut self, cluster: &Cluster) -> Result<Faults> {
         if self.workload.producers == 0 {
             return Ok(Faults::default());
         }
-        let acks = self.workload.acks;
+        let (acks, is_transactional) = (self.workload.acks, self.workload.is_transactional());
+        // Nobody is told the offset of a transaction's marker.
+        let offsets_known = acks != Acks::None && !is_transactional;
         let (mut shortfall, mut progress_at) = (u64::MAX, Instant::now());
         let found = loop {
-            let ends = self.topic.offsets(cluster, Bound::End)?;
-            let found = self.ledger.audit(&ends, acks != Acks::None);
+            let found = self.ledger.audit(&self.topic.ends(cluster)?, offsets_known);
             if found.lost < std::mem::replace(&mut shortfall, found.lost) {
                 progress_at = Instant::now();
             }
-            // Without acks=all, records may still be on their way to the high watermark.
-            if acks == Acks::All
+            // Markers, and records without acks=all, may still be on their way.
+            if (acks == Acks::All && !is_transactional)
                 || found.lost <= self.audited.lost
                 || progress_at.elapsed() > self.timeout
             {
@@ -170,7 +170,7 @@ impl Session {
 }
 
 fn producers(
-    cluster: &mut Cluster,
+    cluster: &Cluster,
     topic: &Topic,
     workload: &Arc<Workload>,
     mut payload: Payload,
@@ -192,6 +192,11 @@ fn producers(
     }
     let templates = (workload.batching == Batching::Prebuilt && workload.producers > 0)
         .then(|| prebuilt::build(workload, &mut payload));
+    let mut transactional_ids = match workload.is_transactional() {
+        true => cluster.new_keys(KeyType::Transaction, workload.producers)?,
+        false => Vec::new(),
+    };
+    let version = cluster.transaction_version(workload.transaction_version)?;
     let connect = |index| {
         let source: Box<dyn Source> = match &templates {
             Some(templates) => Box::new(Prebuilt::new(workload, index, leaders, templates.clone())),
@@ -202,35 +207,31 @@ fn producers(
                 payload.fork(),
             )),
         };
-        let identity = workload
-            .is_idempotent()
-            .then(|| cluster.new_producer())
-            .transpose()?;
-        Ok(Box::new(Producer::connect(
-            workload.clone(),
-            topic,
-            identity,
-            source,
-        )?) as Box<dyn Client>)
+        let id = transactional_ids.pop();
+        let identity = (workload.is_idempotent()).then(|| cluster.new_producer(id.as_ref()));
+        let identity = identity.transpose()?;
+        let mut producer = Producer::connect(cluster, workload.clone(), topic, identity, source)?;
+        if let Some(id) = id {
+            let (name, leaders) = (topic.name.clone(), leaders.clone());
+            let transactions =
+                Transactions::new(workload.clone(), index, id.key, name, leaders, version);
+            producer.transact(topic, transactions, cluster.link(&id.coordinator)?);
+        }
+        Ok(Box::new(producer) as Box<dyn Client>)
     };
     (0..workload.producers).map(connect).collect()
 }
 
 fn consumers(
-    cluster: &mut Cluster,
+    cluster: &Cluster,
     topic: &Topic,
     workload: &Arc<Workload>,
     ledger: &Ledger,
 ) -> Result<Vec<Box<dyn Client>>> {
     let members = workload.group_members.unwrap_or(1) as usize;
     let groups = if workload.group_members.is_some() {
-        let prefix = unique_name();
-        let names = (0..workload.consumers).map(|index| text(&format!("{prefix}-{index}")));
-        cluster
-            .coordinators(names.collect())?
-            .into_iter()
-            .map(Some)
-            .collect()
+        let groups = cluster.new_keys(KeyType::Group, workload.consumers)?;
+        groups.into_iter().map(Some).collect()
     } else {
         vec![None; workload.consumers as usize]
     };
@@ -242,17 +243,17 @@ fn consumers(
                 members,
                 partitions: topic.partitions(),
             };
-            let mut consumer = Consumer::connect(workload.clone(), topic, share, ledger)?;
-            if let Some((name, coordinator)) = group {
+            let mut consumer = Consumer::connect(cluster, workload.clone(), topic, share, ledger)?;
+            if let Some(group) = group {
                 let stagger = clients.len() as f64 / (groups.len() * members) as f64;
                 let membership = Membership::new(
                     workload.clone(),
-                    name.clone(),
+                    group.key.clone(),
                     topic.name.clone(),
                     share,
                     stagger,
                 );
-                consumer.join(membership, Link::open(*coordinator)?);
+                consumer.join(membership, cluster.link(&group.coordinator)?);
             }
             clients.push(Box::new(consumer));
         }

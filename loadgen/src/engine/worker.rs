@@ -12,6 +12,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use corelog::model::Timestamp;
+use corelog::runtime::wall_clock;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nix::sys::time::TimeSpec;
@@ -115,7 +116,7 @@ impl Worker {
     pub fn run(&mut self, run: &Run) -> Result<()> {
         let mut context = Context {
             now: clock::now(),
-            wall_clock: clock::wall_clock(),
+            wall_clock: wall_clock(),
             schedule: run.schedule,
             is_ending: false,
             ledger: run.ledger,
@@ -200,7 +201,7 @@ impl Worker {
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(()),
             result => result.map_err(Error::system("wait for sockets"))?,
         }
-        context.wall_clock = clock::wall_clock();
+        context.wall_clock = wall_clock();
         for event in self.events.iter().filter(|event| event.token() != TIMER) {
             let (index, link) = self.sockets[event.token().0];
             let client = &mut self.clients[index];

@@ -3,10 +3,13 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use corelog::admin::Contact;
+use corelog::security::Properties;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
+use crate::load::wire::CLIENT_ID;
 use crate::load::workload::parse_pair;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +26,8 @@ pub struct Broker {
     /// Added to the settings of topics that are created on it.
     pub topic_config: Vec<(String, String)>,
     pub keeps_topics: bool,
+    /// They overrule the client properties that all brokers get.
+    properties: Vec<(String, String)>,
 }
 
 impl FromStr for Broker {
@@ -49,6 +54,7 @@ impl FromStr for Broker {
                 }
                 "http" => broker.http = Some(value),
                 "topic-config" => broker.topic_config.push(parse_pair(&value)?),
+                "command-property" => broker.properties.push(parse_pair(&value)?),
                 "defers" => {
                     broker.defers =
                         humantime::parse_duration(&value).map_err(|error| error.to_string())?
@@ -61,7 +67,8 @@ impl FromStr for Broker {
                 }
                 _ => {
                     return Err(
-                        "expected name, pid, http, version, defers, topic-config or keep-topics"
+                        "expected name, pid, http, version, defers, topic-config, keep-topics \
+                         or command-property"
                             .to_owned(),
                     );
                 }
@@ -72,6 +79,15 @@ impl FromStr for Broker {
 }
 
 impl Broker {
+    /// How to reach it, and as whom.
+    pub fn contact(&self, mut properties: Properties) -> Result<Contact> {
+        for (key, value) in &self.properties {
+            properties.set(key, value);
+        }
+        properties.set("bootstrap.servers", &self.address);
+        corelog::cli::contact(&properties, CLIENT_ID).map_err(Error::settings)
+    }
+
     pub fn pause(&self) -> Result<()> {
         self.signal(Signal::SIGSTOP)
     }

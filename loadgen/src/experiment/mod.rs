@@ -14,11 +14,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use corelog::admin::units::parse_size;
+use corelog::cli::ClientProperties;
 use humantime::parse_duration;
 
 use crate::engine::interrupt;
 use crate::error::{Error, Result};
-use crate::load::workload::parse_size;
 use crate::report::files::Folder;
 use crate::report::{Report, Run, print};
 use broker::Broker;
@@ -30,7 +31,7 @@ use target::Target;
 pub struct Method {
     /// HOST:PORT, then any of ",name=", ",pid=" (to measure its CPU; once for each node),
     /// ",http=" (corelog's HTTP listener), ",version=", ",defers=" (how long it may put work off),
-    /// ",topic-config=" and ",keep-topics=true"
+    /// ",topic-config=", ",keep-topics=true" and ",command-property="
     #[arg(
         short,
         long = "broker",
@@ -38,6 +39,8 @@ pub struct Method {
         default_value = "127.0.0.1:9092"
     )]
     pub brokers: Vec<Broker>,
+    #[command(flatten)]
+    properties: ClientProperties,
     /// Of each run
     #[arg(short, long, default_value = "5s", value_parser = parse_duration)]
     duration: Duration,
@@ -108,8 +111,8 @@ impl Experiment {
         plans: &[Plan],
         arrange: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<bool> {
-        let mut experiment = Self::prepare(method, plans)?;
         interrupt::listen()?;
+        let mut experiment = Self::prepare(method, plans)?;
         let outcome = arrange(&mut experiment);
         print(experiment.report.text().trim_end());
         let saved = experiment.save();
@@ -122,9 +125,10 @@ impl Experiment {
     fn prepare(method: Method, plans: &[Plan]) -> Result<Self> {
         method.check()?;
         let mut report = Report::new(machine::describe(), method.whole_machine);
+        let properties = method.properties.read().map_err(Error::settings)?;
         let mut targets = Vec::new();
         for broker in &method.brokers {
-            let mut target = Target::connect(broker, &method)?;
+            let target = Target::connect(broker, &method, &properties)?;
             for plan in plans {
                 target.check_room(plan, true)?;
             }

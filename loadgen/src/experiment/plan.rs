@@ -58,7 +58,8 @@ impl Plan {
         let links = u64::from(workload.fetch) + u64::from(workload.group_members.is_some());
         let consumers =
             u64::from(workload.consumers) * u64::from(workload.group_members.unwrap_or(1));
-        u64::from(workload.producers) + consumers * links
+        let producer_links = 1 + u64::from(workload.is_transactional());
+        u64::from(workload.producers) * producer_links + consumers * links
     }
 
     /// About the most disk space that `duration` of it takes, counting replicas.

@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
+use corelog::metrics::BrokerSnapshot;
 use corelog::model::Offset;
+use corelog::security::Properties;
 
 use super::Method;
 use super::broker::Broker;
@@ -16,7 +18,7 @@ use super::plan::Plan;
 use crate::engine::cluster::Cluster;
 use crate::engine::interrupt;
 use crate::engine::session::{Offer, Outcome, Session};
-use crate::engine::topic::{Bound, Created, Topic};
+use crate::engine::topic::{Created, Topic};
 use crate::error::{Error, Result};
 use crate::load::tally::Tally;
 use crate::load::workload::Workload;
@@ -42,11 +44,11 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn connect(broker: &Broker, method: &Method) -> Result<Self> {
+    pub fn connect(broker: &Broker, method: &Method, properties: &Properties) -> Result<Self> {
         let target = Self {
             broker: broker.clone(),
             method: method.clone(),
-            cluster: Cluster::connect(&broker.address, method.timeout)?,
+            cluster: Cluster::connect(broker.contact(properties.clone())?, method.timeout)?,
             http: broker.http.as_deref().map(corelog::web::Client::new),
             created: None,
             topic: None,
@@ -55,15 +57,16 @@ impl Target {
             loaded_at: None,
         };
         Sample::take(&broker.pids)?;
-        target
-            .http
-            .as_ref()
-            .map(corelog::web::Client::snapshot)
-            .transpose()?;
+        target.snapshot()?;
         Ok(target)
     }
 
-    pub fn describe(&mut self, plan: &Plan) -> Result<BrokerFacts> {
+    fn snapshot(&self) -> Result<Option<BrokerSnapshot>> {
+        let snapshot = self.http.as_ref().map(corelog::web::Client::snapshot);
+        Ok(snapshot.transpose()?)
+    }
+
+    pub fn describe(&self, plan: &Plan) -> Result<BrokerFacts> {
         let settings = self.cluster.broker_settings()?;
         let mut topic_config = self
             .broker
@@ -85,7 +88,7 @@ impl Target {
     }
 
     /// Refuses a plan whose next run, `with_warm_up` or not, could fill the broker's disk.
-    pub fn check_room(&mut self, plan: &Plan, with_warm_up: bool) -> Result<()> {
+    pub fn check_room(&self, plan: &Plan, with_warm_up: bool) -> Result<()> {
         let warms_up = with_warm_up || self.session.is_none();
         let warm_up = if warms_up {
             self.method.warm_up
@@ -108,11 +111,7 @@ impl Target {
         self.settle()?;
         self.run_hook(plan)?;
 
-        let snapshot = self
-            .http
-            .as_ref()
-            .map(corelog::web::Client::snapshot)
-            .transpose()?;
+        let snapshot = self.snapshot()?;
         let (started, before) = (SystemTime::now(), Sample::take(&self.broker.pids)?);
         let outcome = self.offer(plan, self.method.duration, &self.broker.name.clone());
         let mut observation = Observation::new(
@@ -136,7 +135,7 @@ impl Target {
         &mut self,
         observation: &mut Observation,
         before: &Sample,
-        snapshot: Option<&corelog::metrics::BrokerSnapshot>,
+        snapshot: Option<&BrokerSnapshot>,
     ) -> Result<()> {
         let under_load = Sample::take(&self.broker.pids)?.since(before);
         let never_idle = !interrupt::is_requested() && !self.settle()?;
@@ -154,7 +153,7 @@ impl Target {
             observation.broker_view = series.iter().map(StageTimes::of).collect();
         }
         let session = self.session.as_mut().expect("it has just run");
-        observation.total.faults += &session.audit(&mut self.cluster)?;
+        observation.total.faults += &session.audit(&self.cluster)?;
         Ok(())
     }
 
@@ -172,7 +171,8 @@ impl Target {
             return self.open_reader(plan);
         }
         if self.session.is_none() {
-            let ends = self.offsets(Bound::End)?.into_iter().map(|end| end..end);
+            let ends = self.topic().ends(&self.cluster)?;
+            let ends = ends.into_iter().map(|end| end..end);
             self.open(plan, plan.workload.clone(), ends.collect())?;
             if !self.method.warm_up.is_zero() && plan.workload.records.is_none() {
                 self.warm_up(plan)?;
@@ -187,21 +187,15 @@ impl Target {
             .topic_config
             .extend(self.broker.topic_config.iter().cloned());
         self.topic = Some(match &workload.topic {
-            Some(name) => Topic::locate(&mut self.cluster, name, false)?,
+            Some(name) => Topic::locate(&self.cluster, name, false)?,
             None => {
-                let created = self
-                    .created
-                    .insert(Created::new(&mut self.cluster, &workload)?);
-                Topic::locate(&mut self.cluster, created.name(), true)?
+                let created = self.created.insert(Created::new(&self.cluster, &workload)?);
+                Topic::locate(&self.cluster, created.name(), true)?
             }
         });
         if workload.reads_stored() {
             self.store(plan, workload.backlog.unwrap_or(0))?;
-            let bounds = self
-                .offsets(Bound::Start)?
-                .into_iter()
-                .zip(self.offsets(Bound::End)?);
-            self.stored = bounds.map(|(start, end)| start..end).collect();
+            self.stored = self.topic().extents(&self.cluster)?;
             self.store(plan, workload.backlog_cover)?;
         }
         Ok(())
@@ -231,27 +225,20 @@ impl Target {
     }
 
     fn open(&mut self, plan: &Plan, workload: Workload, stored: Vec<Range<Offset>>) -> Result<()> {
-        let (topic, threads) = (
-            self.topic.as_ref().expect("it was provided"),
-            self.method.threads.into(),
-        );
         self.session = None;
         self.session = Some(Session::open(
-            &mut self.cluster,
-            topic,
+            &self.cluster,
+            self.topic(),
             workload,
             plan.payload(),
             stored,
-            threads,
+            self.method.threads.into(),
         )?);
         Ok(())
     }
 
-    fn offsets(&mut self, bound: Bound) -> Result<Vec<Offset>> {
-        self.topic
-            .as_ref()
-            .expect("it was provided")
-            .offsets(&mut self.cluster, bound)
+    fn topic(&self) -> &Topic {
+        self.topic.as_ref().expect("it was provided")
     }
 
     fn warm_up(&mut self, plan: &Plan) -> Result<()> {
@@ -265,7 +252,7 @@ impl Target {
         interrupt::check()?;
         let mut total = Tally::sum(&outcome.seconds);
         let session = self.session.as_mut().expect("it has just run");
-        total.faults += &session.audit(&mut self.cluster)?;
+        total.faults += &session.audit(&self.cluster)?;
         crate::report::problems(&total.faults, &total.errors)
             .map_or(Ok(()), |problems| Err(Error::Unsound(problems)))
     }
@@ -344,7 +331,7 @@ impl Target {
         let Some(created) = self.created.take() else {
             return Ok(());
         };
-        created.delete(&mut self.cluster).inspect_err(|_| {
+        created.delete(&self.cluster).inspect_err(|_| {
             eprintln!(
                 "the topic {} may be left on {}",
                 created.name(),

@@ -2,6 +2,7 @@
 //!
 //! The [`Ledger`] holds acknowledgements against the log's end offsets, so it needs no
 //! consumer. A [`Reading`] follows the offsets and each producer's sequence in what is read.
+//! Both keep a [`Digest`] of committed records, and the two must agree.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,19 +13,60 @@ use rustc_hash::FxHashMap;
 
 use super::tally::Faults;
 
+/// Stands for a set of offsets, in whatever pieces and order they were added.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Digest {
+    records: u64,
+    /// The sum of `mark(end) - mark(start)` over the pieces. Only pieces that join up without
+    /// overlap reduce to the marks of their two ends.
+    seams: u64,
+}
+
+impl Digest {
+    fn of(offsets: Range<Offset>) -> Self {
+        let mark = |offset: Offset| fastrand::Rng::with_seed(offset.0 as u64).u64(..);
+        Self {
+            records: (offsets.end.0 - offsets.start.0) as u64,
+            seams: mark(offsets.end).wrapping_sub(mark(offsets.start)),
+        }
+    }
+
+    pub fn add(&mut self, offsets: Range<Offset>) {
+        let piece = Self::of(offsets);
+        self.records += piece.records;
+        self.seams = self.seams.wrapping_add(piece.seams);
+    }
+}
+
+/// A [`Digest`] that many threads add to.
 #[derive(Default)]
-struct Account {
-    start: Offset,
-    written: AtomicU64,
-    /// Refused, but perhaps stored.
-    doubtful: AtomicU64,
-    /// The sum of `mark(end) - mark(start)` over acknowledged ranges. Only ranges that join
-    /// up without overlap reduce to the marks of the log's two ends.
+struct SharedDigest {
+    records: AtomicU64,
     seams: AtomicU64,
 }
 
-fn mark(offset: Offset) -> u64 {
-    fastrand::Rng::with_seed(offset.0 as u64).u64(..)
+impl SharedDigest {
+    fn add(&self, digest: Digest) {
+        self.records.fetch_add(digest.records, Relaxed);
+        self.seams.fetch_add(digest.seams, Relaxed);
+    }
+
+    fn get(&self) -> Digest {
+        Digest {
+            records: self.records.load(Relaxed),
+            seams: self.seams.load(Relaxed),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    start: Offset,
+    /// With the markers of transactions.
+    written: SharedDigest,
+    /// Refused, but perhaps stored.
+    doubtful: AtomicU64,
+    committed: SharedDigest,
 }
 
 /// What each partition should hold. Shared by all threads.
@@ -33,23 +75,35 @@ pub struct Ledger(Vec<Account>);
 impl Ledger {
     /// Starts with the records that are taken to be there.
     pub fn new(stored: impl IntoIterator<Item = Range<Offset>>) -> Self {
-        let account = |stored: Range<Offset>| Account {
-            start: stored.start,
-            written: AtomicU64::new((stored.end.0 - stored.start.0) as u64),
-            seams: AtomicU64::new(mark(stored.end).wrapping_sub(mark(stored.start))),
-            ..Account::default()
+        let account = |stored: Range<Offset>| {
+            let account = Account {
+                start: stored.start,
+                ..Account::default()
+            };
+            account.written.add(Digest::of(stored));
+            account
         };
         Self(stored.into_iter().map(account).collect())
     }
 
-    /// Notes a write, and where the broker put it, unless acks=0 leaves that unknown.
+    /// Notes a write, and where the broker put it, if it says.
     pub fn note_written(&self, partition: usize, records: u32, base: Option<Offset>) {
+        let base = base.unwrap_or_default();
+        let written = Digest::of(base..base.after(records.into()));
+        self.0[partition].written.add(written);
+    }
+
+    /// Notes the end of a transaction, which takes an offset, and what it `committed`.
+    pub fn note_marker(&self, partition: usize, committed: Option<Digest>) {
+        self.note_written(partition, 1, None);
+        let committed = committed.unwrap_or_default();
+        self.0[partition].committed.add(committed);
+    }
+
+    /// Unknown after a refusal, which leaves it open how far a consumer must read.
+    pub fn committed(&self, partition: usize) -> Option<Digest> {
         let account = &self.0[partition];
-        account.written.fetch_add(records.into(), Relaxed);
-        if let Some(base) = base {
-            let seam = mark(base.after(records.into())).wrapping_sub(mark(base));
-            account.seams.fetch_add(seam, Relaxed);
-        }
+        (account.doubtful.load(Relaxed) == 0).then(|| account.committed.get())
     }
 
     pub fn note_refused(&self, partition: usize, records: u32) {
@@ -61,7 +115,7 @@ impl Ledger {
     /// The offsets that must be readable.
     pub fn expected(&self, partition: usize) -> Range<Offset> {
         let account = &self.0[partition];
-        account.start..account.start.after(account.written.load(Relaxed) as i64)
+        account.start..account.start.after(account.written.get().records as i64)
     }
 
     /// Compares all writes so far with the log's `ends`, while none is in flight.
@@ -70,13 +124,13 @@ impl Ledger {
         for (partition, (account, end)) in self.0.iter().zip(ends).enumerate() {
             let surplus = end.0 - self.expected(partition).end.0;
             let doubtful = account.doubtful.load(Relaxed);
-            let joined_up = mark(*end).wrapping_sub(mark(account.start));
+            let joins_up = account.written.get() == Digest::of(account.start..*end);
             if surplus < 0 {
                 faults.lost += surplus.unsigned_abs();
             } else if surplus > 0 {
                 faults.duplicated += surplus.unsigned_abs().saturating_sub(doubtful);
-            } else if offsets_known && doubtful == 0 && account.seams.load(Relaxed) != joined_up {
-                // Some offset was promised twice, so one record at least is not where it was said to be.
+            } else if offsets_known && doubtful == 0 && !joins_up {
+                // Some offset was promised twice, so a record is not where it was said to be.
                 faults.lost += 1;
             }
         }
@@ -87,10 +141,13 @@ impl Ledger {
 /// One consumer's way through one partition.
 pub struct Reading {
     position: Offset,
-    next_sequences: FxHashMap<(ProducerId, ProducerEpoch), i32>,
+    /// In each producer's latest epoch.
+    next_sequences: FxHashMap<ProducerId, (ProducerEpoch, i32)>,
     /// Sequence numbers that were skipped. They are lost unless they come later.
     holes: Vec<(ProducerId, Range<i64>)>,
     skipped_offsets: u64,
+    /// The records of transactions that were not hidden.
+    shown: Digest,
     faults: Faults,
 }
 
@@ -101,6 +158,7 @@ impl Reading {
             next_sequences: FxHashMap::default(),
             holes: Vec::new(),
             skipped_offsets: 0,
+            shown: Digest::default(),
             faults: Faults::default(),
         }
     }
@@ -109,7 +167,8 @@ impl Reading {
         self.position
     }
 
-    pub fn read(&mut self, batch: &Header) {
+    /// A batch `is_hidden` if an application would not get its records.
+    pub fn read(&mut self, batch: &Header, is_hidden: bool) {
         let records = batch.record_count() as u64;
         if batch.next_offset() <= self.position {
             self.faults.duplicated += records;
@@ -117,12 +176,23 @@ impl Reading {
         }
         self.skipped_offsets += (batch.base_offset().0 - self.position.0).max(0) as u64;
         self.position = batch.next_offset();
+        if batch.is_transactional() && !is_hidden {
+            self.shown.add(batch.base_offset()..batch.next_offset());
+        }
 
         let Some(producer) = batch.producer().filter(|_| !batch.is_control()) else {
             return;
         };
         let first = producer.first_sequence;
-        let next = (self.next_sequences.entry((producer.id, producer.epoch))).or_insert(first);
+        let (epoch, next) =
+            (self.next_sequences.entry(producer.id)).or_insert((producer.epoch, first));
+        if producer.epoch < *epoch {
+            self.faults.reordered += records;
+            return;
+        }
+        if producer.epoch > *epoch {
+            (*epoch, *next) = (producer.epoch, first);
+        }
         let ahead = sequence_after(first, -*next);
         if ahead < i32::MAX / 2 {
             if ahead > 0 {
@@ -149,16 +219,29 @@ impl Reading {
         true
     }
 
-    /// The faults since the last call. Offsets below `end` that were not reached are lost.
-    pub fn take_faults(&mut self, end: Offset, allow_gaps: bool) -> Faults {
+    /// The faults since the last call. Offsets below `end` that were not reached are lost. If
+    /// it is known what was `committed`, exactly that must have been shown.
+    pub fn take_faults(
+        &mut self,
+        end: Offset,
+        committed: Option<Digest>,
+        allow_gaps: bool,
+    ) -> Faults {
         let holes = self.holes.drain(..).map(|(_, hole)| hole.end - hole.start);
         // A missing batch leaves a gap in both offsets and sequences; it counts once.
         let gaps = (holes.sum::<i64>() as u64).max(std::mem::take(&mut self.skipped_offsets));
         let unread = (end.0 - self.position.0).max(0) as u64;
-        Faults {
-            lost: unread + if allow_gaps { 0 } else { gaps },
-            ..std::mem::take(&mut self.faults)
+        let mut faults = std::mem::take(&mut self.faults);
+        faults.lost = unread + if allow_gaps { 0 } else { gaps };
+        if let Some(committed) = committed {
+            let shown = std::mem::replace(&mut self.shown, committed);
+            faults.uncommitted = shown.records.saturating_sub(committed.records);
+            if faults.lost == 0 && faults.uncommitted == 0 && shown != committed && !allow_gaps {
+                // As many records, but other ones, hide one at least.
+                faults.lost = (committed.records - shown.records).max(1);
+            }
         }
+        faults
     }
 }
 
@@ -174,7 +257,7 @@ mod tests {
             lost,
             duplicated,
             reordered,
-            corrupt: 0,
+            ..Faults::default()
         }
     }
 
@@ -191,9 +274,9 @@ mod tests {
                 .stamped(ProducerId(1), ProducerEpoch(0), *sequence)
                 .header;
             header.place(Offset(*offset), LeaderEpoch(0));
-            reading.read(&header);
+            reading.read(&header, false);
         }
-        reading.take_faults(Offset(6), allow_gaps)
+        reading.take_faults(Offset(6), None, allow_gaps)
     }
 
     #[test]
@@ -229,6 +312,29 @@ mod tests {
     #[test]
     fn a_batch_that_comes_late_is_reordered_and_not_lost() {
         assert_eq!(read(&[(0, 0), (2, 4), (4, 2)], false), faults(0, 0, 2));
+    }
+
+    /// Reads three transactions of one record, each in a new epoch. The first two committed.
+    fn read_committed(hidden: [bool; 3]) -> Faults {
+        let (mut reading, mut committed) = (Reading::new(Offset(0)), Digest::default());
+        committed.add(Offset(0)..Offset(2));
+        for (number, is_hidden) in (0..).zip(hidden) {
+            let mut builder = BatchBuilder::new(Codec::None);
+            builder.push(Timestamp(0), None, None);
+            let batch = (builder.finish()).transactional(ProducerId(1), ProducerEpoch(number), 0);
+            let mut header = batch.header;
+            header.place(Offset(number.into()), LeaderEpoch(0));
+            reading.read(&header, is_hidden);
+        }
+        reading.take_faults(Offset(3), Some(committed), false)
+    }
+
+    #[test]
+    fn exactly_the_committed_records_must_be_shown() {
+        assert_eq!(read_committed([false, false, true]), faults(0, 0, 0));
+        assert_eq!(read_committed([true, true, true]), faults(2, 0, 0));
+        assert_eq!(read_committed([false, true, false]), faults(1, 0, 0));
+        assert_eq!(read_committed([false, false, false]).uncommitted, 1);
     }
 
     /// Acknowledges batches of two records at `bases`, in a log that began at 10.

@@ -268,8 +268,7 @@ impl Membership {
     }
 
     pub fn receive(&mut self, frame: &[u8], now: Nanos, tally: &mut Tally) -> Result<()> {
-        let (step, sent_at) = (self.in_flight.take())
-            .ok_or_else(|| Error::protocol("a response without a request"))?;
+        let (step, sent_at) = self.in_flight.take().ok_or_else(Error::unasked_response)?;
         let code = match step {
             Step::Join => self.joined(response::<JoinGroupRequest>(frame)?)?,
             Step::Sync => self.synced(response::<SyncGroupRequest>(frame)?, now, tally)?,
@@ -282,11 +281,8 @@ impl Membership {
             }
             Step::Leave => {
                 (self.state, self.id) = (State::Outside, StrBytes::new());
-                return Error::check(
-                    response::<LeaveGroupRequest>(frame)?.error_code,
-                    "let a member leave",
-                    None,
-                );
+                let code = response::<LeaveGroupRequest>(frame)?.error_code;
+                return Error::check(code, "leave a group");
             }
         };
         self.recover(code, now, tally)
@@ -368,7 +364,7 @@ impl Membership {
                 }
                 self.retry_at = now + RETRY_BACKOFF;
             }
-            _ => return Error::check(code, "serve a group member", None),
+            _ => return Err(Error::refused(error, "take part in a group")),
         }
         Ok(())
     }

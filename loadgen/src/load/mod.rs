@@ -10,6 +10,7 @@ pub mod presets;
 pub mod source;
 pub mod tally;
 pub mod template;
+pub mod transactions;
 pub mod wire;
 pub mod workload;
 

@@ -42,6 +42,13 @@ presets! {
     "steady-compaction": "steady" => "--topic-config segment.bytes=1048576 \
                                       --topic-config cleanup.policy=compact \
                                       --prebuilt-size 32MiB --key-count 500 --allow-gaps true",
+    "few-producers" => "--partitions 100 --producers 4 --consumers 1 --keys none --linger.ms 1 \
+                        --rate 45000",
+    "many-producers": "few-producers" => "--producers 100",
+    "many-keyed": "many-producers" => "--keys uniform",
+    "transactions" => "--batching prebuilt --partitions 16 --producers 64 --request-batches 2 \
+                       --record-size 200 --transaction-records 2 --isolation.level read_committed",
+    "serial-transactions": "transactions" => "--producers 1",
     "commits" => "--partitions 10 --producers 0 --consumers 200 --group-members 1 --fetch false \
                   --auto.commit.interval.ms 0",
     "many-groups": "commits" => "--consumers 10000 --auto.commit.interval.ms 1000",

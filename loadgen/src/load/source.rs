@@ -33,9 +33,19 @@ impl Leaders {
 }
 
 /// When a batch's records were due.
+#[derive(Clone)]
 pub enum Due {
     Together(Nanos),
     Each(Vec<Nanos>),
+}
+
+impl Due {
+    pub fn first(&self) -> Option<Nanos> {
+        match self {
+            Self::Together(due) => Some(*due),
+            Self::Each(dues) => dues.first().copied(),
+        }
+    }
 }
 
 pub struct Outgoing {

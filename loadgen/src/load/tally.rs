@@ -43,20 +43,26 @@ sums! {
     consumed_records,
     consumed_bytes,
     commits,
+    /// Committed or aborted.
+    transactions,
+    aborted_transactions,
 }
 
 sums! {
     /// Records that broke the log's promises.
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(default)]
     Faults of u64 = 0;
     lost,
     duplicated,
     reordered,
     corrupt,
+    /// Shown to a `read_committed` consumer, though no transaction committed them.
+    uncommitted,
 }
 
 sums! {
-    /// In microseconds, one entry for each record, commit or member.
+    /// In microseconds, one entry for each record, commit, member or committed transaction.
     #[derive(Clone, Debug)]
     Latencies of Histogram<u64> = Histogram::new(3).expect("three digits are allowed");
     /// From when a record was due to its acknowledgement.
@@ -66,15 +72,20 @@ sums! {
     commit,
     /// From a run's start to a member's assignment in its complete group.
     join,
+    /// From when its first record was due until it was committed.
+    transaction,
+    /// From the first EndTxn to the answer that it is committed.
+    transaction_commit,
 }
 
 impl Faults {
-    pub fn named(&self) -> [(&'static str, u64); 4] {
+    pub fn named(&self) -> [(&'static str, u64); 5] {
         [
             ("lost", self.lost),
             ("duplicated", self.duplicated),
             ("reordered", self.reordered),
             ("corrupt", self.corrupt),
+            ("uncommitted", self.uncommitted),
         ]
     }
 }
@@ -87,6 +98,8 @@ impl Latencies {
             ("end-to-end", &self.end_to_end),
             ("commit", &self.commit),
             ("join", &self.join),
+            ("transaction", &self.transaction),
+            ("transaction-commit", &self.transaction_commit),
         ];
         all.into_iter().filter(|(_, values)| !values.is_empty())
     }
@@ -120,7 +133,9 @@ impl Tally {
 
     /// Rises whenever the broker does something that a run waits for.
     pub fn progress(&self) -> u64 {
-        self.counts.produced_records + self.counts.consumed_records + self.latencies.join.len()
+        let counts = &self.counts;
+        let records = counts.produced_records + counts.consumed_records;
+        records + counts.transactions + self.latencies.join.len()
     }
 
     pub fn sum(parts: &[Self]) -> Self {

@@ -4,7 +4,7 @@
 //! over the bytes that follow. So stamping a batch costs the same whatever its size.
 
 use bytes::{BufMut, Bytes};
-use corelog::model::{ProducerEpoch, ProducerId, Timestamp};
+use corelog::model::{ProducerIdentity, Timestamp};
 use corelog::record::{Batch, HEADER_SIZE, checksum};
 
 use super::Nanos;
@@ -14,8 +14,11 @@ use super::wire::Outbox;
 // Where the header keeps what is stamped.
 const CRC_AT: usize = 17;
 const CHECKED_FROM: usize = 21;
+const FLAGS_AT: usize = 22;
 const TIMESTAMPS_AT: usize = 27;
 const PRODUCER_AT: usize = 43;
+
+const TRANSACTIONAL_FLAG: u8 = 0x10;
 
 /// An uncompressed batch ends in its last value's time, and a zero for "no headers".
 const TAIL_SIZE: usize = TIME_SIZE + 1;
@@ -23,7 +26,8 @@ const TAIL_SIZE: usize = TIME_SIZE + 1;
 /// What differs each time a batch is sent. `None` leaves the field as it was built.
 #[derive(Clone, Copy)]
 pub struct Stamp {
-    pub producer: Option<(ProducerId, ProducerEpoch)>,
+    pub producer: Option<ProducerIdentity>,
+    pub is_transactional: bool,
     pub first_sequence: i32,
     pub timestamp: Option<Timestamp>,
     pub carried_time: Option<Nanos>,
@@ -68,7 +72,10 @@ impl Template {
             fields.put_i64(timestamp.0);
             fields.put_i64(timestamp.0);
         }
-        if let Some((id, epoch)) = stamp.producer {
+        if stamp.is_transactional {
+            header[FLAGS_AT] |= TRANSACTIONAL_FLAG;
+        }
+        if let Some(ProducerIdentity { id, epoch }) = stamp.producer {
             let mut fields = &mut header[PRODUCER_AT..];
             fields.put_i64(id.0);
             fields.put_i16(epoch.0);
@@ -141,7 +148,8 @@ mod tests {
             let mut builder = BatchBuilder::new(Codec::None);
             builder.push(Timestamp(0), None, Some(&vec![7; size]));
             let stamp = Stamp {
-                producer: Some((ProducerId(12), ProducerEpoch(3))),
+                producer: Some(ProducerIdentity::new(12, 3)),
+                is_transactional: true,
                 first_sequence: 45,
                 timestamp: Some(Timestamp(678)),
                 carried_time: Some(9),
@@ -154,7 +162,8 @@ mod tests {
             assert_eq!(carried_time(&sent), Some(9));
             let batch = Batch::split(sent.into()).next().unwrap().unwrap();
             let producer = batch.header.producer().unwrap();
-            assert_eq!((producer.id, producer.first_sequence), (ProducerId(12), 45));
+            assert_eq!((producer.id.0, producer.first_sequence), (12, 45));
+            assert!(batch.header.is_transactional());
             assert_eq!(batch.header.max_timestamp(), Timestamp(678));
         }
     }

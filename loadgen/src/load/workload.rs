@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, ValueEnum, value_parser};
+use corelog::admin::Isolation;
+use corelog::admin::units::parse_size;
 use corelog::record::{Codec, HEADER_SIZE};
 
 use super::payload::{KEY_SIZE, TIME_SIZE};
@@ -136,6 +138,16 @@ pub struct Workload {
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = parse_length, help_heading = "Prebuilt batches")]
     pub prebuilt_size: usize,
 
+    /// Write in transactions, each of which ends with the request that brings it to this many
+    #[arg(long, value_name = "RECORDS", value_parser = value_parser!(u64).range(1..), help_heading = "Transactions")]
+    pub transaction_records: Option<u64>,
+    /// Abort this share of them, at random
+    #[arg(long, default_value = "0", value_parser = value_parser!(u8).range(0..=100), help_heading = "Transactions")]
+    pub abort_percent: u8,
+    /// 1 adds partitions by AddPartitionsToTxn, and 2 by writing to them [default: the broker's]
+    #[arg(long = "transaction.version", value_parser = value_parser!(i16).range(1..=2), help_heading = "Transactions")]
+    pub transaction_version: Option<i16>,
+
     /// Consumers, or groups, that each read everything
     #[arg(long, default_value = "0", help_heading = "Consumers")]
     pub consumers: u32,
@@ -149,6 +161,9 @@ pub struct Workload {
     pub partition_fetch_bytes: usize,
     #[arg(long = "check.crcs", value_name = "BOOL", default_value = "true", action = ArgAction::Set, help_heading = "Consumers")]
     pub check_crcs: bool,
+    /// read_uncommitted or read_committed
+    #[arg(long = "isolation.level", default_value = "read_uncommitted", value_parser = parse_isolation, help_heading = "Consumers")]
+    pub isolation: Isolation,
     /// Missing offsets are no loss, because the topic is compacted
     #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, help_heading = "Consumers")]
     pub allow_gaps: bool,
@@ -180,6 +195,10 @@ impl Workload {
 
     fn allows_idempotence(&self) -> bool {
         self.acks == Acks::All && self.in_flight <= 5
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.producers > 0 && self.transaction_records.is_some()
     }
 
     /// Whether a run reads what is already stored, and produces nothing.
@@ -243,6 +262,15 @@ impl Workload {
                 "--batch-records, --request-batches and --stripes need --batching prebuilt",
             ),
             (
+                self.is_transactional() && !self.is_idempotent(),
+                "--transaction-records needs idempotence: --acks all and at most 5 requests in flight",
+            ),
+            (
+                !self.is_transactional()
+                    && (self.abort_percent > 0 || self.transaction_version.is_some()),
+                "--abort-percent and --transaction.version need --transaction-records",
+            ),
+            (
                 self.fixed_request_size() > self.max_request_size as u128,
                 "a request of these records would exceed --max.request.size",
             ),
@@ -287,29 +315,8 @@ impl Workload {
     }
 }
 
-/// Reads a number of bytes, such as `512`, `16KiB` or `3GB`.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    const UNITS: [(&str, u64); 8] = [
-        ("", 1),
-        ("B", 1),
-        ("KB", 1_000),
-        ("MB", 1_000_000),
-        ("GB", 1_000_000_000),
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-    ];
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = UNITS
-        .iter()
-        .find(|(name, _)| *name == &text[number.len()..]);
-    unit.zip(number.parse::<u64>().ok())
-        .and_then(|((_, scale), number)| number.checked_mul(*scale))
-        .ok_or_else(|| "expected a size such as 512, 16KiB or 3GB".to_owned())
-}
-
 fn parse_length(text: &str) -> Result<usize, String> {
-    match parse_size(text)? {
+    match parse_size(text).map_err(|error| error.to_string())? {
         size @ ..=SIZE_MAX => Ok(size as usize),
         _ => Err("the limit is 1GiB".to_owned()),
     }
@@ -329,14 +336,16 @@ pub fn parse_pair(text: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-fn parse_codec(text: &str) -> Result<Codec, String> {
+fn parse_codec(text: &str) -> Result<Codec, &'static str> {
+    let codec = (Codec::ALL.into_iter()).find(|codec| codec.to_string() == text);
+    codec.ok_or("expected none, gzip, snappy, lz4 or zstd")
+}
+
+fn parse_isolation(text: &str) -> Result<Isolation, &'static str> {
     match text {
-        "none" => Ok(Codec::None),
-        "gzip" => Ok(Codec::Gzip),
-        "snappy" => Ok(Codec::Snappy),
-        "lz4" => Ok(Codec::Lz4),
-        "zstd" => Ok(Codec::Zstd),
-        _ => Err("expected none, gzip, snappy, lz4 or zstd".to_owned()),
+        "read_uncommitted" => Ok(Isolation::ReadUncommitted),
+        "read_committed" => Ok(Isolation::ReadCommitted),
+        _ => Err("expected read_uncommitted or read_committed"),
     }
 }
 
@@ -352,13 +361,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sizes_take_decimal_and_binary_units() {
-        assert_eq!(parse_size("3GB"), Ok(3_000_000_000));
+    fn a_range_of_sizes_rises_and_stays_within_the_limit() {
         assert_eq!(parse_sizes("100..4KiB"), Ok(100..=4096));
-        for bad in ["", "KiB", "-1", "1.5MB", "1kib", "99999999999999GiB", "1é"] {
-            assert!(parse_size(bad).is_err(), "{bad}");
+        for bad in ["", "..", "2..1", "1..2GiB"] {
+            assert!(parse_sizes(bad).is_err(), "{bad}");
         }
-        assert!(parse_sizes("2..1").is_err());
     }
 
     #[test]
@@ -376,6 +383,8 @@ mod tests {
             ("--batch-records 5", "--batching prebuilt"),
             ("--producers 0", "--consumers"),
             ("--producers 0 --consumers 1", "--topic"),
+            ("--transaction-records 2 --acks 1", "--acks all"),
+            ("--abort-percent 5", "--transaction-records"),
             ("--backlog 1GB", "--consumers"),
             ("--compressibility NaN", "--compressibility"),
             ("--consumers 1 --fetch false", "--group-members"),

@@ -1,8 +1,12 @@
 //! The report as one HTML page with no script and nothing to fetch.
 
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
 use super::metrics::*;
-use super::table::{Table, figure};
-use super::{Cell, Report, plot};
+use super::table::{BOTH_VIEWS, Table, figure};
+use super::{Cell, Report, distinct, plot};
+
+const TITLE: &str = "Load report";
 
 const HEAT_MAPS: [Metric; 6] = [
     RATE,
@@ -13,105 +17,68 @@ const HEAT_MAPS: [Metric; 6] = [
     FETCH_BYTES,
 ];
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-}
-
-/// An element with text in it. `tag` may have attributes, which must not come from the user.
-fn element(tag: &str, text: &str) -> String {
-    wrap(tag, [escape(text)])
-}
-
-fn wrap(tag: &str, contents: impl IntoIterator<Item = String>) -> String {
-    let name = tag.split(' ').next().unwrap_or(tag);
-    format!("<{tag}>{}</{name}>\n", String::from_iter(contents))
-}
-
 pub fn page(report: &Report) -> String {
-    let notes = report
-        .circumstances()
-        .into_iter()
-        .chain(report.findings.iter().cloned());
-    let mut body = vec![
-        element("h1", "Load report"),
-        wrap("ul", notes.map(|note| element("li", &note))),
-    ];
-    body.extend(plot::ratios(report));
-    body.extend(tiles("Heat maps: darker is more", heat_maps(report)));
-    let tables = report.tables().into_iter();
-    body.extend(
-        tables.map(|table| element("h2", &table.title) + &wrap("section", [draw(&table, "")])),
-    );
-    body.extend(tiles(
-        "Latency by percentile, in the run of median p99",
-        percentile_plots(report),
-    ));
-    let views = report
-        .measured()
-        .filter_map(|cell| Some(draw(&cell.both_views()?, &cell.title())));
-    body.extend(tiles("The client's view and the broker's", views.collect()));
-    format!(
-        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>Load report</title>\n{}{}</html>\n",
-        wrap("style", [include_str!("report.css").to_owned()]),
-        wrap("body", body)
-    )
-}
-
-fn tiles(title: &str, tiles: Vec<String>) -> Option<String> {
-    (!tiles.is_empty()).then(|| element("h2", title) + &wrap("section class=tiles", tiles))
-}
-
-fn draw(table: &Table, caption: &str) -> String {
-    let row = |texts: &[String], figure_tag| {
-        let tag = |column| {
-            if column < table.labels {
-                "th"
-            } else {
-                figure_tag
+    let views = report.measured();
+    let views = views.filter_map(|cell| Some(draw(&cell.both_views()?, &cell.title())));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            meta charset="utf-8";
+            title { (TITLE) }
+            style { (PreEscaped(include_str!("report.css"))) }
+            body {
+                h1 { (TITLE) }
+                ul { @for note in report.notes() { li { (note) } } }
+                (PreEscaped(plot::ratios(report).unwrap_or_default()))
+                (tiles("Heat maps: darker is more", heat_maps(report)))
+                @for table in report.tables() {
+                    h2 { (table.title) }
+                    section { (draw(&table, "")) }
+                }
+                (tiles("Latency by percentile, in the run of median p99", percentile_plots(report)))
+                (tiles(BOTH_VIEWS, views.collect()))
             }
-        };
-        wrap(
-            "tr",
-            texts
-                .iter()
-                .enumerate()
-                .map(|(column, text)| element(tag(column), text)),
-        )
-    };
-    let head = [
-        element("caption", caption),
-        wrap("thead", [row(&table.header, "th class=figure")]),
-    ];
-    wrap(
-        "table",
-        head.into_iter()
-            .chain(table.rows.iter().map(|texts| row(texts, "td"))),
-    )
-}
-
-fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.fold(Vec::new(), |mut seen, item| {
-        if !seen.contains(&item) {
-            seen.push(item);
         }
-        seen
-    })
+    };
+    page.into_string()
 }
 
-fn percentile_plots(report: &Report) -> Vec<String> {
+fn tiles(title: &str, tiles: Vec<Markup>) -> Markup {
+    html! {
+        @if !tiles.is_empty() {
+            h2 { (title) }
+            section.tiles { @for tile in tiles { (tile) } }
+        }
+    }
+}
+
+fn draw(table: &Table, caption: &str) -> Markup {
+    let (labels, figures) = table.header.split_at(table.labels);
+    html! {
+        table {
+            caption { (caption) }
+            thead { tr {
+                @for text in labels { th { (text) } }
+                @for text in figures { th.figure { (text) } }
+            } }
+            @for row in &table.rows {
+                @let (labels, figures) = row.split_at(table.labels);
+                tr {
+                    @for text in labels { th { (text) } }
+                    @for text in figures { td { (text) } }
+                }
+            }
+        }
+    }
+}
+
+fn percentile_plots(report: &Report) -> Vec<Markup> {
     let plot = |subject: String| {
-        let cells: Vec<_> = report
-            .measured()
-            .filter(|cell| cell.subject() == subject)
-            .collect();
-        plot::percentiles(&subject, &cells)
+        let cells = Vec::from_iter(report.measured().filter(|cell| cell.subject() == subject));
+        plot::percentiles(&subject, &cells).map(PreEscaped)
     };
-    distinct(report.measured().map(Cell::subject))
-        .into_iter()
-        .filter_map(plot)
-        .collect()
+    let subjects = distinct(report.measured().map(Cell::subject));
+    subjects.into_iter().filter_map(plot).collect()
 }
 
 /// What tells cells apart along one side of a heat map.
@@ -131,7 +98,7 @@ impl Side<'_> {
 }
 
 /// Fetch settings and brokers go across; workloads and all other settings go down.
-fn heat_maps(report: &Report) -> Vec<String> {
+fn heat_maps(report: &Report) -> Vec<Markup> {
     if report.measured().count() < 2 {
         return Vec::new();
     }
@@ -152,65 +119,45 @@ fn heat_maps(report: &Report) -> Vec<String> {
         .collect()
 }
 
-fn heat_map(report: &Report, metric: &Metric, down: &Side, across: &Side) -> Option<String> {
-    let logarithms = || {
-        report
-            .measured()
-            .filter_map(|cell| Some(cell.median(metric)?.max(1e-6).ln()))
-    };
+fn heat_map(report: &Report, metric: &Metric, down: &Side, across: &Side) -> Option<Markup> {
+    let logarithm = |cell: &Cell| Some(cell.median(metric)?.max(1e-6).ln());
+    let logarithms = || report.measured().filter_map(logarithm);
     let least = logarithms().reduce(f64::min)?;
     // Differences within the noise must not take up the whole scale.
     let range = (logarithms().reduce(f64::max)? - least).max(1.0);
-    let columns = distinct(report.cells.iter().map(|cell| across.values(cell)));
-
-    let corner = format!("th class=corner colspan={}", down.names.len());
-    let mut head: Vec<_> = (across.names.iter().enumerate())
-        .map(|(level, name)| {
-            let values = columns.iter().map(|column| element("th", column[level]));
-            wrap("tr", [element(&corner, name)].into_iter().chain(values))
-        })
-        .collect();
-    head.push(wrap(
-        "tr",
-        down.names.iter().map(|name| element("th", name)),
-    ));
-
     let tile = |row: &[&str], column: &[&str]| {
-        let cell = report
-            .measured()
-            .find(|cell| down.values(cell) == row && across.values(cell) == column)?;
-        let heat = (cell.median(metric)?.max(1e-6).ln() - least) / range;
+        let is_there = |cell: &&Cell| down.values(cell) == row && across.values(cell) == column;
+        let cell = report.measured().find(is_there)?;
+        let heat = (logarithm(cell)? - least) / range;
         let ink = if heat > 0.7 { "#fff" } else { "inherit" };
-        let style = format!(
-            "background:hsl(205 70% {:.0}%);color:{ink}",
-            96.0 - 66.0 * heat
-        );
-        Some(element(
-            &format!("td style=\"{style}\""),
-            &figure(cell, metric),
-        ))
+        let lightness = 96.0 - 66.0 * heat;
+        let style = format!("background:hsl(205 70% {lightness:.0}%);color:{ink}");
+        Some(html! { td style=(style) { (figure(cell, metric)) } })
     };
-    let rows = distinct(report.measured().map(|cell| down.values(cell)))
-        .into_iter()
-        .map(|row| {
-            let tiles = columns
-                .iter()
-                .map(|column| tile(&row, column).unwrap_or_else(|| element("td", "")));
-            wrap(
-                "tr",
-                row.iter().map(|value| element("th", value)).chain(tiles),
-            )
-        });
-    let unit = if metric.section == Section::Latency {
-        " in ms"
-    } else {
-        ""
-    };
-    let head = [
-        element("caption", &format!("{}{unit}", metric.title)),
-        wrap("thead", head),
-    ];
-    Some(wrap("table class=heat", head.into_iter().chain(rows)))
+    let rows = distinct(report.measured().map(|cell| down.values(cell)));
+    let columns = distinct(report.cells.iter().map(|cell| across.values(cell)));
+    Some(html! {
+        table.heat {
+            caption { (metric.title) @if metric.section == Section::Latency { " in ms" } }
+            thead {
+                @for (level, name) in across.names.iter().enumerate() {
+                    tr {
+                        th.corner colspan=(down.names.len()) { (name) }
+                        @for column in &columns { th { (column[level]) } }
+                    }
+                }
+                tr { @for name in &down.names { th { (name) } } }
+            }
+            @for row in &rows {
+                tr {
+                    @for value in row { th { (value) } }
+                    @for column in &columns {
+                        (tile(row, column).unwrap_or_else(|| html! { td {} }))
+                    }
+                }
+            }
+        }
+    })
 }
 
 #[cfg(test)]
@@ -224,7 +171,7 @@ mod tests {
             ("bulk", "<script>", &[1.0]),
             ("bulk", "other", &[2.0]),
         ]));
-        assert!(page.contains("class=heat") && page.contains("<svg"));
+        assert!(page.contains("class=\"heat\"") && page.contains("<svg"));
         assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
     }
 }

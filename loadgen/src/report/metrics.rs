@@ -9,6 +9,7 @@ pub enum Section {
     Throughput,
     Latency,
     Groups,
+    Transactions,
     Sizes,
     /// Only in JSON and CSV.
     Detail,
@@ -67,6 +68,15 @@ metrics! {
         COMMIT_P99 "commit_p99_ms" "commit p99 ms" = |run| millis(&run.total.latencies.commit, 0.99);
         SETTLING "settling_ms" "settled in ms" = |run| millis(&run.total.latencies.join, 1.0);
     }
+    Transactions {
+        TRANSACTION_RATE "transactions_per_second" "transactions/s" = |run| per_second(run, run.total.counts.transactions);
+        CPU_PER_TRANSACTION "cpu_micros_per_transaction" "CPU µs/transaction" = |run| Some(cpu_per(run, run.total.counts.transactions)? * 1e6);
+        ABORTED "aborted_percent" "% aborted" = |run| Some(100.0 * share(run.total.counts.aborted_transactions, run.total.counts.transactions)?);
+        TRANSACTION_COMMIT_P50 "transaction_commit_p50_ms" "commit p50 ms" = |run| millis(&run.total.latencies.transaction_commit, 0.5);
+        TRANSACTION_COMMIT_P99 "transaction_commit_p99_ms" "commit p99 ms" = |run| millis(&run.total.latencies.transaction_commit, 0.99);
+        TRANSACTION_P50 "transaction_p50_ms" "whole p50 ms" = |run| millis(&run.total.latencies.transaction, 0.5);
+        TRANSACTION_P99 "transaction_p99_ms" "whole p99 ms" = |run| millis(&run.total.latencies.transaction, 0.99);
+    }
     Sizes {
         BATCH_BYTES "batch_bytes" "bytes/batch" = |run| share(run.total.counts.produced_bytes, run.total.counts.produced_batches);
         BATCH_RECORDS "batch_records" "records/batch" = |run| share(run.total.counts.produced_records, run.total.counts.produced_batches);
@@ -77,11 +87,25 @@ metrics! {
         SECONDS "seconds" "seconds" = |run| Some(run.elapsed.as_secs_f64());
         PRODUCED "produced_records" "produced" = |run| share(run.total.counts.produced_records, 1);
         CONSUMED "consumed_records" "consumed" = |run| share(run.total.counts.consumed_records, 1);
+        TRANSACTIONS "transactions" "transactions" = |run| share(run.total.counts.transactions, 1);
         PROCESS_CPU "broker_process_cpu_seconds" "process CPU s" = |run| {
             run.costs.as_ref().and_then(|costs| costs.broker_cpus.map(|_| costs.until_idle.process_cpu))
         };
     }
 }
+
+/// The figures that sum a run up, and whose spread is shown.
+pub const MAIN: [Metric; 9] = [
+    RATE,
+    CPU_PER_RECORD,
+    PRODUCE_P99,
+    END_TO_END_P99,
+    COMMIT_RATE,
+    CPU_PER_COMMIT,
+    SETTLING,
+    TRANSACTION_RATE,
+    CPU_PER_TRANSACTION,
+];
 
 fn share(amount: u64, among: u64) -> Option<f64> {
     (amount > 0 && among > 0).then(|| amount as f64 / among as f64)

@@ -8,16 +8,17 @@ pub mod metrics;
 pub mod observation;
 mod plot;
 mod table;
+mod words;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::load::tally::{Faults, Tally};
+use crate::load::tally::Faults;
 use metrics::{METRICS, Metric, millis};
 use observation::{Observation, StageTimes};
+pub use words::{amount, print, problems, progress};
 
 /// Rises when `report.json` changes so that an older one cannot be added to.
 const FORMAT: u32 = 1;
@@ -156,8 +157,8 @@ impl Report {
         })
     }
 
-    /// Where and on what the figures were measured, a line each.
-    fn circumstances(&self) -> Vec<String> {
+    /// Where and on what the figures were measured, and what was found, a line each.
+    fn notes(&self) -> Vec<String> {
         let mut lines = vec![format!(
             "{}, {}, on {}.",
             self.generator, self.date, self.machine
@@ -174,6 +175,7 @@ impl Report {
                 "Figures are medians of up to {runs} runs; ± is half their range."
             ));
         }
+        lines.extend(self.findings.iter().cloned());
         lines
     }
 }
@@ -231,8 +233,9 @@ impl Cell {
 
     /// Half the range of the runs, as a fraction of their median.
     fn spread(&self, metric: &Metric) -> Option<f64> {
+        let median = self.median(metric).filter(|median| *median > 0.0)?;
         match self.sorted(metric)[..] {
-            [least, .., most] if most > 0.0 => Some((most - least) / 2.0 / self.median(metric)?),
+            [least, .., most] => Some((most - least) / 2.0 / median),
             _ => None,
         }
     }
@@ -288,18 +291,9 @@ impl Run {
 
     /// The main figures in one line.
     pub fn headline(&self) -> String {
-        use metrics::*;
-        let main = [
-            RATE,
-            CPU_PER_RECORD,
-            PRODUCE_P99,
-            END_TO_END_P99,
-            COMMIT_RATE,
-            CPU_PER_COMMIT,
-        ];
         let show =
             |metric: &Metric| Some(format!("{} {}", metric.title, amount(self.figure(metric)?)));
-        let parts: Vec<_> = main
+        let parts: Vec<_> = metrics::MAIN
             .iter()
             .filter_map(show)
             .chain(self.problems())
@@ -308,90 +302,21 @@ impl Run {
     }
 }
 
-/// The faults and errors that occurred, in words.
-pub fn problems(faults: &Faults, errors: &BTreeMap<String, u64>) -> Option<String> {
-    let errors = errors.iter().map(|(name, count)| (name.as_str(), *count));
-    let counts = faults
-        .named()
-        .into_iter()
-        .chain(errors)
-        .filter(|(_, count)| *count > 0);
-    let words: Vec<_> = counts
-        .map(|(name, count)| format!("{count} {name}"))
-        .collect();
-    (!words.is_empty()).then(|| words.join(", "))
-}
-
-/// One second of a run, in one line.
-pub fn progress(second: &Tally) -> String {
-    let counts = &second.counts;
-    let flows = [
-        ("produced", counts.produced_records, counts.produced_bytes),
-        ("consumed", counts.consumed_records, counts.consumed_bytes),
-    ];
-    let flows = flows.into_iter().filter(|(_, records, _)| *records > 0);
-    let mut parts: Vec<_> = flows
-        .map(|(verb, records, bytes)| {
-            format!(
-                "{verb} {} ({}B)",
-                amount(records as f64),
-                scaled(bytes as f64)
-            )
-        })
-        .collect();
-    parts
-        .extend((counts.commits > 0).then(|| format!("{} commits", amount(counts.commits as f64))));
-    parts.extend(second.latencies.named().filter_map(|(name, histogram)| {
-        Some(format!(
-            "{name} p99 {} ms",
-            amount(millis(histogram, 0.99)?)
-        ))
-    }));
-    parts.extend(problems(&second.faults, &second.errors));
-    if parts.is_empty() {
-        "nothing".to_owned()
-    } else {
-        parts.join(", ")
-    }
-}
-
-/// Three significant digits, with k, M or G from ten thousand on.
-pub fn amount(value: f64) -> String {
-    if value < 1e4 {
-        rounded(value)
-    } else {
-        scaled(value)
-    }
-}
-
-fn scaled(value: f64) -> String {
-    let prefixes = [("G", 1e9), ("M", 1e6), ("k", 1e3)];
-    let (prefix, scale) = prefixes
-        .into_iter()
-        .find(|(_, scale)| value >= 0.9995 * scale)
-        .unwrap_or(("", 1.0));
-    format!("{} {prefix}", rounded(value / scale))
-}
-
-fn rounded(value: f64) -> String {
-    let decimals = [99.95, 9.995, 0.9995]
-        .into_iter()
-        .take_while(|bound| value < *bound)
-        .count();
-    format!("{value:.decimals$}")
-}
-
-/// Prints a line. A reader that has left, such as `head`, is no reason to skip the clean-up.
-pub fn print(line: &str) {
-    if !line.is_empty() {
-        writeln!(std::io::stdout(), "{line}").ok();
-    }
+/// Each item once, in the order in which they first come.
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.fold(Vec::new(), |mut seen, item| {
+        if !seen.contains(&item) {
+            seen.push(item);
+        }
+        seen
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::metrics::RATE;
     use super::*;
+    use crate::load::tally::Tally;
 
     /// A report with a run of each rate, for each workload and broker.
     pub fn report(cells: &[(&str, &str, &[f64])]) -> Report {
@@ -438,11 +363,5 @@ mod tests {
         later.continue_from(Some(earlier), |name| name == "a");
         assert!(later.cells.iter().map(Cell::title).eq(["a on x", "b on y"]));
         assert_eq!(later.brokers[0].name, "x");
-    }
-
-    #[test]
-    fn amounts_have_three_digits() {
-        let shown = [0.0834, 1.234, 99.99, 4500.0, 45_000.0, 999_999.0].map(amount);
-        assert_eq!(shown, ["0.083", "1.23", "100", "4500", "45.0 k", "1.00 M"]);
     }
 }

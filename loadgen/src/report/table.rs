@@ -1,20 +1,13 @@
 //! A report's tables, and their plain forms: for a terminal and as Markdown.
 
 use comfy_table::{CellAlignment, presets};
+use corelog::admin::text::shown;
 
 use super::metrics::*;
-use super::{Cell, Report, Run, amount};
+use super::words::amount;
+use super::{Cell, Report, Run, distinct};
 
-/// The figures whose spread is shown; with all of them a table would be unreadable.
-const WITH_SPREAD: [Metric; 7] = [
-    RATE,
-    CPU_PER_RECORD,
-    PRODUCE_P99,
-    END_TO_END_P99,
-    COMMIT_RATE,
-    CPU_PER_COMMIT,
-    SETTLING,
-];
+pub const BOTH_VIEWS: &str = "The client's view and the broker's";
 
 /// A figure that brokers are compared by.
 pub struct Ratio {
@@ -27,7 +20,7 @@ pub struct Ratio {
 pub const RATE_RATIO: Ratio = Ratio::of("rate", RATE, false);
 pub const EFFICIENCY_RATIO: Ratio = Ratio::of("records per CPU second", CPU_PER_RECORD, true);
 
-const RATIOS: [Ratio; 9] = [
+const RATIOS: [Ratio; 12] = [
     RATE_RATIO,
     EFFICIENCY_RATIO,
     Ratio::of("produce p50", PRODUCE_P50, false),
@@ -37,6 +30,9 @@ const RATIOS: [Ratio; 9] = [
     Ratio::of("commits/s", COMMIT_RATE, false),
     Ratio::of("commits per CPU second", CPU_PER_COMMIT, true),
     Ratio::of("settling time", SETTLING, false),
+    Ratio::of("transactions/s", TRANSACTION_RATE, false),
+    Ratio::of("transactions per CPU second", CPU_PER_TRANSACTION, true),
+    Ratio::of("transaction p99", TRANSACTION_P99, false),
 ];
 
 impl Ratio {
@@ -97,7 +93,7 @@ impl Table {
 pub fn figure(cell: &Cell, metric: &Metric) -> String {
     let spread = cell
         .spread(metric)
-        .filter(|_| WITH_SPREAD.iter().any(|main| main.key == metric.key));
+        .filter(|_| MAIN.iter().any(|main| main.key == metric.key));
     let spread = spread.map_or_else(String::new, |spread| format!(" ±{:.0}%", spread * 100.0));
     cell.median(metric)
         .map_or_else(String::new, |median| amount(median) + &spread)
@@ -110,11 +106,8 @@ impl Report {
             .header
             .extend(["limit", "check"].map(str::to_owned));
         for (row, cell) in throughput.rows.iter_mut().zip(self.measured()) {
-            let problems = distinct(cell.runs.iter().filter_map(Run::problems), "; ");
-            row.push(distinct(
-                cell.runs.iter().map(|run| run.limit.clone()),
-                " / ",
-            ));
+            let problems = distinct(cell.runs.iter().filter_map(Run::problems)).join("; ");
+            row.push(distinct(cell.runs.iter().map(|run| run.limit.as_str())).join(" / "));
             row.push(if problems.is_empty() {
                 "ok".to_owned()
             } else {
@@ -125,6 +118,7 @@ impl Report {
             throughput,
             self.section("Latency in ms", Section::Latency),
             self.section("Groups", Section::Groups),
+            self.section("Transactions", Section::Transactions),
             self.section("Sizes achieved", Section::Sizes),
             self.ratios(),
         ];
@@ -133,13 +127,8 @@ impl Report {
 
     /// The options that tell cells apart.
     pub(super) fn varied(&self) -> Vec<&str> {
-        let mut options = Vec::new();
-        for (option, _) in self.cells.iter().flat_map(|cell| &cell.settings) {
-            if !options.contains(&option.as_str()) {
-                options.push(option);
-            }
-        }
-        options
+        let settings = self.cells.iter().flat_map(|cell| &cell.settings);
+        distinct(settings.map(|(option, _)| option.as_str()))
     }
 
     /// An empty table, and a function that names a cell's row in it.
@@ -223,10 +212,7 @@ impl Report {
     }
 
     pub(super) fn markdown(&self) -> String {
-        let notes = self
-            .circumstances()
-            .into_iter()
-            .chain(self.findings.iter().cloned());
+        let notes = self.notes().into_iter();
         let notes = notes.map(|line| format!("- {}\n", markdown_text(&line)));
         let draw = |table: Table| {
             format!(
@@ -270,7 +256,7 @@ impl Cell {
             "subject", "stage", "unit", "count", "p50", "p99", "p99.9", "max",
         ];
         let table = Table {
-            title: "The client's view and the broker's".to_owned(),
+            title: BOTH_VIEWS.to_owned(),
             labels: 3,
             header: header.map(str::to_owned).into(),
             rows,
@@ -279,13 +265,8 @@ impl Cell {
     }
 }
 
-fn distinct(texts: impl Iterator<Item = String>, separator: &str) -> String {
-    let texts: std::collections::BTreeSet<_> = texts.collect();
-    Vec::from_iter(texts).join(separator)
-}
-
 fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    shown(text).into_owned()
 }
 
 fn markdown_text(text: &str) -> String {
@@ -311,6 +292,6 @@ mod tests {
     #[test]
     fn a_name_cannot_break_out_of_a_markdown_table() {
         let markdown = report(&[("bulk", "a|<b>\nc", &[1.0]), ("bulk", "d", &[1.0])]).markdown();
-        assert!(markdown.contains(r"| a\|\<b> c |"), "{markdown}");
+        assert!(markdown.contains(r"| a\|\<b>\\nc |"), "{markdown}");
     }
 }

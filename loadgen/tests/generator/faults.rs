@@ -8,7 +8,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest, 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::fixture::Broker;
+use crate::fixture::{Broker, only};
 use crate::proxy::spoiled_broker;
 
 const TEN_BATCHES: &str = "--batching prebuilt --partitions 1 --batch-records 3 --record-size 92";
@@ -36,12 +36,6 @@ fn edit_batches(response: &mut FetchResponse, edit: fn(&mut Vec<Batch>)) {
         edit(&mut batches);
         *records = batches.iter().flat_map(Batch::to_bytes).collect();
     }
-}
-
-fn only(kind: &str, records: u64) -> Value {
-    let mut faults = json!({"lost": 0, "duplicated": 0, "reordered": 0, "corrupt": 0});
-    faults[kind] = records.into();
-    faults
 }
 
 #[test]

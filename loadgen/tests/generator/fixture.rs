@@ -7,7 +7,7 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const GENERATOR: &str = env!("CARGO_BIN_EXE_corelog-loadgen");
@@ -61,26 +61,33 @@ pub struct Broker {
 
 impl Broker {
     pub fn start() -> Self {
-        Self::advertising(None)
+        Self::configured(None, &[])
     }
 
-    pub fn advertising(advertised: Option<&str>) -> Self {
+    /// Its listener is named CLIENTS. `further` settings overrule the others.
+    pub fn configured(advertised: Option<&str>, further: &[String]) -> Self {
         // Another test may take a free port before the broker does.
         let attempt = |_| {
             let (address, http, data) = (free_address(), free_address(), folder());
             let settings = [
-                format!("listeners=PLAINTEXT://{address}"),
+                format!("listeners=CLIENTS://{address}"),
                 format!(
-                    "advertised.listeners=PLAINTEXT://{}",
+                    "advertised.listeners=CLIENTS://{}",
                     advertised.unwrap_or(&address)
                 ),
                 format!("corelog.http.listener={http}"),
                 format!("log.dirs={}", data.path().display()),
+                "listener.security.protocol.map=CLIENTS:PLAINTEXT".to_owned(),
+                "inter.broker.listener.name=CLIENTS".to_owned(),
                 "corelog.shards=2".to_owned(),
                 "group.initial.rebalance.delay.ms=0".to_owned(),
                 "offsets.topic.num.partitions=4".to_owned(),
+                "transaction.state.log.num.partitions=4".to_owned(),
             ];
-            let overrides = settings.map(|setting| format!("--override={setting}"));
+            let overrides = settings
+                .iter()
+                .chain(further)
+                .map(|setting| format!("--override={setting}"));
             let binary = Path::new(GENERATOR).with_file_name("corelog");
             let mut process = Process::start(Command::new(binary).arg("serve").args(overrides));
             process.says(" ready").then_some(Self {
@@ -209,4 +216,20 @@ impl Ended {
     pub fn file(&self, name: &str) -> PathBuf {
         self.output.path().join(name)
     }
+}
+
+/// The faults of a run that has `records` of one kind, and no other.
+pub fn only(kind: &str, records: u64) -> Value {
+    let mut faults =
+        json!({"lost": 0, "duplicated": 0, "reordered": 0, "corrupt": 0, "uncommitted": 0});
+    faults[kind] = records.into();
+    faults
+}
+
+#[track_caller]
+pub fn assert_refused(ended: Ended, cause: &str) {
+    let log = &ended.log;
+    assert_eq!((ended.status, log.lines().count()), (2, 1), "{log}");
+    assert!(log.starts_with("error: ") && log.contains(cause), "{log}");
+    assert!(ended.report.is_null());
 }

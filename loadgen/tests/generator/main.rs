@@ -6,3 +6,5 @@ mod loads;
 mod proxy;
 mod refusals;
 mod reports;
+mod security;
+mod transactions;

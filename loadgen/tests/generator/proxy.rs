@@ -5,15 +5,15 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::thread::spawn;
 
-use kafka_protocol::protocol::{Decodable, Encodable, Request};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 use crate::fixture::Broker;
 
-/// A broker whose every client goes through `spoil`. `R`'s header must not be flexible.
+/// A broker whose every client goes through `spoil`.
 pub fn spoiled_broker<R: Request + 'static>(spoil: fn(&mut R::Response)) -> Broker {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = listener.local_addr().unwrap().to_string();
-    let mut broker = Broker::advertising(Some(&proxy));
+    let mut broker = Broker::configured(Some(&proxy), &[]);
     let real = std::mem::replace(&mut broker.address, proxy);
     spawn(move || -> io::Result<()> {
         loop {
@@ -40,7 +40,8 @@ fn relay<R: Request + 'static>(
         forward(broker, client, |frame| {
             let (key, version) = requests.recv().unwrap();
             if key == R::KEY {
-                let body = frame.split_off(size_of::<i32>());
+                let tagged_fields = R::Response::header_version(version) as usize;
+                let body = frame.split_off(size_of::<i32>() + tagged_fields);
                 let mut response = R::Response::decode(&mut &body[..], version).unwrap();
                 spoil(&mut response);
                 response.encode(frame, version).unwrap();

@@ -3,23 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
-use crate::fixture::{Broker, Ended, Load};
-
-#[track_caller]
-fn assert_refused(ended: Ended, cause: &str) {
-    assert_eq!(
-        (ended.status, ended.log.lines().count()),
-        (2, 1),
-        "{}",
-        ended.log
-    );
-    assert!(
-        ended.log.starts_with("error: ") && ended.log.contains(cause),
-        "{}",
-        ended.log
-    );
-    assert!(ended.report.is_null());
-}
+use crate::fixture::{Broker, Load, assert_refused};
 
 #[test]
 fn an_unreachable_broker_is_named() {
@@ -28,7 +12,7 @@ fn an_unreachable_broker_is_named() {
     let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let address = holder.local_addr().unwrap();
     let ended = Load::start(&format!("run -b {address}")).finish();
-    assert_refused(ended, &format!("cannot reach a broker at \"{address}\""));
+    assert_refused(ended, &format!("cannot reach {address}"));
 }
 
 #[test]
@@ -40,7 +24,7 @@ fn a_server_of_another_protocol_is_recognised() {
     client
         .write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
         .unwrap();
-    assert_refused(load.finish(), "not the plaintext Kafka protocol");
+    assert_refused(load.finish(), "does not speak the Kafka protocol");
 }
 
 #[test]
@@ -54,9 +38,9 @@ fn what_cannot_run_is_refused_before_any_load() {
         ("run light bulk -d 1year", "GB free"),
         ("run backlog --backlog 9000000GB", "GB free"),
         ("run small --partitions 3", "--request-batches"),
-        ("run --topic missing", "no topic named"),
+        ("run --topic missing", "there is no topic"),
         ("run --topic-config segment.bytes=1", "segment.bytes"),
-        ("run --replication-factor 3", "InvalidReplicationFactor"),
+        ("run --replication-factor 3", "INVALID_REPLICATION_FACTOR"),
         ("run --payload-file missing.txt", "missing.txt"),
         ("run --pause-others", "pid="),
         ("compare", "twice"),

@@ -80,7 +80,7 @@ fn a_comparison_alternates_and_writes_every_format() {
     for part in [
         "Linux",
         "syncs before it acknowledges",
-        "class=heat",
+        "class=\"heat\"",
         "<svg",
         "validate",
     ] {
