@@ -1,5 +1,6 @@
 """What more shards cost: a request that crosses to another one, and shards that it leaves alone."""
 
+import re
 import socket
 import statistics
 import urllib.request
@@ -13,16 +14,16 @@ from .workloads import ON_TWO_CORES
 MESSAGES_OF_CROSSING = 2
 
 
-def count(broker: Corelog, metric: str) -> float:
-    """The sum of the series that begin so."""
+def count(broker: Corelog, pattern: str) -> float:
+    """The sum of the series that match."""
     with urllib.request.urlopen(f"http://{broker.http}/metrics") as page:
         lines = page.read().decode().splitlines()
-    return sum(float(it.split()[-1]) for it in lines if it.startswith(f"corelog_{metric}"))
+    return sum(float(it.split()[-1]) for it in lines if re.match(f"corelog_{pattern}", it))
 
 
 def measure(rig: Rig, broker: Corelog, *load: str) -> tuple[float, float]:
     """CPU µs a record, and the part of the requests that crossed."""
-    metrics = ["mailbox_messages_total", 'request_seconds_count{api="Produce",stage="total"']
+    metrics = ["mailbox_messages_total", 'request_seconds_count.*"Produce",stage="total"']
     before = [count(broker, metric) for metric in metrics]
     timing = [f"--duration={rig.seconds}s", "--warm-up=1s", "--whole-machine"]
     options = [broker.option(), *timing, *rig.report_options("shards"), *rig.options.load_options]
