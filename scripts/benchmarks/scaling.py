@@ -4,7 +4,6 @@ import re
 import socket
 import statistics
 import urllib.request
-from collections import defaultdict
 
 from .brokers import BenchError, Corelog
 from .rig import Rig, summary
@@ -38,26 +37,30 @@ def shift_connections(broker: Corelog) -> None:
     socket.create_connection(("127.0.0.1", broker.port)).close()
 
 
-def local_and_crossing(rig: Rig, shards: int, *load: str) -> dict[bool, list[float]]:
+def local_and_crossing(rig: Rig, *load: str) -> dict[bool, list[float]]:
     """The costs of runs in which no request crosses, and of those in which all do."""
-    costs: dict[bool, list[float]] = defaultdict(list)
-    for shift in [0, 1] * rig.options.repeats:
-        with rig.corelog(f"corelog.shards={shards}", cpus=rig.cpus) as corelog:
-            corelog.start()
-            if shift:
+    runs: list[tuple[float, bool]] = []
+    shifts = False
+    with rig.corelog(cpus=rig.cpus) as corelog:
+        corelog.start()
+        # Two are thrown away, and show whether runs alternate by themselves.
+        for number in range(2 + 2 * rig.options.repeats):
+            if number == 2:
+                shifts = runs[0][1] == runs[1][1]
+            if shifts:
                 shift_connections(corelog)
             cost, crossed = measure(rig, corelog, *load)
-        if 0.1 < crossed < 0.9:
-            raise BenchError(f"{crossed:.0%} of the requests crossed, and not all or none")
-        costs[crossed > 0.5].append(cost)
-    return costs
+            if 0.25 < crossed < 0.75:
+                raise BenchError(f"{crossed:.0%} of the requests crossed, and not all or none")
+            runs.append((cost, crossed > 0.5))
+    return {kind: [cost for cost, it in runs[2:] if it == kind] for kind in (False, True)}
 
 
 def crossing(rig: Rig) -> None:
     """Each producer keeps to the partitions of one of two shards: its own, or the other."""
     rows = []
     for workload in ON_TWO_CORES:
-        costs = local_and_crossing(rig, 2, workload, "--stripes=2")
+        costs = local_and_crossing(rig, workload, "--stripes=2")
         ratio = statistics.median(costs[True]) / statistics.median(costs[False])
         rows.append([workload, summary(costs[False]), summary(costs[True]), f"{ratio:.2f}x"])
         rig.publish_table("crossing", ["CPU µs/record", "own shard", "other shard", "ratio"], rows)

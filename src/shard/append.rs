@@ -128,6 +128,7 @@ impl Shard {
                 storage::warm(found.iter().filter_map(|(partition, batch)| {
                     Some((&**(*partition)?.log(), &batch.header))
                 }));
+                run.iter().for_each(|(_, batch)| storage::warm_body(batch));
             }
             for (partition, batch) in found {
                 match partition {

@@ -71,4 +71,4 @@ pub use store::Store;
 pub use subscription::{Changes, Subscription};
 pub use volume::Resources;
 pub use wait::{Wait, WaitState};
-pub use warming::{WARMING_RUN, warm, warm_producer};
+pub use warming::{WARMING_RUN, warm, warm_body, warm_producer};

@@ -5,7 +5,7 @@
 //! of every log at a time lets those waits overlap.
 
 use super::log::Log;
-use crate::record::Header;
+use crate::record::{Batch, Header};
 use crate::runtime::prefetch;
 
 /// The processor streams the rest of a larger batch by itself.
@@ -34,6 +34,12 @@ pub fn warm_producer(log: &Log, header: &Header) {
         .entry_of(header)
         .into_iter()
         .for_each(prefetch);
+}
+
+/// Loads a batch that another shard may have received.
+#[inline]
+pub fn warm_body(batch: &Batch) {
+    prefetch(&batch.body[..batch.body.len().min(BATCH_BYTES_MAX)]);
 }
 
 /// Also loads each batch's producer, and the memory that the batch will be copied to.

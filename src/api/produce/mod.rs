@@ -38,12 +38,17 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 async fn answer(mut call: Call) -> Result<Answer, Closing> {
     let throttle_time_ms = call.context.charge_produce(call.size());
     let (request, rights): (ProduceRequest, _) = call.decode()?;
-    let mut terms = terms(&request);
+    let (acks, timeout_ms, now) = (request.acks, request.timeout_ms, runtime::wall_clock());
     let transactional_id = request.transactional_id.clone();
-    let (mut response, mut shares) = validate(request, &rights, &mut call, terms.now).await;
+    let (mut response, mut shares) = validate(request, &rights, &mut call, now).await;
     let first = shares.first().and_then(|share| share.batches.first());
     let producer = first.and_then(|(_, batch)| Some(batch.header.producer()?.id));
-    terms.is_prolific = call.context.client.note_producer(producer);
+    let terms = Terms {
+        acks: acks_meant(acks),
+        timeout: Duration::from_millis(timeout_ms.max(0) as u64),
+        now,
+        is_prolific: call.context.client.note_producer(producer),
+    };
     call.timeline.end(Stage::Validate);
     if let Some(id) = transactional_id {
         // Boxed, or every other produce would carry the room for it.
@@ -109,16 +114,11 @@ async fn answer(mut call: Call) -> Result<Answer, Closing> {
     }
 }
 
-fn terms(request: &ProduceRequest) -> Terms {
-    Terms {
-        acks: match request.acks {
-            0 => Acks::Nobody,
-            1 => Acks::Leader,
-            _ => Acks::InSync,
-        },
-        timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
-        now: runtime::wall_clock(),
-        is_prolific: false,
+fn acks_meant(acks: i16) -> Acks {
+    match acks {
+        0 => Acks::Nobody,
+        1 => Acks::Leader,
+        _ => Acks::InSync,
     }
 }
 
