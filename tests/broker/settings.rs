@@ -23,6 +23,29 @@ fn takes_large_batches(broker: &Broker, topic: &Topic) -> [bool; 2] {
 }
 
 #[test]
+fn resources_are_described_together_as_they_are_alone() {
+    let broker = Broker::start(&[]);
+    let mut client = broker.client();
+    client.create_topic("plain", 1, &[]);
+    client.create_topic("alike", 1, &[]);
+    client.create_topic("brief", 1, &["retention.ms=1000"]);
+    let requests = [
+        Resource::new(TOPIC, "plain").describe(&[]),
+        Resource::new(TOPIC, "missing").describe(&[]),
+        Resource::new(TOPIC, "brief").describe(&[]),
+        Resource::new(TOPIC, "alike").describe(&["retention.ms"]),
+        Resource::new(GROUP, "plain").describe(&[]),
+        Resource::new(BROKER, "").describe(&[]),
+        Resource::new(TOPIC, "alike").describe(&[]),
+        Resource::new(TOPIC, "brief").describe(&[]),
+    ];
+    let alone = Vec::from_iter(requests.iter().flat_map(|it| client.call(it).results));
+    let resources = requests.iter().flat_map(|it| it.resources.clone());
+    let together = requests[0].clone().with_resources(resources.collect());
+    assert_eq!(client.call(&together).results, alone);
+}
+
+#[test]
 fn the_file_variables_and_overrides_all_reach_the_broker() {
     let mut broker = Broker::prepare(&["group.max.size=3"]);
     let file = "\u{feff}group.max.size=1\r\nnum.partitions=1\r\nbroker.rack = \"north\" \r\n\
