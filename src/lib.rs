@@ -1,7 +1,7 @@
 //! corelog: a Kafka-protocol broker that syncs every acknowledged record.
 //!
-//! `docs/architecture.md` explains the design. Each module imports only those of
-//! earlier groups, and the first group has no I/O, clock or async.
+//! `docs/architecture.md` explains the design. Imports run one way, in the order of
+//! its table of modules, and the first group has no I/O, clock or async.
 
 // Logic.
 pub mod compaction;
@@ -36,5 +36,7 @@ pub mod cli;
 pub mod server;
 pub mod web;
 
+#[cfg(test)]
+mod layers;
 #[cfg(test)]
 mod simulation;

@@ -1,6 +1,6 @@
-//! The identifiers and positions that every layer shares.
+//! The identifiers, positions and refusals that every layer shares.
 //!
-//! Each is its own type, so that one cannot be passed for another. The protocol's
+//! Each number is its own type, so that one cannot be passed for another. The protocol's
 //! `-1` for "none" is an `Option` here.
 
 use std::fmt;
@@ -22,6 +22,9 @@ pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// The name under which Kafka's tools ask for the metadata log. No topic has it.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
+/// How much of a user's text a message repeats.
+const EXCERPT_CHARACTERS: usize = 120;
 
 macro_rules! numbers {
     ($($(#[$doc:meta])* $name:ident($number:ty);)*) => {$(
@@ -160,6 +163,12 @@ impl Refusal {
         message.truncate(message.floor_char_boundary(Self::MESSAGE_BYTES_MAX));
         Self { code, message }
     }
+}
+
+/// The start of a user's text, short enough for a message.
+pub fn excerpt(text: &str) -> &str {
+    let end = text.char_indices().nth(EXCERPT_CHARACTERS);
+    end.map_or(text, |(position, _)| &text[..position])
 }
 
 /// Stores an error code as its number in the protocol.

@@ -6,8 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
 
-use crate::config::excerpt;
-use crate::model::Timestamp;
+use crate::model::{Timestamp, excerpt};
 
 /// The first millisecond of the year 10000, which RFC 3339 cannot write.
 const TIME_MAX: u64 = 253_402_300_800_000;

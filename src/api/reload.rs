@@ -7,9 +7,9 @@
 use std::collections::BTreeSet;
 
 use super::outcomes::invalid;
-use crate::config::{ListenerKey, Overrides, Scope, excerpt};
+use crate::config::{ListenerKey, Overrides, Scope};
 use crate::controller::{AlterConfigs, Alteration};
-use crate::model::Refusal;
+use crate::model::{Refusal, excerpt};
 use crate::runtime;
 use crate::shard::{Shard, View};
 

@@ -15,9 +15,8 @@ use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use super::Context;
-use crate::config::excerpt;
 use crate::metadata::{Image, Topic};
-use crate::model::{ErrorCode, TopicId};
+use crate::model::{ErrorCode, TopicId, excerpt};
 use crate::runtime;
 use crate::security::Complaint;
 use crate::security::acl::{Acls, Denied, Operation, Operations, Resource, ResourceType, Subject};
@@ -63,7 +62,7 @@ impl Rights {
             topics: RefCell::default(),
         };
         let rights = kept.get_or_insert_with(|| {
-            let subject = Subject::new(&view.config, client.principal(), client.address.ip());
+            let subject = view.config.subject(client.principal(), client.address.ip());
             subject.map_or(Self::ALL, |it| Self(Scope::Judged(Rc::new(judge(it)))))
         });
         rights.clone()

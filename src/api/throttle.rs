@@ -15,7 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use crate::runtime::{self, Sleep};
-use crate::security::quota::{Allowance, Direction, Quotas, Windows};
+use crate::security::quota::{Allowance, Direction, Quotas};
 
 #[derive(Default)]
 pub struct Throttle {
@@ -52,7 +52,7 @@ impl Context {
         let found = found.get_or_insert_with(|| {
             let client_id = self.client_id.as_deref().unwrap_or_default();
             let names = (self.client.principal().name(), client_id);
-            let (meters, windows) = (&self.shard.node().meters, Windows::of(&view.config));
+            let (meters, windows) = (&self.shard.node().meters, view.config.quota_windows());
             Found {
                 quotas: quotas.clone(),
                 client_id: self.client_id.clone(),

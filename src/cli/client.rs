@@ -11,7 +11,8 @@ use super::Outcome;
 use super::output::Output;
 use super::settings::read_file;
 use crate::admin::{Admin, Contact, Timeouts, units};
-use crate::config::{Address, excerpt};
+use crate::config::Address;
+use crate::model::excerpt;
 use crate::security::{ClientSide, Properties};
 
 const DEFAULT_BOOTSTRAP: &str = "localhost:9092";

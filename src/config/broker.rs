@@ -1,7 +1,9 @@
 //! The broker's own settings, and how dynamic ones are laid over those it started with.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use super::inert::INERT;
 use super::input::uncommented;
@@ -14,6 +16,9 @@ use super::topic::TOPIC;
 use super::topology::Topology;
 use super::{ConfigError, GroupConfig, Inputs, Overrides, TopicConfig, load};
 use crate::model::{NodeId, Refusal};
+use crate::security::Principal;
+use crate::security::acl::Subject;
+use crate::security::quota::Windows;
 
 /// Kafka keeps this one as a cluster-wide dynamic setting from its first start on.
 pub const ALWAYS_CLUSTER_WIDE: &str = "min.insync.replicas";
@@ -488,8 +493,19 @@ impl BrokerConfig {
         self.authorizer_class_name.is_some()
     }
 
-    pub fn super_users(&self) -> impl Iterator<Item = &str> {
-        principals(self.super_users.as_deref().unwrap_or_default())
+    /// A client as ACLs see it. `None` for one that may do anything: a super user, or anyone
+    /// without an authorizer.
+    pub fn subject(&self, principal: &Principal, address: IpAddr) -> Option<Subject> {
+        let mut super_users = principals(self.super_users.as_deref().unwrap_or_default());
+        let is_bound = self.has_authorizer() && super_users.all(|it| it != principal.as_str());
+        is_bound.then(|| Subject::new(principal, address, self.allow_everyone_if_no_acl_found))
+    }
+
+    pub fn quota_windows(&self) -> Windows {
+        Windows {
+            count: self.quota_window_num as u32,
+            length: Duration::from_secs(self.quota_window_size_seconds),
+        }
     }
 
     /// Describes every setting of this broker.

@@ -9,10 +9,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::broker::{ALWAYS_CLUSTER_WIDE, BROKER};
-use super::setting::{Kind, excerpt, items, joined};
+use super::setting::{Kind, items, joined};
 use super::table::{Table, invalid_config};
 use super::{BrokerConfig, GroupConfig, Overrides, TopicConfig, group, security, topic};
-use crate::model::{ErrorCode, Refusal};
+use crate::model::{ErrorCode, Refusal, excerpt};
 
 /// Whose settings are changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

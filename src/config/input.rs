@@ -10,7 +10,7 @@ use java_properties::{LineContent, PropertiesIter};
 
 use super::load::{ConfigError, Notice};
 use super::security::{self, LOGIN_FILE, ListenerKey};
-use super::setting::excerpt;
+use crate::model::excerpt;
 use crate::security::Properties;
 
 /// Kafka has under 400 settings. A file with this many is some other file.

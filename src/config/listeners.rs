@@ -12,7 +12,8 @@ use super::Overrides;
 use super::broker::BROKER;
 use super::input::{Entry, Given, Origin};
 use super::load::{ConfigError, Notice};
-use super::setting::{excerpt, items};
+use super::setting::items;
+use crate::model::excerpt;
 use crate::security::Protocol;
 
 const LISTENERS: &str = "listeners";

@@ -42,7 +42,7 @@ pub use layers::{Description, Source, Synonym};
 pub use listeners::{Address, HttpListener, Listener, is_wildcard};
 pub use load::{ConfigError, Loaded, Notice, load};
 pub use security::ListenerKey;
-pub use setting::{Kind, excerpt};
+pub use setting::Kind;
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 pub use topology::{Contact, Topology};
 

@@ -4,11 +4,10 @@ use std::fmt;
 
 use indexmap::IndexSet;
 
+use crate::model::excerpt;
+
 /// Kafka's longest value, which is also the longest that old protocol versions can carry.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
-
-/// How much of a user's text a message repeats.
-const EXCERPT_CHARACTERS: usize = 120;
 
 /// A setting's type. The numbers are those of DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -243,12 +242,6 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 pub fn joined<'a>(items: impl Iterator<Item = &'a str>) -> String {
     let distinct: IndexSet<&str> = items.collect();
     Vec::from_iter(distinct).join(",")
-}
-
-/// The start of a user's text, short enough for a message.
-pub fn excerpt(text: &str) -> &str {
-    let end = text.char_indices().nth(EXCERPT_CHARACTERS);
-    end.map_or(text, |(position, _)| &text[..position])
 }
 
 /// Tools compare these texts, so `0.0001` must read `1.0E-4` as it does from Kafka.

@@ -5,8 +5,8 @@
 
 use indexmap::IndexMap;
 
-use super::setting::{Effect, Setting, excerpt};
-use crate::model::{ErrorCode, Refusal};
+use super::setting::{Effect, Setting};
+use crate::model::{ErrorCode, Refusal, excerpt};
 
 macro_rules! row {
     ($documentation:expr, $name:literal: $kind:ident $(= $default:literal)?

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use super::input::Given;
 use super::listeners::{Address, Listener, Listeners, is_loopback, is_wildcard, name_of, value_of};
 use super::load::{ConfigError, Notice};
-use super::setting::{excerpt, items};
+use super::setting::items;
 use super::{BrokerConfig, Overrides};
-use crate::model::NodeId;
+use crate::model::{NodeId, excerpt};
 
 pub const VOTERS: &str = "controller.quorum.voters";
 pub const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::reviser::Reviser;
 use super::{Draft, Request, has_coordinator};
-use crate::config::{BrokerConfig, Edit, Overrides, Scope, TopicConfig, excerpt};
+use crate::config::{BrokerConfig, Edit, Overrides, Scope, TopicConfig};
 use crate::metadata::{Image, Record, Resource, check_topic_name};
-use crate::model::{ErrorCode, NodeId, Refusal};
+use crate::model::{ErrorCode, NodeId, Refusal, excerpt};
 use crate::state_machine::STRING_LENGTH_MAX;
 
 /// Keeps one request from holding up the controller for long.

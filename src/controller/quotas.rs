@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, Request};
-use crate::config::excerpt;
 use crate::metadata::Record;
-use crate::model::{ErrorCode, Refusal};
+use crate::model::{ErrorCode, Refusal, excerpt};
 use crate::security::quota::{Direction, Entity};
 
 /// Keeps one request from holding up the controller for long.

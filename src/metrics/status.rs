@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{Counter, Counts};
-use crate::runtime::Budget;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct NodeStatus {
@@ -63,14 +62,5 @@ impl NodeStatus {
 impl ShardStatus {
     pub fn connections(&self) -> u64 {
         self.counts[Counter::ConnectionsOpened] - self.counts[Counter::ConnectionsClosed]
-    }
-}
-
-impl MemoryShare {
-    /// A share may be split into several budgets, as among log dirs.
-    pub fn of<'a>(name: &'static str, budgets: impl IntoIterator<Item = &'a Budget>) -> Self {
-        let add = |(used, limit), it: &Budget| (used + it.used(), limit + it.limit());
-        let (used, limit) = budgets.into_iter().fold((0, 0), add);
-        Self { name, used, limit }
     }
 }

@@ -20,7 +20,7 @@ pub struct Clearance {
 
 impl Clearance {
     pub fn new(myself: Arc<Myself>, principal: &Principal, address: IpAddr) -> Self {
-        let subject = Subject::new(&myself.config, principal, address);
+        let subject = myself.config.subject(principal, address);
         Self { myself, subject }
     }
 

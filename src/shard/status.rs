@@ -17,7 +17,7 @@ use super::{Node, Shard};
 use crate::metrics::{Counts, LogDirStatus, MemoryShare, NodeStatus, Replicas, ShardStatus};
 use crate::model::TopicId;
 use crate::partition::Partition;
-use crate::runtime;
+use crate::runtime::{self, Budget};
 
 /// How many partitions are looked at between two readings of the clock.
 const PARTITIONS_PER_STEP: usize = 256;
@@ -72,16 +72,16 @@ impl Shard {
     fn memory_shares(&self) -> Vec<MemoryShare> {
         let stores = || self.stores.iter();
         vec![
-            MemoryShare::of("tails", stores().map(|store| store.tails_budget())),
-            MemoryShare::of("read_ahead", stores().map(|store| store.cold_budget())),
-            MemoryShare::of("requests", [self.intake.budget()]),
-            MemoryShare::of("decoded", [&self.budgets.decoded]),
-            MemoryShare::of("responses", [&self.budgets.responses]),
-            MemoryShare::of("sessions", [&self.budgets.sessions]),
-            MemoryShare::of("producers", [&self.budgets.producers]),
-            MemoryShare::of("groups", [&self.budgets.groups]),
-            MemoryShare::of("transactions", [&self.budgets.transactions]),
-            MemoryShare::of("followers", [self.followers_intake.budget()]),
+            share("tails", stores().map(|store| store.tails_budget())),
+            share("read_ahead", stores().map(|store| store.cold_budget())),
+            share("requests", [self.intake.budget()]),
+            share("decoded", [&self.budgets.decoded]),
+            share("responses", [&self.budgets.responses]),
+            share("sessions", [&self.budgets.sessions]),
+            share("producers", [&self.budgets.producers]),
+            share("groups", [&self.budgets.groups]),
+            share("transactions", [&self.budgets.transactions]),
+            share("followers", [self.followers_intake.budget()]),
         ]
     }
 
@@ -113,4 +113,11 @@ impl Shard {
             runtime::yield_if_needed().await;
         }
     }
+}
+
+/// A share may be split into several budgets, as among log dirs.
+fn share<'a>(name: &'static str, budgets: impl IntoIterator<Item = &'a Budget>) -> MemoryShare {
+    let add = |(used, limit), it: &Budget| (used + it.used(), limit + it.limit());
+    let (used, limit) = budgets.into_iter().fold((0, 0), add);
+    MemoryShare { name, used, limit }
 }

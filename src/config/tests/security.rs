@@ -1,6 +1,8 @@
 //! Which TLS and SASL settings reach a listener, and that secrets reach nothing else.
 
 use super::*;
+use crate::security::Principal;
+use crate::security::acl::Subject;
 
 const LISTENERS: &str = "listeners=SSL://:1,SASL_SSL://:2,PEER-TLS://:3\n\
     listener.security.protocol.map=SSL:SSL,SASL_SSL:SASL_SSL,PEER-TLS:SSL\n";
@@ -175,4 +177,38 @@ fn security_changes_at_run_time_only_for_one_listener_of_one_broker() {
 fn a_controller_listener_is_not_taken_for_plaintext_beside_secured_ones() {
     let file = "listeners=SSL://:1,CONTROLLER://:2\ncontroller.listener.names=CONTROLLER";
     assert_says(&refusal(file, &[]), &["CONTROLLER needs a protocol"]);
+}
+
+#[test]
+fn acls_bind_everyone_but_super_users_once_there_is_an_authorizer() {
+    const AUTHORIZER: &str =
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let address = [10, 1, 2, 3].into();
+    let subject = |settings: &[&str], user| {
+        let config = BrokerConfig::from_overrides(settings).unwrap();
+        config.subject(&Principal::user(user), address)
+    };
+    let bound = |user, is_open| Some(Subject::new(&Principal::user(user), address, is_open));
+
+    let settings = [AUTHORIZER, "super.users= User:root ;User:CN=node,O=corp;"];
+    assert_eq!(subject(&settings, "root"), None);
+    assert_eq!(subject(&settings, "CN=node,O=corp"), None);
+    assert_eq!(subject(&settings, "CN=node"), bound("CN=node", false));
+    assert_eq!(subject(&[], "alice"), None);
+    let open = [AUTHORIZER, "allow.everyone.if.no.acl.found=true"];
+    assert_eq!(subject(&open, "alice"), bound("alice", true));
+}
+
+#[test]
+fn settings_that_would_not_protect_as_meant_stop_the_start() {
+    for setting in [
+        "authorizer.class.name=com.example.Ranger",
+        "super.users=admin",
+        "super.users=User:a, User:b",
+    ] {
+        assert!(
+            BrokerConfig::from_overrides(&[setting]).is_err(),
+            "{setting}"
+        );
+    }
 }

@@ -1,7 +1,7 @@
 //! What a client may do.
 //!
-//! A super user may do anything. For anyone else, an operation needs an ACL that allows it and
-//! none that denies it. `allow.everyone.if.no.acl.found` opens the resources that no ACL covers.
+//! An operation needs an ACL that allows it and none that denies it.
+//! `allow.everyone.if.no.acl.found` opens the resources that no ACL covers.
 //!
 //! A decision reads only the ACLs that are for both its resource and its principal.
 
@@ -10,7 +10,6 @@ use std::net::IpAddr;
 use super::entry::WILDCARD;
 use super::set::Pattern;
 use super::{Acl, Acls, Operation, Operations, PatternType, Permission, Resource, ResourceType};
-use crate::config::BrokerConfig;
 use crate::security::Principal;
 
 const EVERYONE: &str = "User:*";
@@ -25,17 +24,16 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// `None` for a client that may do anything: a super user, or anyone without an authorizer.
-    pub fn new(config: &BrokerConfig, principal: &Principal, address: IpAddr) -> Option<Self> {
-        let is_super_user = config.super_users().any(|user| user == principal.as_str());
-        (config.has_authorizer() && !is_super_user).then(|| Self {
+    /// `is_open` is `allow.everyone.if.no.acl.found`.
+    pub fn new(principal: &Principal, address: IpAddr, is_open: bool) -> Self {
+        Self {
             principal: principal.clone(),
             address: address.to_canonical(),
-            by_default: match config.allow_everyone_if_no_acl_found {
+            by_default: match is_open {
                 true => Operations::ALL,
                 false => Operations::NONE,
             },
-        })
+        }
     }
 
     pub fn may(&self, operation: Operation, resource: Resource, acls: &Acls) -> bool {

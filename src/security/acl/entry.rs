@@ -6,8 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Operation, Resource, ResourceType};
-use crate::config::excerpt;
-use crate::model::{ErrorCode, Refusal};
+use crate::model::{ErrorCode, Refusal, excerpt};
 
 /// As a literal name it stands for every resource of a type, and as a host for every host.
 pub(super) const WILDCARD: &str = "*";

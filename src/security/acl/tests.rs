@@ -4,21 +4,16 @@ use fastrand::Rng;
 
 use super::Operation::*;
 use super::*;
-use crate::config::BrokerConfig;
 use crate::security::Principal;
 
-const AUTHORIZER: &str =
-    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-const OPEN: &str = "allow.everyone.if.no.acl.found=true";
 const HOME: &str = "10.1.2.3";
 
-fn subject(settings: &[&str], user: &str, address: &str) -> Option<Subject> {
-    let config = BrokerConfig::from_overrides(settings).unwrap();
-    Subject::new(&config, &Principal::user(user), address.parse().unwrap())
+fn alice_at(address: &str, is_open: bool) -> Subject {
+    Subject::new(&Principal::user("alice"), address.parse().unwrap(), is_open)
 }
 
 fn alice() -> Subject {
-    subject(&[AUTHORIZER], "alice", HOME).unwrap()
+    alice_at(HOME, false)
 }
 
 /// For alice on any host. A name that ends in `..` is a prefix.
@@ -87,7 +82,7 @@ fn a_denial_wins_however_general_or_particular_it_is() {
 
 #[test]
 fn only_a_resource_without_any_acl_is_opened_by_the_setting() {
-    let alice = subject(&[AUTHORIZER, OPEN], "alice", HOME).unwrap();
+    let alice = alice_at(HOME, true);
     let for_bob = Acl {
         principal: "User:bob".into(),
         ..allow(Read, "ord..")
@@ -96,29 +91,6 @@ fn only_a_resource_without_any_acl_is_opened_by_the_setting() {
     assert!(alice.may(Write, Resource::topic("payments"), &acls));
     assert!(!alice.may(Write, Resource::topic("orders"), &acls));
     assert_eq!(allowed(&[]), []);
-}
-
-#[test]
-fn nothing_binds_a_super_user_or_anyone_without_an_authorizer() {
-    let settings = [AUTHORIZER, "super.users= User:root ;User:CN=node,O=corp;"];
-    assert_eq!(subject(&settings, "root", HOME), None);
-    assert_eq!(subject(&settings, "CN=node,O=corp", HOME), None);
-    assert!(subject(&settings, "CN=node", HOME).is_some());
-    assert_eq!(subject(&[], "alice", HOME), None);
-}
-
-#[test]
-fn settings_that_would_not_protect_as_meant_stop_the_start() {
-    for setting in [
-        "authorizer.class.name=com.example.Ranger",
-        "super.users=admin",
-        "super.users=User:a, User:b",
-    ] {
-        assert!(
-            BrokerConfig::from_overrides(&[setting]).is_err(),
-            "{setting}"
-        );
-    }
 }
 
 #[test]
@@ -140,7 +112,7 @@ fn a_host_is_an_address_or_a_range() {
             host: host.into(),
             ..allow(Read, "*")
         }]);
-        let alice = subject(&[AUTHORIZER], "alice", address).unwrap();
+        let alice = alice_at(address, false);
         assert_eq!(
             alice.may(Read, Resource::topic("a"), &acls),
             matches,
@@ -263,10 +235,7 @@ fn naive(list: &BTreeSet<Acl>, operation: Operation, resource: Resource, is_open
 
 #[test]
 fn decisions_and_searches_agree_with_a_model_that_reads_every_acl() {
-    let subjects = [
-        alice(),
-        subject(&[AUTHORIZER, OPEN], "alice", HOME).unwrap(),
-    ];
+    let subjects = [alice(), alice_at(HOME, true)];
     for seed in 0..40 {
         let rng = &mut Rng::with_seed(seed);
         let (mut acls, mut list) = (Acls::default(), BTreeSet::new());

@@ -7,8 +7,6 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::config::BrokerConfig;
-
 /// What a response can tell.
 const PAUSE_MS_MAX: u128 = i32::MAX as u128;
 
@@ -19,13 +17,6 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn of(config: &BrokerConfig) -> Self {
-        Self {
-            count: config.quota_window_num as u32,
-            length: Duration::from_secs(config.quota_window_size_seconds),
-        }
-    }
-
     fn shortest_span(self) -> Duration {
         self.length * (self.count - 1)
     }

@@ -36,7 +36,7 @@ impl Visitor {
         let named = login.as_ref().map(|login| Principal::user(&login.user));
         let principal = named.unwrap_or_else(Principal::anonymous);
         Self {
-            subject: Subject::new(&node.config, &principal, address),
+            subject: node.config.subject(&principal, address),
             node,
             login,
             entrance,
