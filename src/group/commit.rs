@@ -116,8 +116,8 @@ impl Groups {
                 }
             }
             let commits = (entries.clone())
-                .map(|(topic, it)| (&*topic.name, it.partition_index, metadata_of(it)));
-            turn.claim(group.offsets.growth(commits))?;
+                .map(|(topic, it)| (&topic.name, it.partition_index, metadata_of(it)));
+            turn.claim(group.offsets.growth(commits, transaction.map(|it| it.id)))?;
             for entry @ (topic, partition) in entries.clone().filter(|_| transaction.is_none()) {
                 let committed = committed(request, entry, turn.wall_clock);
                 let index = partition.partition_index;

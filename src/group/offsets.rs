@@ -111,15 +111,24 @@ impl Offsets {
         in_force.chain(pending).sum()
     }
 
-    /// The most that committing these topics, partitions and metadata adds to [`Self::size`].
-    pub fn growth<'a>(&self, commits: impl Iterator<Item = (&'a str, i32, &'a str)>) -> usize {
+    /// What committing these topics, partitions and metadata must claim.
+    ///
+    /// A partition's first pending offset counts as the one that it will become, so that a group's
+    /// transactions go on when memory is short. Those of further producers count in full.
+    pub fn growth<'a>(
+        &self,
+        commits: impl Iterator<Item = (&'a Name, i32, &'a str)>,
+        producer: Option<ProducerId>,
+    ) -> usize {
         let (mut growth, mut new_topic) = (0, None);
         for (topic, partition, metadata) in commits {
             let partitions = self.in_force.get(topic);
             if partitions.is_none() && new_topic.replace(topic) != Some(topic) {
                 growth += TOPIC_SIZE + topic.len();
             }
+            let has_rival = producer.is_some_and(|it| self.pending.has_rival(it, topic, partition));
             growth += match partitions.and_then(|all| all.get(&partition)) {
+                _ if has_rival => PENDING_SIZE + metadata.len(),
                 Some(old) => metadata.len().saturating_sub(old.metadata.len()),
                 None => OFFSET_SIZE + metadata.len(),
             };

@@ -40,6 +40,12 @@ impl Pending {
         !self.is_empty() && self.0.contains_key(&(topic.into(), partition))
     }
 
+    /// Whether a producer other than this one has an offset pending for the partition.
+    pub fn has_rival(&self, producer: ProducerId, topic: &Name, partition: i32) -> bool {
+        let commits = self.0.get(&(topic.clone(), partition));
+        commits.is_some_and(|commits| commits.iter().any(|it| it.producer != producer))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Name, i32, &Committed)> {
         self.0.iter().flat_map(|((topic, partition), commits)| {
             commits.iter().map(move |it| (topic, *partition, &it.value))

@@ -90,6 +90,21 @@ fn an_old_offset_does_not_expire_under_a_transaction_that_replaces_it() {
     assert_eq!(group.offsets(), [(0, 6)].into());
 }
 
+#[test]
+fn without_room_a_partition_has_only_one_pending_offset() {
+    let mut group = Fixture::new(&[]);
+    group.commit(&commit(OUTSIDER, 0, 5)).unwrap();
+    group.room = 0;
+    let (rival, request) = (ProducerId(8), commit(OUTSIDER, 0, 6));
+    for _ in 0..2 {
+        assert_eq!(group.commit_as(PRODUCER, &request), Ok(()));
+    }
+    let refused = group.commit_as(rival, &request);
+    assert_eq!(refused, Err(ErrorCode::CoordinatorNotAvailable));
+    group.write_marker(PRODUCER, true);
+    assert_eq!(group.commit_as(rival, &request), Ok(()));
+}
+
 /// Each commit has a greater offset than all before it, so the greatest that counts must win.
 #[test]
 fn the_commit_that_is_latest_in_the_log_wins_also_after_compaction() {
