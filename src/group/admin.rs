@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
     OffsetDeleteRequest, consumer_group_describe_response, describe_groups_response,
 };
 
+use super::offsets::Committed;
 use super::{Group, Groups, Members, Name, wire};
 use crate::metadata::Image;
 use crate::model::{ErrorCode, Refusal, Timestamp};
@@ -86,7 +87,7 @@ impl Groups {
         if !group.members.is_empty() {
             return Err(ErrorCode::NonEmptyGroup);
         }
-        group.offsets.delete_where(id, turn, |_, _| true);
+        group.offsets.delete_where(id, turn, |_| true, |_| true);
         group.members.erase(turn);
         turn.log.allow_split();
         self.groups.remove(id);
@@ -174,15 +175,15 @@ impl Group {
         let in_use = self.members.in_use(turn.image, image_version);
         let retention = turn.config.offsets_retention_minutes * 60_000;
         let now = turn.wall_clock;
-        self.offsets
-            .delete_where(&self.id, turn, |topic, committed| {
-                let last_used = committed.time.max(emptied.unwrap_or(Timestamp::NONE));
-                let is_old = match committed.expiry {
-                    Some(expiry) => now >= expiry,
-                    None => now.millis_since(last_used) >= retention,
-                };
-                is_old && !in_use.covers(topic)
-            });
+        let is_old = |committed: &Committed| {
+            let last_used = committed.time.max(emptied.unwrap_or(Timestamp::NONE));
+            match committed.expiry {
+                Some(expiry) => now >= expiry,
+                None => now.millis_since(last_used) >= retention,
+            }
+        };
+        let is_unused = |topic: &str| !in_use.covers(topic);
+        self.offsets.delete_where(&self.id, turn, is_unused, is_old);
     }
 }
 

@@ -273,9 +273,9 @@ impl StateMachine for Groups {
         let image = turn.image;
         for (id, group) in &mut self.groups {
             group.offsets.identify_topics(image);
-            group.offsets.delete_where(id, turn, |_, committed| {
-                committed.topic.is_none_or(|topic| image.was_deleted(topic))
-            });
+            group
+                .offsets
+                .delete_where(id, turn, |_| true, |it| it.is_orphaned(image));
             match &mut group.members {
                 Members::Classic(classic) => classic.resume(turn),
                 Members::Consumer(consumer) => consumer.resume(turn),
@@ -292,18 +292,21 @@ impl StateMachine for Groups {
         if self.groups.is_empty() {
             return;
         }
-        let changes = turn.image.topics_changed_since(older);
-        let deleted: BTreeSet<_> = changes
+        let image = turn.image;
+        let deleted: BTreeSet<&str> = (image.topics_changed_since(older))
             .filter_map(|change| match change {
-                TopicChange::Deleted(topic) => Some(Some(topic.id)),
+                TopicChange::Deleted(topic) => Some(&*topic.name),
                 _ => None,
             })
             .collect();
-        if !deleted.is_empty() {
-            for (id, group) in &mut self.groups {
-                let offsets = &mut group.offsets;
-                offsets.delete_where(id, turn, |_, committed| deleted.contains(&committed.topic));
-            }
+        if deleted.is_empty() {
+            return;
+        }
+        let was_deleted = |topic: &str| deleted.contains(topic);
+        for (id, group) in &mut self.groups {
+            group
+                .offsets
+                .delete_where(id, turn, was_deleted, |it| it.is_orphaned(image));
         }
     }
 

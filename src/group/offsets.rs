@@ -40,6 +40,11 @@ impl Committed {
     /// More than a record takes, apart from its three strings.
     pub const RECORD_OVERHEAD: usize = 72;
 
+    /// Whether its topic is gone, even if another has taken the name.
+    pub fn is_orphaned(&self, image: &Image) -> bool {
+        self.topic.is_none_or(|topic| image.was_deleted(topic))
+    }
+
     pub fn write(&self, writer: &mut Writer) {
         let version = self.expiry.map_or(NEWEST_VERSION, |_| EXPIRING_VERSION);
         writer.version(version, FLEXIBLE_FROM);
@@ -181,19 +186,22 @@ impl Offsets {
         self.apply(topic, partition, value);
     }
 
-    /// Pending offsets too.
+    /// Deletes the doomed offsets, pending ones too, of the topics that `concerns` picks.
     pub fn delete_where(
         &mut self,
         group: &str,
         turn: &mut Turn,
-        is_doomed: impl Fn(&str, &Committed) -> bool,
+        concerns: impl Fn(&str) -> bool,
+        is_doomed: impl Fn(&Committed) -> bool,
     ) {
-        let in_force = self.in_force.iter().flat_map(|(topic, partitions)| {
+        let topics = self.in_force.iter().filter(|(topic, _)| concerns(topic));
+        let in_force = topics.flat_map(|(topic, partitions)| {
             let partitions = partitions.iter();
             partitions.map(move |(partition, it)| (topic, *partition, it))
         });
-        let doomed: BTreeSet<_> = (in_force.chain(self.pending.iter()))
-            .filter(|(topic, _, committed)| is_doomed(topic, committed))
+        let pending = self.pending.iter().filter(|(topic, ..)| concerns(topic));
+        let doomed: BTreeSet<_> = (in_force.chain(pending))
+            .filter(|(.., committed)| is_doomed(committed))
             .map(|(topic, partition, _)| (topic.clone(), partition))
             .collect();
         for (topic, partition) in doomed {

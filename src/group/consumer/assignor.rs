@@ -2,6 +2,7 @@
 //! subscribed topic to exactly one of its subscribers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::Partitions;
 use crate::model::{PartitionId, TopicId};
@@ -18,7 +19,7 @@ pub(super) enum Assignor {
 }
 
 pub(super) struct Candidate<'a> {
-    pub topics: BTreeSet<TopicId>,
+    pub topics: Rc<BTreeSet<TopicId>>,
     /// The member's last target. After a crash two may overlap.
     pub current: &'a Partitions,
 }
@@ -64,7 +65,7 @@ fn subscribers<'a>(
 
 fn assign_ranges(members: &[Candidate], sizes: &Sizes) -> Vec<Partitions> {
     let mut targets = vec![Partitions::new(); members.len()];
-    for (topic, members) in subscribers(members.iter().map(|member| &member.topics)) {
+    for (topic, members) in subscribers(members.iter().map(|member| &*member.topics)) {
         let (share, extra) = (sizes[&topic] / members.len(), sizes[&topic] % members.len());
         let mut partitions = partitions_of(topic, sizes);
         for (rank, member) in members.into_iter().enumerate() {
@@ -207,7 +208,7 @@ mod tests {
             .iter()
             .enumerate()
             .map(|(member, topics)| Candidate {
-                topics: topics.clone(),
+                topics: Rc::new(topics.clone()),
                 current: current.get(member).unwrap_or(&none),
             });
         assignor.assign(&members.collect::<Vec<_>>(), sizes)

@@ -1,7 +1,7 @@
 //! ConsumerGroupHeartbeat: how a member joins, reports, learns its partitions and leaves.
 //!
 //! A heartbeat that brings no news to a settled group writes nothing, and visits no other
-//! member.
+//! member and no topic.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;

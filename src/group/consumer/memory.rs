@@ -47,9 +47,10 @@ impl ConsumerGroup {
     ) -> Result<(), Refusal> {
         let id = heartbeat.request.member_id.as_str();
         let growth = match self.members.get(id) {
-            Some(Member { profile, .. }) => {
-                (heartbeat.update(profile).size()).saturating_sub(profile.size())
-            }
+            Some(Member { profile, .. }) => match heartbeat.update(profile) {
+                same if same == *profile => 0,
+                changed => changed.size().saturating_sub(profile.size()),
+            },
             None if heartbeat.is_joining() => {
                 let collections = usize::from(self.is_empty()) * MEMBERSHIP_SIZE;
                 collections + MEMBER_SIZE + id.len() + heartbeat.update(&Profile::default()).size()

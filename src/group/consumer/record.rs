@@ -3,6 +3,7 @@
 //! Kafka also stores which topics each regular expression matched. We match again on loading.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::progress::{Grants, Progress, Stage};
 use super::{Partitions, by_topic};
@@ -47,7 +48,8 @@ pub(super) struct Profile {
     pub rack_id: Option<Name>,
     pub client_id: Name,
     pub client_host: Name,
-    pub topics: BTreeSet<Name>,
+    /// Shared, so that a heartbeat that leaves them out neither copies nor compares them.
+    pub topics: Arc<BTreeSet<Name>>,
     /// A regular expression for more topics. Never empty.
     pub pattern: Option<Name>,
     pub rebalance_timeout_ms: i32,
@@ -150,7 +152,7 @@ impl Value for Profile {
         writer.nullable_string(self.rack_id.as_deref());
         writer.string(&self.client_id);
         writer.string(&self.client_host);
-        writer.array(&self.topics, |writer, topic| writer.string(topic));
+        writer.array(&*self.topics, |writer, topic| writer.string(topic));
         writer.nullable_string(self.pattern.as_deref());
         writer.int32(self.rebalance_timeout_ms);
         writer.nullable_string(self.assignor.as_deref());
@@ -163,7 +165,7 @@ impl Value for Profile {
             rack_id: reader.nullable_string()?.map(Name::from),
             client_id: reader.string()?.into(),
             client_host: reader.string()?.into(),
-            topics: reader.array(|reader| reader.string().map(Name::from))?,
+            topics: Arc::new(reader.array(|reader| reader.string().map(Name::from))?),
             pattern: reader.nullable_string()?.map(Name::from),
             rebalance_timeout_ms: reader.int32()?,
             assignor: reader.nullable_string()?.map(Name::from),

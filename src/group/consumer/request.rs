@@ -2,6 +2,8 @@
 //!
 //! A field that a request leaves out has not changed.
 
+use std::sync::Arc;
+
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 
 use super::Partitions;
@@ -98,7 +100,7 @@ impl<'a> Heartbeat<'a> {
             client_id: self.caller.client_id.as_str().into(),
             client_host: self.caller.host(),
             topics: match &request.subscribed_topic_names {
-                Some(names) => names.iter().map(|name| name.as_str().into()).collect(),
+                Some(names) => Arc::new(names.iter().map(|it| it.as_str().into()).collect()),
                 None => old.topics.clone(),
             },
             pattern: pattern.filter(|pattern| !pattern.is_empty()),

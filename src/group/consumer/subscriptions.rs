@@ -37,9 +37,9 @@ impl Subscriptions {
     /// Takes note that a member's profile changed.
     pub fn replace(&mut self, old: &Profile, new: &Profile) {
         let is_new = !self.covers(new);
-        self.names.add(&new.topics);
+        self.names.add(&*new.topics);
         self.patterns.add(&new.pattern);
-        self.names.subtract(&old.topics);
+        self.names.subtract(&*old.topics);
         self.patterns.subtract(&old.pattern);
         if is_new || !self.covers(old) {
             self.is_current = false;

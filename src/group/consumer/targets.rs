@@ -1,8 +1,11 @@
 //! When the members' targets are computed, and by which assignor.
 
-use super::ConsumerGroup;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use super::assignor::{Assignor, Candidate};
 use super::record::{Record, TargetEpoch};
+use super::{ConsumerGroup, Member};
 use crate::config::BrokerConfig;
 use crate::group::Name;
 use crate::group::tally::Tally;
@@ -25,16 +28,13 @@ impl ConsumerGroup {
             let instance_id = &member.profile.instance_id;
             (instance_id.is_none(), instance_id)
         });
-        let candidates = members.iter().map(|(_, member)| Candidate {
-            topics: self.subscriptions.topics_of(&member.profile),
-            current: &member.target,
-        });
+        let candidates = self.candidates(members.iter().map(|(_, member)| *member));
         let topics = self.subscriptions.topics();
         let sizes = topics
             .map(|topic| (topic.id, topic.partitions.len()))
             .collect();
         let assignor = Assignor::named(&self.assignor(turn.config));
-        let targets = assignor.assign(&candidates.collect::<Vec<_>>(), &sizes);
+        let targets = assignor.assign(&candidates, &sizes);
 
         let changes = members.into_iter().zip(targets);
         let records: Vec<_> = changes
@@ -51,6 +51,25 @@ impl ConsumerGroup {
             computed: turn.wall_clock,
         };
         self.write(Record::TargetEpoch(Some(epoch)), turn);
+    }
+
+    /// Members mostly subscribe alike, so each distinct subscription is looked up once.
+    fn candidates<'a>(&self, members: impl Iterator<Item = &'a Member>) -> Vec<Candidate<'a>> {
+        let mut resolved = BTreeMap::new();
+        let candidates = members.map(
+            |Member {
+                 profile, target, ..
+             }| {
+                let entry = resolved.entry((&profile.topics, &profile.pattern));
+                let topics =
+                    entry.or_insert_with(|| Rc::new(self.subscriptions.topics_of(profile)));
+                Candidate {
+                    topics: topics.clone(),
+                    current: target,
+                }
+            },
+        );
+        candidates.collect()
     }
 
     /// The assignor that most members ask for. The order of the setting settles a tie.

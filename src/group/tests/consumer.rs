@@ -142,6 +142,21 @@ fn a_regular_expression_follows_whole_names_as_topics_come_grow_and_go() {
 }
 
 #[test]
+fn members_with_different_subscriptions_each_get_their_own_topics() {
+    let group = &mut Fixture::new(&[]);
+    let mut members = [("one", 1), ("two", 2)].map(|(topic, partitions)| {
+        group.create_topic(topic, partitions);
+        let mut member = Consumer::new(topic);
+        member.request.subscribed_topic_names = None;
+        member.request.subscribed_topic_regex = Some(topic.into());
+        member.beat(group);
+        member
+    });
+    assert_eq!(Consumer::new("named").beat(group).len(), PARTITIONS);
+    assert_eq!(members.each_mut().map(|it| it.beat(group).len()), [1, 2]);
+}
+
+#[test]
 fn a_bad_regular_expression_is_refused_and_creates_no_group() {
     let group = &mut Fixture::new(&[]);
     for pattern in ["[", "a)(b", "((a{999}){999}){999}"] {
