@@ -114,31 +114,34 @@ impl Request for AlterConfigs {
         }
         Ok(draft.rehearse_if(self.validate_only, |draft| {
             let mut config = draft.config_of(self.receiver);
+            let mut altered = Vec::new();
             let alter = |alteration: &Alteration| {
                 if mentions[&alteration.resource] > 1 {
                     let message = "Each resource must appear at most once.";
                     return Err(Refusal::new(ErrorCode::InvalidRequest, message));
                 }
-                alteration.apply(draft, &config, &self)?;
+                altered.push(alteration.apply(draft, &config, &self)?);
                 if alteration.resource.kind == ConfigResource::BROKER {
                     config = draft.config_of(self.receiver);
                 }
                 Ok(())
             };
             let outcomes = self.alterations.iter().map(alter).collect();
-            Reviser::new(draft).review();
+            let mut reviser = Reviser::new(draft);
+            altered.iter().for_each(|it| reviser.review_under(it));
             outcomes
         }))
     }
 }
 
 impl Alteration {
+    /// Gives the resource that it is for.
     fn apply(
         &self,
         draft: &mut Draft,
         config: &BrokerConfig,
         request: &AlterConfigs,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Resource, Refusal> {
         let ConfigResource { kind, name } = &self.resource;
         let edits = self.edits.as_ref().map_err(Refusal::clone)?;
         if *kind == ConfigResource::TOPIC && name.is_empty() {
@@ -166,11 +169,11 @@ impl Alteration {
         })?;
         if overrides != *current {
             draft.push(Record::OverridesSet {
-                resource,
+                resource: resource.clone(),
                 overrides,
             });
         }
-        Ok(())
+        Ok(resource)
     }
 }
 

@@ -7,7 +7,7 @@ use super::incidents::{Harm, Incident};
 use super::revision::{Policy, Revision};
 use super::{Draft, TopicKey};
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
-use crate::metadata::{Image, Partition, Record, Topic};
+use crate::metadata::{Image, Partition, Record, Resource, Topic};
 use crate::model::{PartitionId, Refusal};
 
 const POLICY_SETTINGS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
@@ -92,13 +92,19 @@ impl<'a> Reviser<'a> {
 
     /// Draws the consequences of changed settings, or of a broker's return.
     pub fn review(&mut self) {
-        let is_waiting = |partition: &Partition| {
-            partition.leader.is_none()
-                || !partition.eligible.is_empty()
-                || !partition.last_known.is_empty()
-                || partition.is_being_reassigned()
-        };
         self.all(is_waiting, |_| ());
+    }
+
+    /// The same for just the partitions that follow this resource's settings.
+    pub fn review_under(&mut self, resource: &Resource) {
+        match resource {
+            Resource::Topic(id) => {
+                let topic = self.image().topic_by_id(*id).expect("it has settings");
+                self.topic(&topic.clone(), is_waiting, |_| ());
+            }
+            Resource::Broker(_) | Resource::AllBrokers => self.review(),
+            Resource::Group(_) => {}
+        }
     }
 
     fn note(&mut self, harm: Option<Harm>, topic: &Topic, index: i32) {
@@ -120,4 +126,12 @@ impl<'a> Reviser<'a> {
             }
         })
     }
+}
+
+/// Whether other settings, or another active broker, could move the partition on.
+fn is_waiting(partition: &Partition) -> bool {
+    partition.leader.is_none()
+        || !partition.eligible.is_empty()
+        || !partition.last_known.is_empty()
+        || partition.is_being_reassigned()
 }

@@ -127,6 +127,20 @@ fn turning_unclean_elections_on_later_ends_the_wait() {
 }
 
 #[test]
+fn changing_a_topics_or_a_groups_settings_looks_at_no_other_partition() {
+    let mut cluster = partition_on(&[1, 2], &[]);
+    create(&mut cluster, [fixture::topic("other", 1)]);
+    cluster.set_in_sync(&[1]);
+    cluster.fence(&[1]);
+    // From here on, any look at the partition would elect broker 2.
+    cluster.restart_controller(&["unclean.leader.election.enable=true"]);
+    cluster.configure(ConfigResource::new(ConfigResource::TOPIC, "other"), UNCLEAN);
+    let group = ConfigResource::new(ConfigResource::GROUP, "group");
+    cluster.configure(group, ("consumer.session.timeout.ms", "50000"));
+    assert_eq!(cluster.leader(), None);
+}
+
+#[test]
 fn an_operators_unclean_election_takes_an_emptied_replica_only_if_no_other_runs() {
     for (stale_one_runs, expected) in [(true, 2), (false, 1)] {
         let mut cluster = partition_on(&[1, 2], &[]);
