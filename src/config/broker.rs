@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::address_limits::AddressLimits;
 use super::inert::INERT;
 use super::input::uncommented;
 use super::layers::{Description, Layers, Source, spellings};
 use super::listeners::{HttpListener, Listener};
-use super::security::{AddressLimits, BETWEEN_NODES, BY_LISTENER};
+use super::security::{BETWEEN_NODES, BY_LISTENER};
 use super::setting::{Field, Setting, items};
 use super::table::{Table, invalid_config};
 use super::topic::TOPIC;

@@ -13,6 +13,7 @@
 #[macro_use]
 mod table;
 
+mod address_limits;
 mod broker;
 mod edit;
 mod foreign;

@@ -9,7 +9,7 @@ use super::broker::BROKER;
 use super::input::Given;
 use super::listeners::PROTOCOLS;
 use super::load::{ConfigError, Notice};
-use super::setting::{Field, Setting, items};
+use super::setting::{Setting, items};
 use super::table::invalid_config;
 use super::{BrokerConfig, Listener, Scope};
 use crate::model::Refusal;
@@ -206,31 +206,6 @@ impl fmt::Display for ListenerKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let listener = self.listener.to_lowercase();
         write!(formatter, "{PREFIX}{listener}.{}", self.local())
-    }
-}
-
-/// Hosts, each with the most connections that it may have.
-#[derive(Clone, Debug, PartialEq)]
-pub struct AddressLimits(pub Vec<(String, usize)>);
-
-impl AddressLimits {
-    fn parse(text: &str) -> Option<Self> {
-        let limit = |item: &str| {
-            let (host, count) = item.rsplit_once(':')?;
-            let host = host.trim().trim_matches(['[', ']']);
-            Some((host.to_owned(), count.trim().parse().ok()?)).filter(|_| !host.is_empty())
-        };
-        items(text).map(limit).collect::<Option<_>>().map(Self)
-    }
-
-    pub(super) fn is_valid(text: &str) -> bool {
-        Self::parse(text).is_some()
-    }
-}
-
-impl Field for AddressLimits {
-    fn from_canonical(text: &str) -> Self {
-        Self::parse(text).expect("the row checks it")
     }
 }
 

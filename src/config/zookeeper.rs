@@ -1,7 +1,7 @@
 //! The refusal of settings that name ZooKeeper, with what would take their place.
 
 use super::input::{Entry, Given};
-use super::listeners::{Address, Endpoint, is_wildcard, value_of};
+use super::listeners::{Address, Endpoint, PROTOCOLS, is_wildcard, value_of};
 use super::load::ConfigError;
 use super::setting::items;
 use super::topology::{BOOTSTRAP, ROLES, VOTERS};
@@ -34,7 +34,6 @@ pub fn refuse(given: &Given, host_name: &str) -> Result<(), ConfigError> {
 
 /// The settings that make this broker one of three that vote among themselves.
 fn cluster_block(given: &Given, host_name: &str) -> Vec<(&'static str, String)> {
-    const PROTOCOLS: &str = "listener.security.protocol.map";
     let number = |key| given.get(key)?.value.parse::<u32>().ok();
     let id = number("node.id").or(number("broker.id")).unwrap_or(1);
     let listeners = match given.get("advertised.listeners") {

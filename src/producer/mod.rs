@@ -238,7 +238,6 @@ impl Producers {
             .filter_map(|producer| self.row(producer.id))
     }
 
-    #[inline]
     /// Whether state that was decoded has what the other methods take for granted.
     pub fn is_coherent(&self) -> bool {
         let saved = self.savepoints.iter().flat_map(|saved| saved.producers());
@@ -246,6 +245,7 @@ impl Producers {
             && self.transactions.as_ref().is_none_or(|it| it.is_coherent())
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.table.len()
     }

@@ -21,6 +21,28 @@ pub enum TransactionVersion {
     V2,
 }
 
+impl TransactionVersion {
+    /// That of a request of which `first` is the first version to belong to KIP-890.
+    pub fn of(version: i16, first: i16) -> Self {
+        match version >= first {
+            true => Self::V2,
+            false => Self::Classic,
+        }
+    }
+
+    /// As `transaction.version` counts. Level 1 only changed the stored format.
+    pub fn level(self) -> i16 {
+        match self {
+            Self::Classic => 0,
+            Self::V2 => 2,
+        }
+    }
+
+    pub fn at_level(level: i16) -> Self {
+        Self::of(level, Self::V2.level())
+    }
+}
+
 /// A transaction whose records `read_committed` consumers must skip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Aborted {

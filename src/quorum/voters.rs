@@ -74,9 +74,9 @@ impl Consensus {
             _ if wants_vote || succeeds_voter => Intent::Voter,
             _ => Intent::Observer,
         };
-        let seat = Seat { address, intent };
-        if members.get_node(&voter) != Some(&seat) {
-            self.change(seated(voter, seat)).await?;
+        let known = members.get_node(&voter);
+        if known.is_none_or(|seat| seat.address != address || seat.intent != intent) {
+            self.change(seated(voter, address, intent)).await?;
         }
         if !is_voter(&members, voter) {
             self.catch_up(voter).await?;
@@ -102,14 +102,7 @@ impl Consensus {
             Fault::refused(ErrorCode::InvalidRequest, message + " Start it first.")
         })?;
         self.catch_up(voter).await?;
-        let intent = Intent::Voter;
-        let seat = seated(
-            voter,
-            Seat {
-                intent,
-                ..seat.clone()
-            },
-        );
+        let seat = seated(voter, seat.address.clone(), Intent::Voter);
         let vote = Change::AddVoterIds([voter].into());
         self.change(Change::Batch(vec![seat, vote])).await
     }
@@ -133,14 +126,7 @@ impl Consensus {
             self.hand_over().await;
             return Err(Fault::NotController);
         }
-        let intent = Intent::Removed;
-        let seat = seated(
-            voter,
-            Seat {
-                intent,
-                ..seat.clone()
-            },
-        );
+        let seat = seated(voter, seat.address.clone(), Intent::Removed);
         let vote = Change::RemoveVoters([voter].into());
         self.change(Change::Batch(vec![seat, vote])).await
     }
@@ -286,8 +272,8 @@ fn replicated_end(metrics: &RaftMetrics<Types>, voter: Voter) -> u64 {
     matched.map_or(0, LogIdOptionExt::next_index)
 }
 
-fn seated(voter: Voter, seat: Seat) -> Change {
-    Change::SetNodes(BTreeMap::from([(voter, seat)]))
+fn seated(voter: Voter, address: Option<Address>, intent: Intent) -> Change {
+    Change::SetNodes(BTreeMap::from([(voter, Seat { address, intent })]))
 }
 
 fn unseated(voter: Voter) -> Change {

@@ -39,3 +39,4 @@ pub use records::{Record, RecordHeader};
 pub use rewrite::Fate;
 pub use rules::{Codec, Compression, Rules, TimestampType};
 pub use validation::validate;
+pub use varint::write_unsigned as write_unsigned_varint;

@@ -48,7 +48,12 @@ fn zigzag(value: i64) -> u64 {
 }
 
 pub fn write(output: &mut Vec<u8>, value: i64) {
-    let mut rest = zigzag(value);
+    write_unsigned(output, zigzag(value));
+}
+
+/// Without the zigzag, as Kafka's protocol writes lengths.
+#[inline]
+pub fn write_unsigned(output: &mut Vec<u8>, mut rest: u64) {
     while rest >= u64::from(MORE) {
         output.push(rest as u8 | MORE);
         rest >>= 7;

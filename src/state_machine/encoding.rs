@@ -6,6 +6,8 @@
 use bytes::{Buf, BufMut, TryGetError};
 use uuid::Uuid;
 
+use crate::record::write_unsigned_varint;
+
 /// The longest string that a record, or an older version of a response, can hold.
 pub const STRING_LENGTH_MAX: usize = i16::MAX as usize;
 
@@ -139,12 +141,8 @@ impl Writer {
         }
     }
 
-    fn varint(&mut self, mut number: usize) {
-        while number >= 0x80 {
-            self.bytes.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.bytes.push(number as u8);
+    fn varint(&mut self, number: usize) {
+        write_unsigned_varint(&mut self.bytes, number as u64);
     }
 }
 

@@ -70,11 +70,7 @@ fn spell(attribute: &AttributeTypeAndValue) -> String {
     let key = keyword.map_or(id.as_str(), |(_, keyword)| keyword);
     match keyword.and(text) {
         Some(text) => format!("{key}={}", escape(&text)),
-        None => {
-            let encoded = der(tag.0 as u8, bytes);
-            let hex = String::from_iter(encoded.iter().map(|byte| format!("{byte:02x}")));
-            format!("{key}=#{hex}")
-        }
+        None => format!("{key}=#{}", hex::encode(der(tag.0 as u8, bytes))),
     }
 }
 
