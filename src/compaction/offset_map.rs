@@ -44,7 +44,8 @@ impl OffsetMap {
     }
 
     /// The bytes of memory held.
-    pub fn size(&self) -> usize {
+    #[cfg(test)]
+    pub(super) fn size(&self) -> usize {
         self.keys.size() + self.latest.as_ref().map_or(0, OffsetSet::size)
     }
 
