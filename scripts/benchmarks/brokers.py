@@ -132,10 +132,10 @@ class Broker:
         time.sleep(seconds)
         return (self.cpu_seconds() - before) / seconds
 
-    def wait_until_idle(self) -> None:
+    def wait_until_idle(self, sample_seconds: float = 0.5) -> None:
         """An idle JVM still uses a few percent of a core. Gives up after a minute."""
         deadline = time.monotonic() + 60
-        while self.cores_used(0.5) > 0.1 and time.monotonic() < deadline:
+        while self.cores_used(sample_seconds) > 0.1 and time.monotonic() < deadline:
             pass
 
     def resident_megabytes(self) -> float:

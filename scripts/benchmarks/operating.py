@@ -47,9 +47,9 @@ SETTINGS = [
 ]
 
 
-def command(rig: Rig, *arguments: str) -> None:
+def command(rig: Rig, *arguments: str, typed: str = "a record") -> None:
     words = [*pinned(rig.client_cpus), str(rig.binaries / "corelog"), *arguments]
-    ended = subprocess.run(words, input=b"a record\n", capture_output=True, check=False)
+    ended = subprocess.run(words, input=f"{typed}\n".encode(), capture_output=True, check=False)
     if ended.returncode:
         raise BenchError(f"corelog {' '.join(arguments)}: {ended.stderr.decode()}")
 

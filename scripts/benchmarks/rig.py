@@ -41,6 +41,7 @@ class Options:
     no_kafka: bool
     kafka_warm_up: float
     stored: float
+    cases: str
     override: list[str]
     load_options: list[str]
 
