@@ -4,7 +4,9 @@
 //! bytes already on their way. A consumer that goes on from there needs neither the index
 //! nor a wait. Every batch's CRC is checked before it is served.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -21,6 +23,8 @@ use crate::runtime::{Charge, File, Io, Page, Presence};
 const READ_SIZE_MIN: u64 = 2 * BLOCK;
 const READ_SIZE_MAX: u64 = 1 << 20;
 const READ_AHEAD_MAX: u64 = 4 << 20;
+/// Rather than scan more than this, a seek spends a read on trying the next index entry.
+const SCAN_SIZE_MAX: u64 = 64 << 10;
 
 /// A stream that nobody continues is dropped after this many ticks.
 const STREAM_TICKS: u64 = 20;
@@ -177,13 +181,20 @@ impl Stream {
         Ok(true)
     }
 
-    /// Moves to the batch that an index entry names, unless the entry is wrong.
-    async fn jump(&mut self, entry: OffsetEntry, file: &dyn File, volume: &Volume) -> bool {
+    /// Moves to the batch that an index entry names, unless the entry is wrong or the batch
+    /// starts after `offset`.
+    async fn jump(
+        &mut self,
+        entry: OffsetEntry,
+        offset: Offset,
+        file: &dyn File,
+        volume: &Volume,
+    ) -> bool {
         let mut there = Self::new(self.segment, self.path.clone(), entry.position, self.limit);
         let header = there.peek(file, volume).await.ok().flatten();
         // The first batch is never indexed, so a position of zero is a hole in the file.
         let is_right = |it: &Header| entry.position > 0 && it.last_offset() == entry.last_offset;
-        let Some(header) = header.filter(is_right) else {
+        let Some(header) = header.filter(|it| is_right(it) && it.base_offset() <= offset) else {
             return false;
         };
         there.next_offset = header.base_offset();
@@ -350,16 +361,38 @@ impl Log {
     ) -> Result<Stream, ReadError> {
         let (volume, base) = (&*self.volume, stream.segment);
         if offset > base {
-            let is_before = |entry: OffsetEntry| entry.last_offset <= offset;
-            match self.search_index(base, is_before).await {
-                Ok(None) => {}
-                Ok(Some(last)) if stream.jump(last.entry, file, volume).await => {}
+            match self.entries_near(base, offset).await {
+                Ok((_, Some(next))) if stream.jump(next, offset, file, volume).await => {}
+                Ok((None, _)) => {}
+                Ok((Some(last), _)) if stream.jump(last, offset, file, volume).await => {}
                 _ => self.reindex(base).await,
             }
         }
         let is_before = |header: &Header| header.last_offset() < offset;
         stream.skip_while(offset, is_before, file, volume).await?;
         Ok(stream)
+    }
+
+    /// The last index entry up to `offset`, and the next if a long scan would lie between.
+    /// Where batches are large each has an entry, so the next is that of the batch wanted.
+    async fn entries_near(
+        &self,
+        base: Offset,
+        offset: Offset,
+    ) -> io::Result<(Option<OffsetEntry>, Option<OffsetEntry>)> {
+        // The search closes in, so the last entry that it is refused is the next.
+        let next = Cell::new(None);
+        let is_before = |entry: OffsetEntry| {
+            if entry.last_offset > offset {
+                next.set(Some(entry));
+            }
+            entry.last_offset <= offset
+        };
+        let last = self.search_index(base, is_before).await?.map(|it| it.entry);
+        let is_exact = last.is_some_and(|last| last.last_offset == offset);
+        let far = last.map_or(0, |last| last.position) + SCAN_SIZE_MAX;
+        let next = next.get().filter(|next| !is_exact && next.position > far);
+        Ok((last, next))
     }
 
     /// Shows `visit` the header of each committed batch in a segment's file, from the one that

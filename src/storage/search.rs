@@ -113,26 +113,41 @@ impl Log {
         Ok(best)
     }
 
-    /// An offset up to which the segment at `base` has no record as late as `target`.
+    /// An offset below which the segment at `base` has no record as late as `target`.
     async fn skip_by_time_index(&self, base: Offset, target: Timestamp) -> Option<Offset> {
-        let found = {
-            let _files = self.share_files().await.ok()?;
-            let end = self.high_watermark();
-            let is_before = |entry: TimeEntry| entry.timestamp < target && entry.offset < end;
-            self.search_index(base, is_before).await
-        };
-        if let Ok(Found { entry, .. }) = found.transpose()? {
-            let records = self
-                .read(entry.offset, 0, true, Bound::HighWatermark)
-                .await
-                .ok()?;
-            let header = Header::parse(&records.to_bytes()).ok()?;
-            if (header.last_offset(), header.max_timestamp()) == (entry.offset, entry.timestamp) {
-                return Some(entry.offset);
+        let _files = self.share_files().await.ok()?;
+        let end = self.high_watermark();
+        let is_before = |entry: TimeEntry| entry.timestamp < target && entry.offset < end;
+        if let Ok(Found { entry, .. }) = self.search_index(base, is_before).await.transpose()? {
+            let header = self.header_reaching(base, entry.offset).await.ok()?;
+            let found = header.map(|it| (it.last_offset(), it.max_timestamp()));
+            if found == Some((entry.offset, entry.timestamp)) {
+                return Some(entry.offset.after(1));
             }
         }
-        let _files = self.share_files().await.ok()?;
         self.reindex(base).await;
         None
+    }
+
+    /// The header of the first batch that reaches `offset`, without reading its records.
+    async fn header_reaching(
+        &self,
+        base: Offset,
+        offset: Offset,
+    ) -> Result<Option<Header>, ReadError> {
+        {
+            let state = self.state.borrow();
+            let segment = state.segment(base);
+            if let Some(position) = segment.find_cached(offset) {
+                return Ok((position < segment.size()).then(|| segment.cached_header(position)));
+            }
+        }
+        let mut found = None;
+        let take_first = |header: &Header| {
+            found = Some(*header);
+            false
+        };
+        self.scan(base, offset..offset.after(1), take_first).await?;
+        Ok(found)
     }
 }

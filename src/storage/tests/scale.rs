@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::world::{KIB, World};
+use crate::model::Timestamp;
 use crate::record::{BatchBuilder, Codec};
 use crate::runtime::Crash;
 use crate::storage::{Bound, Resources};
@@ -72,5 +73,32 @@ fn a_look_up_reads_little_of_a_long_segment() {
         });
         let read = world.disk().bytes_read() - before;
         assert!(read < partition.log.size() as usize / 4, "{read} bytes");
+    }
+}
+
+#[test]
+fn a_look_up_among_large_batches_reads_only_the_one_it_finds() {
+    const SIZE: usize = 400 * KIB;
+    let mut world = full_size(1);
+    let start = world.wall_clock();
+    let time_of = |record: i64| Timestamp(start.0 + record);
+    for batch in 0..5 {
+        let mut builder = BatchBuilder::new(Codec::None);
+        for record in [2 * batch, 2 * batch + 1] {
+            builder.push(time_of(record), None, Some(&vec![0; SIZE / 2]));
+        }
+        let produce = world.partitions[0].produce(builder.finish(), None, start);
+        world.simulation.block_on(produce).unwrap();
+    }
+    world.stop();
+    world.start().unwrap();
+
+    // Backwards, so that no read continues the last.
+    for record in (0..10).rev() {
+        let before = world.disk().bytes_read();
+        let search = world.partitions[0].find_time(time_of(record));
+        world.simulation.block_on(search).unwrap();
+        let read = world.disk().bytes_read() - before;
+        assert!(read < 2 * SIZE, "{read} bytes for record {record}");
     }
 }
