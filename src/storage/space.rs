@@ -25,6 +25,9 @@ const RESERVE_FILES: u64 = 3;
 /// Records leave one file's worth free besides.
 pub const RECORDS_FLOOR_FILES: u64 = RESERVE_FILES + 1;
 
+/// With this many files' worth for records, no burst outruns the next measurement.
+const AMPLE_FILES: u64 = 16;
+
 /// A new segment's files, and those of a new folder, each take a block however small they are.
 const SEGMENT_OVERHEAD: u64 = 6 * BLOCK;
 
@@ -111,6 +114,11 @@ impl Store {
         self.volume.space_for(Need::Records) < self.journal.file_size
     }
 
+    /// Whether it would do no harm to miss that space has come back.
+    pub(super) fn has_ample_space(&self) -> bool {
+        self.volume.space_for(Need::Records) >= AMPLE_FILES * self.journal.file_size
+    }
+
     #[inline]
     pub(super) fn claim_space(&self, bytes: u64, need: Need) -> Result<(), AppendError> {
         self.space.is_stale.set(true);
@@ -182,7 +190,7 @@ impl Store {
     /// Finds out how much space there is, if that may have changed, and fills the reserve.
     pub(super) async fn measure_space(&self) -> io::Result<()> {
         let (volume, space) = (&*self.volume, &self.space);
-        if !space.is_stale.take() && !self.is_short_of_space() {
+        if !space.is_stale.take() && self.has_ample_space() {
             return Ok(());
         }
         // With no inode or no quota left, a disk is full although it has free space.

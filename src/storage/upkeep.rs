@@ -248,8 +248,8 @@ impl Store {
         let volume = &self.volume;
         self.adopt_reserve().await?;
         loop {
-            // A store that is short of space stays awake, to see it come back.
-            if !self.is_short_of_space() {
+            // A store that has little space stays awake, to see it come back.
+            if self.has_ample_space() {
                 volume.activity.take().await;
             }
             let mut idle_ticks = 0;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::clients::Partition;
 use super::replicas::Replica;
 use super::steps::spawn_writer;
 use super::transactions::TRANSACTORS;
@@ -105,6 +106,22 @@ fn a_full_disk_refuses_appends_and_recovers_by_itself() {
         world.append(0, size).unwrap();
         world.stop();
         world.check_files();
+    }
+}
+
+#[test]
+fn a_store_that_fell_idle_on_a_nearly_full_disk_knows_when_space_is_back() {
+    for idle_seconds in [3, 100] {
+        let mut world = with_free_space(0, 2048 * KIB, 1);
+        world.append(0, 100).unwrap();
+        world.wait(Duration::from_secs(idle_seconds));
+        world.disk().set_free_space(1 << 30);
+        world.wait(A_MOMENT);
+        // It is more than the disk had, and comes before the store can measure again.
+        let (batch, now) = (world.batch(4096 * KIB), world.wall_clock());
+        let Partition { store, log, .. } = &world.partitions[0];
+        let epoch = log.latest_epoch().unwrap();
+        store.append(log, &batch, epoch, now).unwrap();
     }
 }
 
