@@ -104,9 +104,12 @@ impl Partition {
             let agreed = leaders_end.min(self.log.end_of_epoch(epoch).1);
             agreed.max(delivery.start) < self.high_watermark()
         };
-        delivery.diverged.is_some_and(takes_committed)
-            && self.is_compacted()
-            && !self.state.borrow().refilling.contains(&self.node)
+        delivery.diverged.is_some_and(takes_committed) && self.needs_refilling_mark()
+    }
+
+    /// Whether it could not lose committed records, as things stand, and safely fetch them again.
+    pub(super) fn needs_refilling_mark(&self) -> bool {
+        self.is_compacted() && !self.state.borrow().refilling.contains(&self.node)
     }
 
     /// Starts at once. The partition must keep its role until it has ended or is abandoned.

@@ -2,9 +2,14 @@
 //!
 //! It is cut only once it is no candidate for leader, and in a leader epoch in which it has
 //! reported nothing. If it comes to lead instead, its log is the best there is, and stays.
+//!
+//! A compacted log is not cut but filled anew. It may have lost tombstones that no replica has any
+//! longer, and still hold their keys.
+
+use std::io;
 
 use super::{Partition, Role};
-use crate::model::{ErrorCode, NodeId};
+use crate::model::{ErrorCode, NodeId, Offset};
 use crate::storage::ReadError;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,27 +47,38 @@ impl Partition {
         is_due
     }
 
-    /// [`Self::abandon_repair`] ends it early.
-    pub async fn cut_for_refetch(&self) {
+    /// Whether the controller must first mark the replica as refilling, which then empties it.
+    pub fn must_forfeit_to_refetch(&self) -> bool {
+        self.wanted_refetch().is_some() && self.needs_refilling_mark()
+    }
+
+    fn wanted_refetch(&self) -> Option<Offset> {
+        self.log
+            .refetch_from()
+            .filter(|_| self.role() == Role::Follower)
+    }
+
+    /// [`Self::abandon_repair`] ends it early. After a failed read it may be tried again.
+    pub async fn cut_for_refetch(&self) -> io::Result<()> {
         let mut is_rest_damaged = false;
-        while let Some(from) = self.log.refetch_from()
-            && self.role() == Role::Follower
-        {
+        while let Some(from) = self.wanted_refetch() {
             let cut = match is_rest_damaged {
                 true => self.store.restart_at(&self.log, self.start_offset()).await,
                 false => self.store.truncate(&self.log, from).await,
             };
             match cut {
                 Ok(()) => self.store.set_refetch_from(&self.log, None),
-                Err(ReadError::Damaged { .. } | ReadError::Undecodable(_) | ReadError::Disk(_)) => {
-                    is_rest_damaged = true;
+                Err(ReadError::Damaged { .. } | ReadError::Undecodable(_)) => {
+                    is_rest_damaged = true
                 }
+                Err(ReadError::Disk(error)) => return Err(error),
                 Err(ReadError::Closed) if self.log.refetch_from().is_some() => {
                     return std::future::pending().await;
                 }
                 Err(_) => {}
             }
         }
+        Ok(())
     }
 
     pub fn end_refetch(&self) {

@@ -13,15 +13,16 @@ use std::rc::Rc;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Notify;
 
+use super::envelope::replace_file;
 use super::flush::Reach;
 use super::layout;
 use super::log::Log;
-use super::snapshot::{Checkpoint, replace_file};
+use super::snapshot::Checkpoint;
 use super::store::Store;
 use super::upkeep::QUIET_STORE_TICKS;
 use super::volume::ignore_missing;
 use crate::model::PartitionId;
-use crate::runtime::{Disk, Durability, Signal};
+use crate::runtime::{Disk, Signal};
 
 /// The bytes between checkpoints, in journal files. Each changed log costs a checkpoint a
 /// write and a sync, so with many logs the interval grows.
@@ -201,11 +202,7 @@ impl Store {
         // No write to the journal files that this checkpoint frees may still be in flight.
         self.commit_numbered(replay_from.number - 1).await;
         let volume = &self.volume;
-        let mut unsynced = self.checkpoints.unsynced.borrow().clone();
-        if volume.durability == Durability::Written {
-            // Recovery takes a journal that ends before `replay_from` for a damaged one.
-            unsynced.extend(replay_from.file.map(|number| self.journal.path(number)));
-        }
+        let unsynced = self.checkpoints.unsynced.borrow().clone();
         sync_paths(&*volume.disk, &volume.root, unsynced, self.flush_depth()).await?;
         self.checkpoints.unsynced.take();
 

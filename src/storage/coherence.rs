@@ -45,7 +45,7 @@ impl LogState {
 }
 
 impl Swap {
-    fn is_coherent(&self) -> bool {
+    pub(super) fn is_coherent(&self) -> bool {
         layout::is_staging_name(&self.folder)
             && !self.folder.contains('/')
             && !self.replaced.is_empty()

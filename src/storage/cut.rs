@@ -26,11 +26,12 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Notify, RwLockWriteGuard, Semaphore};
 
 use super::checkpoint::sync_paths;
+use super::envelope::replace_file;
 use super::flush::Reach;
 use super::layout;
 use super::log::Log;
 use super::read::ReadError;
-use super::snapshot::{Checkpoint, CutMark, replace_file};
+use super::snapshot::{Checkpoint, CutMark};
 use super::store::Store;
 use super::truncation::Remainder;
 use crate::model::{Offset, PartitionId};

@@ -5,17 +5,22 @@
 //!
 //! # Invariants
 //! - A file is reused only once a checkpoint covers all its commits.
+//! - A file takes commits only while the [roster](super::roster) lists it.
 //! - Within a run, a commit's number is never used twice. Runs differ in their salt.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
+use super::envelope::replace_file;
 use super::layout;
+use super::recovery::Run;
+use super::roster::Roster;
 use super::volume::Volume;
 use crate::model::ShardId;
 use crate::runtime::{Durability, File, Presence, Signal};
@@ -50,6 +55,8 @@ pub struct Journal {
     pub file_size: u64,
     cursor: Cell<Cursor>,
     files: RefCell<Files>,
+    /// Held until its file says the same.
+    roster: Mutex<Roster>,
     /// Whether a commit is waiting for the next file.
     stalled: Cell<bool>,
     next_wanted: Signal,
@@ -65,8 +72,8 @@ struct Files {
 }
 
 impl Journal {
-    /// `unused` are the files that an earlier run left.
-    pub fn new(volume: Rc<Volume>, shard: ShardId, file_size: u64, unused: Vec<u32>) -> Self {
+    pub fn new(volume: Rc<Volume>, run: &Run, shard: ShardId, file_size: u64) -> Self {
+        let unused = run.journal_files(shard);
         let new_number = unused.iter().max().map_or(0, |highest| highest + 1);
         let files = Files {
             current: None,
@@ -81,6 +88,11 @@ impl Journal {
             file_size,
             cursor: Cell::default(),
             files: RefCell::new(files),
+            roster: Mutex::new(Roster {
+                salt: run.salt,
+                file_size,
+                numbers: BTreeSet::new(),
+            }),
             stalled: Cell::new(false),
             next_wanted: Signal::default(),
         }
@@ -145,12 +157,17 @@ impl Journal {
     }
 
     /// Gives up the unused files that only a heavy load needs.
-    pub fn take_surplus(&self) -> Vec<PathBuf> {
-        let unused = &mut self.files.borrow_mut().unused;
-        unused
-            .drain(SPARE_FILES.min(unused.len())..)
-            .map(|number| self.path(number))
-            .collect()
+    pub async fn take_surplus(&self) -> io::Result<Vec<PathBuf>> {
+        let surplus = {
+            let unused = &mut self.files.borrow_mut().unused;
+            unused.split_off(SPARE_FILES.min(unused.len()))
+        };
+        if !surplus.is_empty() {
+            let mut roster = self.roster.lock().await;
+            roster.numbers.retain(|number| !surplus.contains(number));
+            self.store_roster(&roster).await?;
+        }
+        Ok(surplus.into_iter().map(|it| self.path(it)).collect())
     }
 
     /// Readies each next file, and raises `ready`. Filling it is skipped while `is_busy`.
@@ -165,17 +182,18 @@ impl Journal {
                 continue;
             }
             let unused = self.files.borrow_mut().unused.pop();
-            let next = match unused {
-                Some(number) => (
-                    number,
-                    self.volume
+            let (number, file) = match unused {
+                Some(number) => {
+                    let opening = self
+                        .volume
                         .disk
-                        .open(&self.path(number), Presence::Required)
-                        .await?,
-                ),
+                        .open(&self.path(number), Presence::Required);
+                    (number, opening.await?)
+                }
                 None => self.create(&is_busy).await?,
             };
-            self.files.borrow_mut().next = Some(next);
+            self.enlist(number, &*file).await?;
+            self.files.borrow_mut().next = Some((number, file));
             ready.raise();
         }
     }
@@ -186,7 +204,6 @@ impl Journal {
         let disk = &self.volume.disk;
         let file = disk.open(&self.path(number), Presence::Optional).await?;
         file.allocate(self.file_size).await?;
-        disk.sync(&layout::own_folder(&self.volume.root)).await?;
 
         let piece = ZEROS_SIZE.min(self.file_size) as usize;
         let mut zeros = self.volume.pages.take(piece);
@@ -198,11 +215,28 @@ impl Journal {
             file.write(position, vec![zeros.slice(0..piece)], Durability::Written)
                 .await?;
         }
-        file.sync().await?;
         Ok((number, file))
     }
 
-    pub fn path(&self, number: u32) -> PathBuf {
+    /// Adds a file to the roster, unless this run has used it before.
+    async fn enlist(&self, number: u32, file: &dyn File) -> io::Result<()> {
+        let mut roster = self.roster.lock().await;
+        if !roster.numbers.insert(number) {
+            return Ok(());
+        }
+        let Volume { disk, root, .. } = &*self.volume;
+        // It is shorter if there was no space to allocate it, or if a crash came first.
+        disk.set_length(&self.path(number), self.file_size).await?;
+        futures::try_join!(file.sync(), disk.sync(&layout::own_folder(root)))?;
+        self.store_roster(&roster).await
+    }
+
+    async fn store_roster(&self, roster: &Roster) -> io::Result<()> {
+        let path = layout::roster_file(&self.volume.root, self.shard);
+        replace_file(&*self.volume.disk, &path, roster.encode()).await
+    }
+
+    fn path(&self, number: u32) -> PathBuf {
         layout::journal_file(&self.volume.root, self.shard, number)
     }
 }

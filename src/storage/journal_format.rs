@@ -15,7 +15,7 @@ use bytes::{Buf, BufMut};
 use uuid::Uuid;
 
 use super::chain::block_ceiling;
-use super::snapshot::Unreadable;
+use super::envelope::Unreadable;
 use crate::model::{Offset, PartitionId, TopicId};
 use crate::record::checksum;
 
@@ -58,6 +58,12 @@ impl CommitHeader {
             Some(tag) => Err(Unreadable::Version((tag as u8).wrapping_sub(b'0').into())),
             None => Ok(()),
         }
+    }
+
+    /// Whether `bytes` start with the header of this commit, spoiled.
+    pub fn is_remnant(bytes: &[u8], salt: u64, number: u64) -> bool {
+        let is_like = |header: Self| header.salt == salt || header.number == number;
+        Self::decode(bytes).is_none() && Self::decode_unchecked(bytes).is_some_and(is_like)
     }
 
     fn sound_tag(bytes: &[u8]) -> Option<u32> {

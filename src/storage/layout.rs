@@ -6,9 +6,11 @@
 //! corelog/checkpoint             every log, as this run found it
 //! corelog/checkpoint-<shard>     the logs that a shard has changed since
 //! corelog/journal-<shard>-<n>    commits that no checkpoint covers yet
+//! corelog/roster-<shard>         the journal files that a shard uses in this run
 //! corelog/cut-<shard>-<n>        a truncation or removal that no checkpoint covers yet
 //! corelog/reserve-<shard>        holds space for when the disk is full
 //! corelog/staging-<name>/        compacted segments, until they replace the old ones
+//! corelog/staging-<name>/swap    what they replace, once that has begun
 //! corelog/damaged/<time>/        what a repair took out, for the operator to delete
 //! corelog/trash/                 files whose space is being freed
 //! ```
@@ -20,6 +22,7 @@ use crate::model::{Offset, ShardId, TopicId};
 
 pub const PARTITION_METADATA: &str = "partition.metadata";
 pub const EPOCHS: &str = "leader-epoch-checkpoint";
+pub const SWAP_NOTE: &str = "swap";
 
 /// One of a segment's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -128,6 +131,14 @@ pub fn shard_of_checkpoint(name: &str) -> Option<ShardId> {
     name.strip_prefix("checkpoint-")?.parse().ok().map(ShardId)
 }
 
+pub fn roster_file(root: &Path, shard: ShardId) -> PathBuf {
+    own_folder(root).join(format!("roster-{}", shard.0))
+}
+
+pub fn shard_of_roster(name: &str) -> Option<ShardId> {
+    name.strip_prefix("roster-")?.parse().ok().map(ShardId)
+}
+
 pub fn reserve_file(root: &Path, shard: ShardId) -> PathBuf {
     own_folder(root).join(format!("reserve-{}", shard.0))
 }
@@ -140,9 +151,9 @@ pub fn cut_file(root: &Path, shard: ShardId, number: u64) -> PathBuf {
     own_folder(root).join(format!("cut-{}-{number}", shard.0))
 }
 
-/// True also of a cut's unfinished draft.
-pub fn is_cut_name(name: &str) -> bool {
-    name.starts_with("cut-")
+/// Whether it is a cut or a roster, or the draft of one, which only its own run needs.
+pub fn is_of_one_run(name: &str) -> bool {
+    name.starts_with("cut-") || name.starts_with("roster-")
 }
 
 pub fn shard_of_cut(name: &str) -> Option<ShardId> {

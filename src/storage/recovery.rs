@@ -12,10 +12,12 @@ use std::rc::Rc;
 use futures::{StreamExt, TryStreamExt};
 
 use super::checkpoint::sync_paths;
+use super::envelope::{Unreadable, replace_file};
 use super::flush::Reach;
 use super::layout::{self, Kind};
 use super::log::Log;
-use super::snapshot::{Checkpoint, LogState, next_salt, replace_file};
+use super::roster::Roster;
+use super::snapshot::{Checkpoint, LogState, next_salt};
 use super::trash::Trash;
 use super::volume::{Resources, Volume};
 use crate::model::{PartitionId, ShardId, Timestamp, TopicId};
@@ -99,27 +101,29 @@ pub async fn recover(
     };
     let disk = &*recovery.volume.disk.clone();
     recovery.prepare_folders().await?;
+    let mut base = recovery.read_base().await?;
+    recovery.salt = base.salt;
+    if base.clean {
+        recovery.discard_repaired().await?;
+    }
     let names = disk.list(&layout::own_folder(root)).await?;
     let mut journals = layout::journals_among(&names);
-
-    let (mut base, shard_checkpoints) = recovery.read_checkpoints(&names).await?;
+    let mut shard_checkpoints = recovery.read_shard_checkpoints(base.shards, &names).await?;
+    base.take_logs_of(&mut shard_checkpoints);
     base.logs.retain(|id, _| !was_deleted(id.topic));
-    let mut logs = decode_logs(&base)?;
-    let mut unknown = recovery.unknown_folders(&logs).await?;
-    if journals.is_empty() {
-        recovery
-            .check_unjournaled(&unknown, &shard_checkpoints)
-            .await?;
+    let has_crashed = |shard: &ShardId| !shard_checkpoints.get(shard).is_some_and(|it| it.clean);
+    let enlisted = names.iter().filter_map(|it| layout::shard_of_roster(it));
+    for shard in enlisted.filter(has_crashed) {
+        recovery.check_roster(shard).await?;
     }
+
+    let impossible = |cause: Unreadable| cause.at(layout::own_folder(root));
+    let mut logs = base.decode_logs().map_err(impossible)?;
+    let mut unknown = recovery.unknown_folders(&logs).await?;
     recovery.finish_swaps(&mut logs, &mut base, &names).await?;
     // A shard that has no journal has never appended.
-    let crashed = |shard: &ShardId| {
-        !shard_checkpoints
-            .get(shard)
-            .is_some_and(|checkpoint| checkpoint.clean)
-    };
     let all_shards = journals.keys().chain(shard_checkpoints.keys()).copied();
-    let crashed = BTreeSet::from_iter(all_shards.filter(crashed));
+    let crashed = BTreeSet::from_iter(all_shards.filter(has_crashed));
     if !crashed.is_empty() {
         recovery.restore_logs(logs).await?;
         for shard in &crashed {
@@ -129,10 +133,14 @@ pub async fn recover(
             recovery.replay(*shard, numbers, from).await?;
         }
         recovery.settle(&mut base).await?;
-        logs = decode_logs(&base)?;
+        logs = base.decode_logs().map_err(impossible)?;
         unknown = &unknown - &recovery.logs.values().map(|log| log.path()).collect();
     }
-    let was_cut = |id| was_cut(&shard_checkpoints, id);
+    let was_cut = |id| {
+        shard_checkpoints
+            .values()
+            .any(|it| it.cuts.contains_key(&id))
+    };
     recovery.set_aside(unknown, was_cut, salt).await?;
 
     recovery.ensure_checkpoint_files(shards, &names).await?;
@@ -160,18 +168,6 @@ pub async fn recover(
         },
         logs,
     })
-}
-
-fn decode_logs(checkpoint: &Checkpoint) -> io::Result<BTreeMap<PartitionId, LogState>> {
-    checkpoint
-        .logs
-        .iter()
-        .map(|(&id, bytes)| Ok((id, LogState::decode(bytes)?)))
-        .collect()
-}
-
-fn was_cut(shards: &BTreeMap<ShardId, Checkpoint>, id: PartitionId) -> bool {
-    shards.values().any(|shard| shard.cuts.contains_key(&id))
 }
 
 fn shards_without_checkpoint(shards: usize, names: &[String]) -> impl Iterator<Item = ShardId> {
@@ -206,36 +202,46 @@ impl Recovery<'_> {
         }
     }
 
-    /// The base with every shard's logs laid over it, and the rest of the shards' checkpoints.
-    async fn read_checkpoints(
-        &mut self,
-        names: &[String],
-    ) -> Result<(Checkpoint, BTreeMap<ShardId, Checkpoint>), RecoveryError> {
+    async fn read_checkpoint(&self, path: PathBuf) -> Result<Checkpoint, RecoveryError> {
+        Checkpoint::decode(&self.volume.disk.read(&path).await?).map_err(|cause| cause.at(path))
+    }
+
+    async fn read_base(&self) -> Result<Checkpoint, RecoveryError> {
         let Volume { disk, root, .. } = &*self.volume;
-        let read = async |path: PathBuf| {
-            Checkpoint::decode(&disk.read(&path).await?).map_err(|cause| cause.at(path))
-        };
-        let base_path = layout::base_checkpoint(root);
-        let mut base = match read(base_path.clone()).await {
-            Err(RecoveryError::Disk(error)) if error.kind() == io::ErrorKind::NotFound => {
-                if !layout::journals_among(names).is_empty()
-                    || disk
-                        .list(root)
-                        .await?
-                        .iter()
-                        .any(|name| layout::is_partition_folder(name))
-                {
-                    return Err(damaged(
-                        base_path,
-                        "it is missing, although the log dir holds records",
-                    ));
-                }
-                Checkpoint::default()
+        let path = layout::base_checkpoint(root);
+        if self.volume.length(&path).await?.is_some() {
+            return self.read_checkpoint(path).await;
+        }
+        let journals = layout::journals_among(&disk.list(&layout::own_folder(root)).await?);
+        let names = disk.list(root).await?;
+        match journals.is_empty() && !names.iter().any(|it| layout::is_partition_folder(it)) {
+            true => Ok(Checkpoint::default()),
+            false => Err(damaged(
+                path,
+                "it is missing, although the log dir holds records",
+            )),
+        }
+    }
+
+    /// Deletes the shards' files that a repair has voided, of which some may be damaged.
+    async fn discard_repaired(&self) -> io::Result<()> {
+        let (disk, own) = (&self.volume.disk, layout::own_folder(&self.volume.root));
+        for name in disk.list(&own).await? {
+            if layout::is_of_one_run(&name) || layout::shard_of_checkpoint(&name).is_some() {
+                disk.remove_file(&own.join(name)).await?;
             }
-            base => base?,
-        };
-        self.salt = base.salt;
-        if let Some(shard) = shards_without_checkpoint(base.shards, names).next() {
+        }
+        disk.sync(&own).await
+    }
+
+    /// Those of the last run, which had `count` shards, with their cuts.
+    async fn read_shard_checkpoints(
+        &self,
+        count: usize,
+        names: &[String],
+    ) -> Result<BTreeMap<ShardId, Checkpoint>, RecoveryError> {
+        let root = &self.volume.root;
+        if let Some(shard) = shards_without_checkpoint(count, names).next() {
             return Err(damaged(
                 layout::shard_checkpoint(root, shard),
                 "it is missing",
@@ -244,24 +250,38 @@ impl Recovery<'_> {
         let mut shards = BTreeMap::<_, Checkpoint>::new();
         for shard in names
             .iter()
-            .filter_map(|name| layout::shard_of_checkpoint(name))
+            .filter_map(|it| layout::shard_of_checkpoint(it))
         {
-            let checkpoint = read(layout::shard_checkpoint(root, shard)).await?;
-            if checkpoint.salt == base.salt {
+            let path = layout::shard_checkpoint(root, shard);
+            let checkpoint = self.read_checkpoint(path).await?;
+            if checkpoint.salt == self.salt {
                 shards.insert(shard, checkpoint);
             }
         }
         for (name, shard) in names
             .iter()
-            .filter_map(|name| Some((name, layout::shard_of_cut(name)?)))
+            .filter_map(|it| Some((it, layout::shard_of_cut(it)?)))
         {
-            let cut = read(layout::own_folder(root).join(name)).await?;
-            if cut.salt == base.salt {
+            let path = layout::own_folder(root).join(name);
+            let cut = self.read_checkpoint(path).await?;
+            if cut.salt == self.salt {
                 shards.entry(shard).or_default().absorb(cut);
             }
         }
-        base.take_logs_of(&mut shards);
-        Ok((base, shards))
+        Ok(shards)
+    }
+
+    /// Refuses a journal that has lost a file, or the end of one.
+    async fn check_roster(&self, shard: ShardId) -> Result<(), RecoveryError> {
+        let Volume { disk, root, .. } = &*self.volume;
+        let path = layout::roster_file(root, shard);
+        let roster = Roster::decode(&disk.read(&path).await?).map_err(|cause| cause.at(path))?;
+        for file in roster.files(root, shard, self.salt) {
+            if let Some(problem) = roster.problem(self.volume.length(&file).await?) {
+                return Err(damaged(file, problem));
+            }
+        }
+        Ok(())
     }
 
     /// Gives each shard a file, if only a void one, so that the loss of one is noticed.
@@ -273,34 +293,6 @@ impl Recovery<'_> {
         };
         let writes = shards_without_checkpoint(shards, names).map(write);
         futures::future::try_join_all(writes).await.map(drop)
-    }
-
-    /// Records come only by way of a journal, so records without either tell of a lost one.
-    async fn check_unjournaled(
-        &self,
-        unknown: &BTreeSet<PathBuf>,
-        shards: &BTreeMap<ShardId, Checkpoint>,
-    ) -> Result<(), RecoveryError> {
-        for folder in unknown {
-            let owner = self.owner_of(folder).await;
-            if owner.is_some_and(|id| !was_cut(shards, id)) && self.has_records(folder).await? {
-                let cause = format!("it has no journal, and no checkpoint knows {folder:?}");
-                return Err(damaged(layout::own_folder(&self.volume.root), &cause));
-            }
-        }
-        Ok(())
-    }
-
-    /// A cut of a log that never had a record makes its folder before the cut file.
-    async fn has_records(&self, folder: &Path) -> io::Result<bool> {
-        let names = self.volume.disk.list(folder).await?;
-        for base in names.iter().filter_map(|name| layout::segment_of(name)) {
-            let segment = folder.join(layout::Kind::Log.file_name(base));
-            if self.volume.length(&segment).await? > Some(0) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     /// The partition folders that no checkpoint knows, less those of deleted topics.
@@ -351,8 +343,8 @@ impl Recovery<'_> {
         journals: BTreeMap<ShardId, Vec<u32>>,
     ) -> io::Result<()> {
         let root = &self.volume.root;
-        let cuts = own_names.iter().filter(|name| layout::is_cut_name(name));
-        let mut spent = Vec::from_iter(cuts.map(|name| layout::own_folder(root).join(name)));
+        let voided = own_names.iter().filter(|name| layout::is_of_one_run(name));
+        let mut spent = Vec::from_iter(voided.map(|name| layout::own_folder(root).join(name)));
         for (shard, numbers) in journals {
             spent.extend(
                 numbers

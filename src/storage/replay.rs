@@ -6,6 +6,7 @@
 //! | missing or torn | no | it was never acknowledged: stop here |
 //! | missing or torn | yes | damage: leave it to [a repair](super::offline) |
 //!
+//! The [roster](super::roster) has vouched that no file is missing or short.
 //! Entries that a [cut](super::cut) has made void are skipped.
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use super::layout::{self, Kind};
 use super::log::Log;
 use super::recovery::{PARALLEL_LOGS, Recovery, RecoveryError};
 use super::segment::SegmentLimits;
-use super::snapshot::{Checkpoint, Unreadable};
+use super::snapshot::Checkpoint;
 use crate::model::ShardId;
 use crate::record::{HEADER_SIZE, Header, checksum};
 use crate::runtime::{BLOCK_SIZE, Presence};
@@ -40,6 +41,13 @@ struct JournalFile {
     first: Option<CommitHeader>,
 }
 
+/// A commit that was begun, and the highest one that it knew complete.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Trace {
+    number: u64,
+    complete: u64,
+}
+
 impl Recovery<'_> {
     pub(super) async fn replay(
         &mut self,
@@ -48,30 +56,7 @@ impl Recovery<'_> {
         checkpoint: &Checkpoint,
     ) -> Result<(), RecoveryError> {
         let from = checkpoint.replay_from;
-        let mut files = BTreeMap::new();
-        for &number in numbers {
-            let path = layout::journal_file(&self.volume.root, shard, number);
-            let file = self.volume.disk.open(&path, Presence::Required).await?;
-            let block = file
-                .read(0, self.volume.pages.take(BLOCK_SIZE), BLOCK_SIZE)
-                .await?;
-            CommitHeader::check_version(&block).map_err(|cause| cause.at(path.clone()))?;
-            files.insert(
-                number,
-                JournalFile {
-                    path,
-                    first: CommitHeader::decode(&block),
-                },
-            );
-        }
-
-        if let Some(number) = from.file {
-            let path = layout::journal_file(&self.volume.root, shard, number);
-            if self.volume.length(&path).await? < Some(from.position) {
-                return Err(Unreadable::Damaged("it is missing or too short").at(path));
-            }
-        }
-
+        let mut files = self.open_journal(shard, numbers).await?;
         let mut cursor = from;
         let mut contents = Vec::new();
         let mut torn = None;
@@ -80,54 +65,64 @@ impl Recovery<'_> {
                 self.load(&file, &mut contents).await?;
                 while self.apply_next(&contents, &mut cursor, checkpoint).await? {}
                 let rest = contents.get(cursor.position as usize..).unwrap_or_default();
-                torn = torn.max(self.highest_commit(rest));
+                torn = torn.max(self.highest_commit(rest, cursor));
             }
             let starts_here = |file: &JournalFile| {
                 file.first
                     .is_some_and(|first| first.salt == self.salt && first.number == cursor.number)
             };
-            match files.iter().find(|(_, file)| starts_here(file)) {
-                Some((&number, _)) => {
-                    cursor = Cursor {
-                        file: Some(number),
-                        position: 0,
-                        ..cursor
-                    }
-                }
-                None => break,
-            }
+            let Some((&number, _)) = files.iter().find(|(_, file)| starts_here(file)) else {
+                break;
+            };
+            (cursor.file, cursor.position) = (Some(number), 0);
         }
         // A file that starts with an older commit has held nothing that counted since.
         let is_stale = |first: CommitHeader| first.salt != self.salt || first.number < from.number;
-        for file in files
-            .values()
-            .filter(|file| !file.first.is_some_and(is_stale))
-        {
+        for file in files.values().filter(|it| !it.first.is_some_and(is_stale)) {
             self.load(file, &mut contents).await?;
-            torn = torn.max(self.highest_commit(&contents));
+            torn = torn.max(self.highest_commit(&contents, cursor));
         }
-        match torn.filter(|&(number, _)| number >= cursor.number) {
-            Some((_, complete)) if complete >= cursor.number => Err(RecoveryError::Damaged {
-                path: layout::journal_file(
-                    &self.volume.root,
-                    shard,
-                    cursor.file.unwrap_or_default(),
-                ),
-                cause: format!(
-                    "commit {} was acknowledged but cannot be read back",
-                    cursor.number
-                ),
-            }),
-            Some((last, _)) => {
-                tracing::warn!(
-                    shard = shard.0,
-                    "dropped commits {} to {last}, which a crash left unfinished",
-                    cursor.number
-                );
-                Ok(())
-            }
+        match torn.filter(|torn| torn.number >= cursor.number) {
+            Some(torn) => self.judge_end(shard, cursor, torn),
             None => Ok(()),
         }
+    }
+
+    async fn open_journal(
+        &self,
+        shard: ShardId,
+        numbers: &[u32],
+    ) -> Result<BTreeMap<u32, JournalFile>, RecoveryError> {
+        let mut files = BTreeMap::new();
+        for &number in numbers {
+            let path = layout::journal_file(&self.volume.root, shard, number);
+            let file = self.volume.disk.open(&path, Presence::Required).await?;
+            let page = self.volume.pages.take(BLOCK_SIZE);
+            let block = file.read(0, page, BLOCK_SIZE).await?;
+            CommitHeader::check_version(&block).map_err(|cause| cause.at(path.clone()))?;
+            let first = CommitHeader::decode(&block);
+            files.insert(number, JournalFile { path, first });
+        }
+        Ok(files)
+    }
+
+    /// For a journal that cannot be read on from `end`, although it goes on to `last`.
+    fn judge_end(&self, shard: ShardId, end: Cursor, last: Trace) -> Result<(), RecoveryError> {
+        let path = layout::journal_file(&self.volume.root, shard, end.file.unwrap_or_default());
+        if last.complete >= end.number {
+            let cause = format!(
+                "commit {} was acknowledged but cannot be read back",
+                end.number
+            );
+            return Err(RecoveryError::Damaged { path, cause });
+        }
+        tracing::warn!(
+            "{path:?}: dropped commits {} to {}, which a crash left unfinished. Damage to the very \
+             last commits would look the same",
+            end.number,
+            last.number
+        );
+        Ok(())
     }
 
     async fn load(&self, file: &JournalFile, contents: &mut Vec<u8>) -> io::Result<()> {
@@ -136,13 +131,19 @@ impl Recovery<'_> {
         self.volume.read_into(&file.path, 0..length, contents).await
     }
 
-    /// The number of this run's last commit in `bytes`, and the commit it knew complete.
-    fn highest_commit(&self, bytes: &[u8]) -> Option<(u64, u64)> {
+    /// This run's last commit in `bytes`, which may start with what is left of the `next` one.
+    fn highest_commit(&self, bytes: &[u8], next: Cursor) -> Option<Trace> {
         let headers = bytes.chunks(BLOCK_SIZE).filter_map(CommitHeader::decode);
-        headers
-            .filter(|header| header.salt == self.salt)
-            .map(|header| (header.number, header.complete))
-            .max()
+        let traces = headers.filter(|header| header.salt == self.salt).map(
+            |CommitHeader {
+                 number, complete, ..
+             }| Trace { number, complete },
+        );
+        let remnant = CommitHeader::is_remnant(bytes, self.salt, next.number).then_some(Trace {
+            number: next.number,
+            complete: 0,
+        });
+        traces.chain(remnant).max()
     }
 
     /// Applies the commit at the cursor and moves past it, if it is whole.

@@ -1,51 +1,33 @@
-//! The format of checkpoint files.
+//! What a checkpoint holds, inside its [envelope](super::envelope).
 //!
-//! A file is a tag with the format's version, a CRC-32C of the rest, and a [`Checkpoint`] in
-//! postcard's encoding. It is replaced whole, by renaming. A [cut](super::cut) is recorded as a
-//! checkpoint of one log.
+//! A [cut](super::cut) is recorded as a checkpoint of one log.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::cleaning::Cleaning;
+use super::envelope::{Format, Unreadable};
 use super::epochs::Epochs;
 use super::journal::Cursor;
 use super::journal_format::Entry;
-use super::recovery::RecoveryError;
 use super::segment::{SegmentLimits, StoredSegment};
 use crate::model::{Offset, PartitionId, ShardId};
 use crate::producer::Producers;
-use crate::record::checksum;
-use crate::runtime::Disk;
 
-const NAME: &str = "corelog checkpoint ";
-const VERSION: u32 = 4;
+const FORMAT: Format = Format {
+    name: "corelog checkpoint",
+    version: 4,
+};
+
+const IMPOSSIBLE: &str = "a checkpoint holds an impossible state of a log";
 
 /// The low bits of a salt are random. The others count the runs, so that the last one can be told
 /// without its checkpoint.
 const SALT_RANDOM_BITS: u32 = 44;
-
-pub enum Unreadable {
-    Damaged(&'static str),
-    Version(u32),
-}
-
-impl Unreadable {
-    pub fn at(self, path: PathBuf) -> RecoveryError {
-        match self {
-            Self::Damaged(cause) => RecoveryError::Damaged {
-                path,
-                cause: cause.into(),
-            },
-            Self::Version(found) => RecoveryError::UnknownVersion { path, found },
-        }
-    }
-}
 
 pub fn next_salt(last: u64, random: u64) -> u64 {
     let run = (last >> SALT_RANDOM_BITS) + 1;
@@ -61,7 +43,7 @@ pub struct Checkpoint {
     /// The first commit to replay. Earlier ones are in synced segments.
     pub replay_from: Cursor,
     /// Whether the shard stopped here, with every file trimmed. In a base checkpoint: whether a
-    /// repair wrote it, and no run has begun since.
+    /// repair wrote it, and no run has begun since. The shards' files are then not even read.
     pub clean: bool,
     /// Each an encoded [`LogState`], so that a log that has not changed is not encoded again.
     pub logs: BTreeMap<PartitionId, Bytes>,
@@ -78,7 +60,7 @@ pub struct CutMark {
 }
 
 /// All that must be known to serve a log without reading it.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct LogState {
     pub(super) outline: Outline,
     pub(super) producers: Producers,
@@ -128,7 +110,7 @@ impl LogState {
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<Self> {
         let state = postcard::from_bytes(bytes).ok().filter(Self::is_coherent);
-        state.ok_or_else(|| io::Error::other("a checkpoint holds an impossible state of a log"))
+        state.ok_or_else(|| io::Error::other(IMPOSSIBLE))
     }
 }
 
@@ -166,45 +148,17 @@ impl Checkpoint {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let tag = format!("{NAME}{VERSION}\n");
-        let mut file = [tag.as_bytes(), &[0; 4]].concat();
-        file.reserve_exact(self.logs.values().map(|log| log.len() + 32).sum::<usize>() + 64);
-        let body = file.len();
-        file = postcard::to_extend(self, file).expect("a checkpoint encodes");
-        let crc = checksum(&file[body..]);
-        file[tag.len()..body].copy_from_slice(&crc.to_be_bytes());
-        file
+        let logs = self.logs.values().map(|log| log.len() + 32).sum::<usize>();
+        FORMAT.encode(self, logs + 64)
     }
 
     pub fn decode(file: &[u8]) -> Result<Self, Unreadable> {
-        let split = |file: &[u8]| {
-            let end = file.iter().position(|&byte| byte == b'\n')?;
-            let version = str::from_utf8(&file[..end]).ok()?.strip_prefix(NAME)?;
-            Some((version.parse().ok()?, end + 1))
-        };
-        let tagged = match split(file) {
-            Some((VERSION, tag_size)) => &file[tag_size..],
-            Some((other, _)) => return Err(Unreadable::Version(other)),
-            None => {
-                return Err(Unreadable::Damaged(
-                    "it does not begin as a checkpoint does",
-                ));
-            }
-        };
-        let (_, body) = tagged
-            .split_first_chunk()
-            .filter(|(crc, body)| u32::from_be_bytes(**crc) == checksum(body))
-            .ok_or(Unreadable::Damaged("its checksum does not match"))?;
-        postcard::from_bytes(body).map_err(|_| Unreadable::Damaged("its contents do not decode"))
+        FORMAT.decode(file)
     }
-}
 
-/// Durably replaces the file at `path`: a crash leaves the old contents or the new.
-pub async fn replace_file(disk: &dyn Disk, path: &Path, contents: Vec<u8>) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    disk.write(&draft, contents).await?;
-    disk.sync(&draft).await?;
-    disk.rename(&draft, path).await?;
-    disk.sync(path.parent().expect("a file is in a folder"))
-        .await
+    pub fn decode_logs(&self) -> Result<BTreeMap<PartitionId, LogState>, Unreadable> {
+        let decode = |(&id, bytes): (_, &Bytes)| Some((id, LogState::decode(bytes).ok()?));
+        let logs = self.logs.iter().map(decode).collect::<Option<_>>();
+        logs.ok_or(Unreadable::Damaged(IMPOSSIBLE))
+    }
 }

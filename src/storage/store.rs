@@ -46,7 +46,7 @@ impl Store {
         Rc::new(Self {
             shard,
             salt: run.salt,
-            journal: Journal::new(volume.clone(), shard, file_size, run.journal_files(shard)),
+            journal: Journal::new(volume.clone(), run, shard, file_size),
             commits: RefCell::new(Commits::new(file_size)),
             commit_wanted: Signal::default(),
             checkpoints: Checkpoints::new(run.salt),

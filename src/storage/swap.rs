@@ -4,6 +4,7 @@
 //! |---|---|
 //! | The new segments are written to a staging folder and synced | the folder is discarded |
 //! | A checkpoint records the [`Swap`] | recovery finishes it |
+//! | A [`Note`] in the folder says the same | so can a repair, should the checkpoint be lost |
 //! | The files take their places, while readers wait | recovery finishes it |
 //! | A later checkpoint lists the new segments | nothing is left to do |
 //!
@@ -16,6 +17,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::cleaning::Progress;
+use super::envelope::{Format, Unreadable, replace_file};
 use super::flush::Reach;
 use super::layout;
 use super::log::{Log, State};
@@ -23,7 +25,13 @@ use super::recovery::Recovery;
 use super::segment::{Segment, StoredSegment};
 use super::snapshot::{Checkpoint, LogState};
 use super::trash::Trash;
+use super::volume::ignore_missing;
 use crate::model::{Offset, PartitionId};
+
+const NOTE_FORMAT: Format = Format {
+    name: "corelog swap",
+    version: 1,
+};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Swap {
@@ -36,9 +44,25 @@ pub struct Swap {
     pub progress: Progress,
 }
 
+/// Marks a staging folder that may hold the only copy of some records.
+#[derive(Serialize, Deserialize)]
+pub struct Note {
+    pub log: PartitionId,
+    pub swap: Box<Swap>,
+}
+
+impl Note {
+    pub fn decode(file: &[u8]) -> Result<Self, Unreadable> {
+        let note = Some(NOTE_FORMAT.decode::<Self>(file)?).filter(|it| it.swap.is_coherent());
+        note.ok_or(Unreadable::Damaged("it holds an impossible swap"))
+    }
+}
+
 impl Log {
     /// Puts the staged segments in their places. A durable checkpoint must hold the swap.
     pub(super) async fn finish_swap(&self, trash: &Trash) -> io::Result<()> {
+        // First, so that no reader waits while this waits for space.
+        self.note_swap().await?;
         let _files = self.files.write().await;
         let Some(swap) = self.state.borrow().cleaning.swap.clone() else {
             return Ok(());
@@ -55,6 +79,17 @@ impl Log {
             self.state.borrow_mut().replace_segments(*swap);
         }
         trash.put_if_present(volume, &staging).await
+    }
+
+    async fn note_swap(&self) -> io::Result<()> {
+        let Some(swap) = self.state.borrow().cleaning.swap.clone() else {
+            return Ok(());
+        };
+        let staging = layout::own_folder(&self.volume.root).join(&swap.folder);
+        let note = NOTE_FORMAT.encode(&Note { log: self.id, swap }, 0);
+        // The folder is gone if the swap has been made, or a cut has dropped it.
+        let path = staging.join(layout::SWAP_NOTE);
+        ignore_missing(replace_file(&*self.volume.disk, &path, note).await)
     }
 
     async fn move_files(

@@ -274,7 +274,7 @@ impl Store {
     }
 
     async fn discard_surplus(&self) -> io::Result<()> {
-        for surplus in self.journal.take_surplus() {
+        for surplus in self.journal.take_surplus().await? {
             self.trash.put(&self.volume, &surplus).await?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Replicas whose files are damaged mend themselves from each other, and drop no good copy.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use kafka_protocol::ResponseError;
@@ -39,6 +40,16 @@ impl Stage {
         stage.cluster[1]
             .client()
             .append_numbered(&stage.topic, 0..RECORDS);
+        stage
+    }
+
+    /// Both brokers are stopped, and only broker 1 has the record at [`RECORDS`].
+    fn with_unshared_record() -> Self {
+        let mut stage = Self::new(&["min.insync.replicas=2"]);
+        stage.cluster.stop(2);
+        let unshared = stage.topic.produce([(0, Batch::of(["unshared"]))]);
+        stage.cluster[1].client().call(&unshared.with_acks(1));
+        stage.cluster.stop(1);
         stage
     }
 
@@ -189,11 +200,7 @@ fn the_only_good_copy_is_waited_for_and_taken_from_a_replica_that_is_out_of_sync
 fn a_follower_that_meets_damage_as_it_truncates_gets_back_in_sync() {
     // The one is in what stays, and the other in what the leader never had.
     for offset in [RECORDS - 2, RECORDS] {
-        let mut stage = Stage::new(&["min.insync.replicas=2"]);
-        stage.cluster.stop(2);
-        let unshared = stage.topic.produce([(0, Batch::of(["unshared"]))]);
-        stage.cluster[1].client().call(&unshared.with_acks(1));
-        stage.cluster.stop(1);
+        let mut stage = Stage::with_unshared_record();
         flip_field(&stage.segment(1), offset, LENGTH);
         stage.cluster.launch(&[2]);
         assert_eq!(stage.cluster.leader(&stage.topic, 0), 2);
@@ -204,11 +211,7 @@ fn a_follower_that_meets_damage_as_it_truncates_gets_back_in_sync() {
 
 #[test]
 fn a_leader_hands_over_if_its_damaged_end_is_on_no_other_replica() {
-    let mut stage = Stage::new(&["min.insync.replicas=2"]);
-    stage.cluster.stop(2);
-    let unshared = stage.topic.produce([(0, Batch::of(["unshared"]))]);
-    stage.cluster[1].client().call(&unshared.with_acks(1));
-    stage.cluster.stop(1);
+    let mut stage = Stage::with_unshared_record();
     flip_field(&stage.segment(1), RECORDS, BODY);
     stage.cluster.launch(&[1]);
     assert_eq!(stage.cluster.leader(&stage.topic, 0), 1);
@@ -298,6 +301,25 @@ fn a_broker_with_a_damaged_journal_is_no_candidate_until_it_has_fetched_again() 
     stage.cluster.crash_and_restart(1);
     assert_eq!(stage.cluster.state(&stage.topic, 0).leader, NO_LEADER);
     stage.cluster.launch(&[2]);
+    stage.assert_both_serve(&all());
+}
+
+#[test]
+fn a_replica_that_cannot_read_for_a_while_is_not_emptied_to_fetch_again() {
+    let mut stage = Stage::new(&["min.insync.replicas=2"]);
+    stage.damage_journal(1, RECORDS - 4);
+    stage.cluster.stop(2);
+    stage.cluster.launch(&[1]);
+    stage.cluster.stop(1);
+    let (segment, aside) = (stage.segment(1), stage.cluster[1].scratch("aside"));
+    fs::rename(&segment, &aside).unwrap();
+    // A link to itself cannot be opened, and yet is not missing.
+    symlink(&segment, &segment).unwrap();
+
+    stage.cluster.launch(&[1, 2]);
+    stage.wait_for_line(1, "cannot yet fetch events-0 again");
+    assert!(segment.is_symlink());
+    fs::rename(aside, segment).unwrap();
     stage.assert_both_serve(&all());
 }
 

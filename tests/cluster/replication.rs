@@ -1,8 +1,9 @@
 //! How records reach the replicas, and what producers and consumers are told meanwhile.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::fetch_request::ReplicaState;
@@ -14,6 +15,7 @@ use kafka_protocol::messages::{
 use crate::fixture::batch::{now, values};
 use crate::fixture::cluster::{NodeId, Role, Trap};
 use crate::fixture::configs::{self, Resource};
+use crate::fixture::damage::{files_named, flip_text};
 use crate::fixture::process::Port;
 use crate::fixture::requests::{EARLIEST, TIMEOUT_MS, batches};
 use crate::fixture::{Batch, Client, Cluster, Record, Topic, eventually, text, wait_until};
@@ -455,6 +457,50 @@ fn a_replica_that_was_taken_away_and_given_back_unawares_revives_no_key() {
 }
 
 #[test]
+fn a_replica_that_a_repair_took_a_tombstone_from_revives_no_key() {
+    let mut cluster = prepare(&[EAGER_CLEANER]);
+    cluster[3].set("log.cleaner.enable=false");
+    let mut cluster = cluster.launched();
+    let (topic, mut leader) = begun_topic(&cluster, &COMPACTED);
+    let beside = Record::new("beside the tombstone").keyed("other");
+    leader.append(
+        &topic,
+        0,
+        Batch::new([tombstone().records.remove(0), beside]),
+    );
+    wait_until_key_is_gone(&cluster, &topic, 1);
+
+    cluster.stop(3);
+    let folder = cluster[3].data().join("events-0");
+    let has_tombstone =
+        |path: &PathBuf| fs::read(path).unwrap().windows(6).any(|it| it == b"beside");
+    let segment = files_named(&folder, ".log").into_iter().find(has_tombstone);
+    flip_text(&segment.unwrap(), "beside");
+    let repair = cluster[3].log_tool("repair --execute --replicated", &cluster[3].data());
+    assert!(repair.succeeded, "{}", repair.complaints);
+    cluster.launch(&[3]);
+    cluster.wait_for_in_sync(&topic, 0, &[1, 2, 3]);
+    assert!(!stir_and_read(&cluster, &topic, 3).iter().any(is_of_key));
+}
+
+/// Broker 1 stops while broker 3's next fetch from it is `held`, and broker 2 supplies the rest.
+#[track_caller]
+fn assert_refill_from_another_leader_revives_no_key(
+    mut cluster: Cluster,
+    topic: &Topic,
+    held: &Trap,
+) {
+    held.wait_for_catch();
+    cluster.stop(1);
+    cluster.wait_for_in_sync(topic, 0, &[2, 3]);
+    let first = eventually("broker 3 serves records", || {
+        let fetched = batches(&cluster[3].client().fetch(topic, 0, 0));
+        fetched.into_iter().next()
+    });
+    assert!(!first.records.iter().any(is_of_key));
+}
+
+#[test]
 fn a_replica_whose_leader_changes_while_it_is_filled_revives_no_key() {
     let mut cluster = prepare(&[EAGER_CLEANER]);
     cluster[1].set("log.cleaner.enable=false");
@@ -475,14 +521,7 @@ fn a_replica_whose_leader_changes_while_it_is_filled_revives_no_key() {
             && asked.any(|it| it.fetch_offset > 0)
     });
     cluster.reassign(&topic, 0, &[1, 2, 3]);
-    held.wait_for_catch();
-    cluster.stop(1);
-    cluster.wait_for_in_sync(&topic, 0, &[2, 3]);
-    let first = eventually("broker 3 serves records", || {
-        let fetched = batches(&cluster[3].client().fetch(&topic, 0, 0));
-        fetched.into_iter().next()
-    });
-    assert!(!first.records.iter().any(is_of_key));
+    assert_refill_from_another_leader_revives_no_key(cluster, &topic, &held);
 }
 
 #[test]
@@ -524,14 +563,7 @@ fn a_replica_that_an_unclean_election_empties_revives_no_key_when_its_leader_cha
             && asked.any(|it| it.fetch_offset == 1)
     });
     cluster.launch(&[3]);
-    held.wait_for_catch();
-    cluster.stop(1);
-    cluster.wait_for_in_sync(&topic, 0, &[2, 3]);
-    let first = eventually("broker 3 serves records", || {
-        let fetched = batches(&cluster[3].client().fetch(&topic, 0, 0));
-        fetched.into_iter().next()
-    });
-    assert!(!first.records.iter().any(is_of_key));
+    assert_refill_from_another_leader_revives_no_key(cluster, &topic, &held);
 }
 
 #[test]

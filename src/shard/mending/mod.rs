@@ -29,6 +29,9 @@ use donor::Donor;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
+/// Between attempts to ready a replica for fetching again.
+const REFETCH_PAUSE: Duration = Duration::from_secs(1);
+
 /// Held while a segment is mended, which bounds the memory and the reading that this takes.
 #[derive(Default)]
 struct Turn(Mutex<()>);
@@ -73,10 +76,41 @@ impl Shard {
         if partition.begin_refetch() {
             let (shard, partition) = (self.clone(), partition.clone());
             runtime::spawn(async move {
-                partition.cut_for_refetch().await;
+                shard.prepare_refetch(&partition).await;
                 shard.change_role(&partition, Partition::end_refetch);
             });
         }
+    }
+
+    async fn prepare_refetch(&self, partition: &Partition) {
+        let mut is_named = false;
+        loop {
+            let outcome = match partition.must_forfeit_to_refetch() {
+                // The metadata that follows replaces the replica, which ends the loop.
+                true => self.give_up(partition, Loss::Everything).await,
+                false => match partition.cut_for_refetch().await {
+                    Ok(()) => return,
+                    Err(error) => Err(ReadError::Disk(error).into()),
+                },
+            };
+            if let Err(setback) = outcome
+                && !std::mem::replace(&mut is_named, true)
+            {
+                let name = self.view().name_of(partition.id());
+                tracing::warn!("cannot yet fetch {name} again, and keeps trying: {setback}");
+            }
+            runtime::sleep_until(runtime::now() + REFETCH_PAUSE).await;
+        }
+    }
+
+    async fn give_up(&self, partition: &Partition, loss: Loss) -> Result<(), Setback> {
+        let request = ForfeitReplicas {
+            broker: self.node.config.node_id,
+            epoch: self.quorum().broker_epoch(),
+            partitions: vec![partition.id()],
+            loss,
+        };
+        Ok(self.ask_controller(request).await?)
     }
 
     async fn attend_to(self: Rc<Self>, store: Rc<Store>, (id, base): (PartitionId, Offset)) {
@@ -188,13 +222,7 @@ impl Shard {
         let (store, log) = (partition.store(), partition.log());
         let earlier = log.refetch_from();
         store.set_refetch_from(log, Some(earlier.unwrap_or(from).min(from)));
-        let request = ForfeitReplicas {
-            broker: self.node.config.node_id,
-            epoch: self.quorum().broker_epoch(),
-            partitions: vec![partition.id()],
-            loss,
-        };
-        let outcome = self.ask_controller(request).await;
+        let outcome = self.give_up(partition, loss).await;
         // A cut or an election may have cleared the earlier mark meanwhile.
         outcome.inspect_err(|_| store.set_refetch_from(log, log.refetch_from().and(earlier)))?;
         Ok(Cure::Refetch)

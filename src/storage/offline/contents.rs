@@ -1,7 +1,7 @@
 //! One log as its files and the journal have it, byte for byte.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
@@ -12,12 +12,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{at, if_present, names_in};
+use super::{at, if_present, length, names_in};
 use crate::model::{LeaderEpoch, Offset, PartitionId};
 use crate::record::Batch;
 use crate::storage::layout::{self, Kind};
 use crate::storage::segment::StoredSegment;
 use crate::storage::snapshot::{LogState, Outline};
+use crate::storage::swap::Swap;
 use crate::storage::walk::{ANY_EPOCH, Source, Span, Stretch, Walk};
 
 /// Stands for the end of a log whose end is not known.
@@ -113,16 +114,31 @@ impl StoredLog {
         self.outline().segments.last().map(|it| it.summary.base)
     }
 
+    /// For a log whose checkpoint is lost, and whose files may be half swapped.
+    pub fn resume(&mut self, swap: Box<Swap>, own_folder: &Path) {
+        for new in &swap.segments {
+            self.segments.entry(new.summary.base).or_default();
+        }
+        self.staging = Some(own_folder.join(&swap.folder));
+        self.state.outline.cleaning.swap = Some(swap);
+    }
+
     /// Takes in the segment files that were begun after the checkpoint.
     pub fn open_end(&mut self) -> io::Result<()> {
         self.is_open_ended = true;
         for name in names_in(&self.folder)? {
             let base = layout::segment_of(&name).filter(|&base| Kind::Log.file_name(base) == name);
-            if let Some(base) = base.filter(|&base| Some(base) > self.checkpointed_active()) {
+            let is_later = |&base: &Offset| Some(base) > self.checkpointed_active();
+            if let Some(base) = base.filter(|base| is_later(base) && !self.is_replaced(base)) {
                 self.segments.entry(base).or_default();
             }
         }
         Ok(())
+    }
+
+    fn is_replaced(&self, base: &Offset) -> bool {
+        let swap = self.outline().cleaning.swap.as_ref();
+        swap.is_some_and(|swap| swap.replaced.binary_search(base).is_ok())
     }
 
     pub fn path(&self, base: Offset, kind: Kind) -> PathBuf {
@@ -133,8 +149,7 @@ impl StoredLog {
 
     /// `None` if the segment's file is missing.
     pub fn length(&self, base: Offset) -> io::Result<Option<u64>> {
-        let path = self.path(base, Kind::Log);
-        Ok(if_present(&path, fs::metadata(&path))?.map(|it| it.len()))
+        length(&self.path(base, Kind::Log))
     }
 
     /// The segments that hold records which are not deleted.

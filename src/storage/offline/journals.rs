@@ -21,13 +21,14 @@ use bytes::Bytes;
 use super::contents::{Piece, SegmentContents, StoredLog};
 use super::report::{Finding, Remedy};
 use super::survey::{Shards, Survey};
-use super::{at, if_present};
+use super::{at, if_present, length};
 use crate::model::ShardId;
 use crate::record::{Batch, checksum};
 use crate::runtime::BLOCK_SIZE;
 use crate::storage::journal_format::{CommitHeader, Entry, HEADER_SIZE};
 use crate::storage::layout::{self, Kind};
 use crate::storage::recovery::RecoveryError;
+use crate::storage::roster::Roster;
 use crate::storage::snapshot::Checkpoint;
 
 struct JournalFile {
@@ -94,24 +95,38 @@ impl Survey<'_> {
         shards: &Shards,
     ) -> Result<(), RecoveryError> {
         let mut journals = layout::journals_among(names);
-        if journals.is_empty() && !self.unclaimed_folders().is_empty() {
-            let problem = "it has no journal, although there are records that no checkpoint covers";
-            self.note(layout::own_folder(&self.root), problem, Remedy::DropUnknown);
-        }
-        for &shard in shards.checkpoints.keys() {
+        let enlisted = names.iter().filter_map(|it| layout::shard_of_roster(it));
+        for shard in enlisted.chain(shards.checkpoints.keys().copied()) {
             journals.entry(shard).or_default();
         }
         let none = Checkpoint::default();
         for (shard, numbers) in journals {
             let checkpoint = shards.checkpoints.get(&shard).unwrap_or(&none);
-            if checkpoint.clean || shards.are_idle {
+            if checkpoint.clean {
                 continue;
             }
             self.has_crashed = true;
+            self.check_roster(shard)?;
             let commits = self.find_commits(shard, &numbers)?;
             match shards.lost.contains(&shard) {
                 true => self.apply_all(commits, checkpoint)?,
                 false => self.apply_from_checkpoint(shard, commits, checkpoint)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn check_roster(&mut self, shard: ShardId) -> Result<(), RecoveryError> {
+        let path = layout::roster_file(&self.root, shard);
+        if path.exists()
+            && let Some(roster) = self.read_own_file(&path, Roster::decode)?
+        {
+            for file in roster.files(&self.root, shard, self.salt) {
+                let length = length(&file)?;
+                if let Some(problem) = roster.problem(length) {
+                    self.damaged_files.extend(length.map(|_| file.clone()));
+                    self.note(file, problem, Remedy::DropUnknown);
+                }
             }
         }
         Ok(())
@@ -154,19 +169,11 @@ impl Survey<'_> {
     ) -> io::Result<()> {
         let from = checkpoint.replay_from;
         let complete = commits.values().map(|(header, _)| header.complete).max();
-        let mut expected = None;
-        if let Some(path) = from
+        let path = from
             .file
-            .map(|it| layout::journal_file(&self.root, shard, it))
-        {
-            expected = open(path.clone())?.map(|start| start.moved_to(from.position));
-            if expected
-                .as_ref()
-                .is_none_or(|it| it.journal.length < it.position)
-            {
-                self.note(path, "it is missing or too short", Remedy::DropUnknown);
-            }
-        }
+            .map(|it| layout::journal_file(&self.root, shard, it));
+        let start = path.map_or(Ok(None), open)?;
+        let mut expected = start.map(|start| start.moved_to(from.position));
         let mut number = from.number;
         for (header, place) in commits.range(from.number..).map(|(_, commit)| commit) {
             let is_missing_one = header.number > number;
@@ -177,13 +184,16 @@ impl Survey<'_> {
             let is_acknowledged = Some(header.number) <= complete;
             let follows = !is_missing_one || Some(number) <= complete;
             if !(follows && self.apply(*header, place, checkpoint, is_acknowledged)?) {
-                let problem =
-                    format!("a crash left commit {number} unfinished, and a start cuts it");
-                self.note(place.journal.path.clone(), &problem, Remedy::None);
-                break;
+                self.note_unfinished(place, number);
+                return Ok(());
             }
             number = header.number + 1;
             expected = Some(place.moved_to(place.position + header.padded_size()));
+        }
+        if let Some(place) = expected
+            && CommitHeader::is_remnant(&place.read(HEADER_SIZE as u64)?, self.salt, number)
+        {
+            self.note_unfinished(&place, number);
         }
         Ok(())
     }
@@ -310,13 +320,18 @@ impl Survey<'_> {
         if let Some(log) = self.logs.get(&id) {
             return Some(log.folder.clone());
         }
-        let named = |topic: &str| self.root.join(layout::partition_folder(topic, id.index));
+        let named = |topic: &str| self.folder_of(topic, id);
         if !entry.topic.is_empty() {
             return Some(named(entry.topic));
         }
         let same = earlier.iter().rfind(|(other, ..)| other.partition == id);
         let known = same.map(|(_, folder, _)| folder).or(self.folders.get(&id));
         (known.cloned()).or_else(|| Some(named(&self.image?.topic_by_id(id.topic)?.name)))
+    }
+
+    fn note_unfinished(&mut self, place: &Place, number: u64) {
+        let problem = format!("a crash left commit {number} unfinished, and a start cuts it");
+        self.note(place.journal.path.clone(), &problem, Remedy::None);
     }
 
     fn note_commit(&mut self, place: &Place, number: u64, problem: &str, remedy: Remedy) {

@@ -43,6 +43,11 @@ fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     if_present(path, fs::read(path))
 }
 
+/// `None` if the file is missing.
+fn length(path: &Path) -> io::Result<Option<u64>> {
+    Ok(if_present(path, fs::metadata(path))?.map(|it| it.len()))
+}
+
 /// Sorted. A missing folder has none.
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();

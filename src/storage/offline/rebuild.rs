@@ -8,8 +8,6 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use bytes::Bytes;
-
 use super::contents::{NO_END, Reader, StoredLog};
 use super::examination::{Plan, Verdict};
 use super::{at, if_present, names_in, read};
@@ -43,7 +41,7 @@ impl<'a> Rebuild<'a> {
         plan: &Plan,
         staging: &Path,
         now: Timestamp,
-    ) -> io::Result<Bytes> {
+    ) -> io::Result<LogState> {
         fs::create_dir_all(&log.folder).map_err(at(&log.folder))?;
         let needs_witness = plan.values().any(|verdict| verdict.has_bad_aborts)
             && !plan.values().any(|verdict| verdict.is_spared);
@@ -203,7 +201,7 @@ impl<'a> Rebuild<'a> {
         segments: Vec<StoredSegment>,
         plan: &Plan,
         staging: &Path,
-    ) -> io::Result<Bytes> {
+    ) -> io::Result<LogState> {
         let (log, outline) = (self.log, &mut self.outline);
         let bases = Vec::from_iter(log.segments.keys().copied());
         let (first, last) = (bases[0], bases[bases.len() - 1]);
@@ -249,7 +247,10 @@ impl<'a> Rebuild<'a> {
             let path = log.folder.join(name);
             fs::write(&path, text).map_err(at(&path))?;
         }
-        Ok(LogState::encode(outline, &self.producers))
+        Ok(LogState {
+            outline: self.outline,
+            producers: self.producers,
+        })
     }
 }
 

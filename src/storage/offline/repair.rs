@@ -6,8 +6,9 @@
 //! | Segments catch up with the journal, and those with holes are staged | the same |
 //! | A base checkpoint under a new salt voids the old checkpoints and journals | recovery finishes it |
 //! | The staged segments take their places | the same |
+//!
+//! The damaged files stay, or a crash could leave no sign of the damage. The next start deletes them.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -27,8 +28,15 @@ impl Examination<'_> {
     /// The caller holds the log dir's lock, and has surveyed all of it. Gives the folder with the
     /// damaged bytes, if there were any.
     pub fn repair(&self, now: Timestamp) -> io::Result<Option<PathBuf>> {
-        self.check_owners()?;
         let survey = &self.survey;
+        // A repair would set its intact records aside.
+        if let Some((folder, topic)) = survey.disputed.first() {
+            return Err(io::Error::other(format!(
+                "{:?} does not name the log's topic, {topic}. Write that id there or, if the \
+                 topic was deleted, move the folder out of the log dir",
+                folder.join(layout::PARTITION_METADATA),
+            )));
+        }
         let (root, own) = (&survey.root, layout::own_folder(&survey.root));
         let kept = layout::damaged_folder(root).join(now.to_string());
         let mut base = Checkpoint {
@@ -36,12 +44,21 @@ impl Examination<'_> {
             clean: true,
             ..Checkpoint::default()
         };
+        let absent = survey.absent.iter();
         let encode = |state: &LogState| LogState::encode(&state.outline, &state.producers);
-        (base.logs).extend(survey.absent.iter().map(|(&id, state)| (id, encode(state))));
+        (base.logs).extend(absent.map(|(&id, state)| (id, encode(state))));
+        let has_lost_commits = survey.has_lost_commits();
+        let mut record = |id, mut state: LogState| {
+            let outline = &mut state.outline;
+            if has_lost_commits {
+                outline.refetch_from.get_or_insert(outline.end_offset);
+            }
+            base.logs.insert(id, encode(&state));
+        };
         let mut staged = Vec::new();
         for (count, (&id, log)) in survey.logs.iter().enumerate() {
             let Some(plan) = self.plans.get(&id) else {
-                base.logs.insert(id, encode(&log.state));
+                record(id, log.state.clone());
                 continue;
             };
             if plan.is_empty() {
@@ -52,28 +69,14 @@ impl Examination<'_> {
             }
             keep_holes(log, plan, &kept)?;
             let staging = own.join(layout::staging_name(&format!("{:x}-{count}", base.salt)));
-            base.logs
-                .insert(id, Rebuild::run(log, plan, &staging, now)?);
+            record(id, Rebuild::run(log, plan, &staging, now)?);
             staged.push((staging, log));
         }
-        let taken = BTreeSet::from_iter(survey.logs.values().map(|log| &log.folder));
-        let strays = survey
-            .folders
-            .iter()
-            .filter(|(id, folder)| !taken.contains(folder) && !survey.was_deleted(**id));
-        for (count, (_, folder)) in strays.enumerate() {
-            let stray = layout::stray_folder(root, base.salt, count);
-            tracing::warn!("{folder:?} belongs to no known partition, and is now {stray:?}");
-            fs::rename(folder, stray).map_err(at(folder))?;
-        }
+        self.set_aside_strays(base.salt)?;
         for path in &survey.damaged_files {
             fs::create_dir_all(&kept).map_err(at(&kept))?;
             let name = path.file_name().expect("it is a file");
             fs::copy(path, kept.join(name)).map_err(at(path))?;
-            // A start reads every checkpoint, even one that is void.
-            if layout::parse_journal_name(&name.to_string_lossy()).is_none() {
-                fs::remove_file(path).map_err(at(path))?;
-            }
         }
 
         let path = layout::base_checkpoint(root);
@@ -90,22 +93,14 @@ impl Examination<'_> {
         Ok(kept.exists().then_some(kept))
     }
 
-    /// A log is taken for deleted if its folder names another topic. If no log is of that topic
-    /// either, the name may be what is damaged, and a repair would set intact records aside.
-    fn check_owners(&self) -> io::Result<()> {
-        let survey = &self.survey;
-        let taken = BTreeSet::from_iter(survey.logs.values().map(|log| &log.folder));
-        for (id, state) in &survey.absent {
-            let name = layout::partition_folder(state.topic(), id.index);
-            let folder = survey.root.join(name);
-            if folder.exists() && !taken.contains(&folder) {
-                return Err(io::Error::other(format!(
-                    "{:?} does not name the checkpoint's topic, {}. Write that id there or, if \
-                     the topic was deleted, move the folder out of the log dir",
-                    folder.join(layout::PARTITION_METADATA),
-                    id.topic
-                )));
-            }
+    fn set_aside_strays(&self, salt: u64) -> io::Result<()> {
+        let (survey, taken) = (&self.survey, self.survey.taken_folders());
+        let folders = survey.folders.iter();
+        let strays = folders.filter(|(id, it)| !taken.contains(it) && !survey.was_deleted(**id));
+        for (count, (_, folder)) in strays.enumerate() {
+            let stray = layout::stray_folder(&survey.root, salt, count);
+            tracing::warn!("{folder:?} belongs to no known partition, and is now {stray:?}");
+            fs::rename(folder, stray).map_err(at(folder))?;
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ pub enum Remedy {
     Drop,
     /// Which partitions had records there is unknown.
     DropUnknown,
-    /// For a copy of the metadata's snapshot.
+    /// For a copy of the metadata's snapshot, and for what only the metadata can decide.
     Start,
     /// For the rest of the metadata.
     Restore,

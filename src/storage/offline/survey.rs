@@ -2,7 +2,7 @@
 //!
 //! | Lost | Then |
 //! |---|---|
-//! | A checkpoint | The logs that it may have described are taken from their folders |
+//! | A checkpoint | The logs that it may have described are taken from their folders, and from the swaps that have begun |
 //! | A commit | Every log's files are read past what is vouched for |
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,10 +17,12 @@ use super::target::Target;
 use super::{names_in, read};
 use crate::metadata::Image;
 use crate::model::{Offset, PartitionId, ShardId, TopicId};
+use crate::storage::envelope::Unreadable;
 use crate::storage::layout;
 use crate::storage::recovery::RecoveryError;
 use crate::storage::replay::REPLAY_LIMITS;
-use crate::storage::snapshot::{Checkpoint, LogState, Unreadable};
+use crate::storage::snapshot::{Checkpoint, LogState};
+use crate::storage::swap::Note;
 use crate::storage::walk::Stretch;
 
 #[derive(Default)]
@@ -34,9 +36,11 @@ pub struct Survey<'a> {
     pub(super) folders: BTreeMap<PartitionId, PathBuf>,
     /// Logs whose folders are gone, as they would be if their topics were deleted.
     pub(super) absent: BTreeMap<PartitionId, LogState>,
+    /// Folders that name a topic of which nothing else is known, with the topic that is expected.
+    pub(super) disputed: Vec<(PathBuf, TopicId)>,
     /// The replicas that were removed.
     pub(super) removed: BTreeSet<PartitionId>,
-    /// Checkpoints and journal files that a repair sets aside.
+    /// The files of which a repair keeps copies.
     pub(super) damaged_files: BTreeSet<PathBuf>,
     pub(super) has_crashed: bool,
     pub(super) only_segment: Option<Offset>,
@@ -48,8 +52,6 @@ pub struct Survey<'a> {
 pub(super) struct Shards {
     pub checkpoints: BTreeMap<ShardId, Checkpoint>,
     pub lost: BTreeSet<ShardId>,
-    /// Whether none has run since a repair.
-    pub are_idle: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -139,20 +141,54 @@ impl<'a> Survey<'a> {
     }
 
     fn read_log_dir(&mut self) -> Result<(), RecoveryError> {
-        let names = names_in(&layout::own_folder(&self.root))?;
+        let mut names = names_in(&layout::own_folder(&self.root))?;
         self.find_folders()?;
-        let shards = self.read_checkpoints(&names)?;
+        let base = self.read_base(&names)?;
+        if base.as_ref().is_some_and(|base| base.clean) {
+            // No shard has run since a repair, which has voided all their files.
+            names.clear();
+        }
+        let shards = self.read_checkpoints(base, &names)?;
         self.read_journals(&names, &shards)?;
+        let mut displaced = Vec::new();
         if self.image.is_none() {
             // A topic that the journal tells of may have been deleted, and its name used again.
             let owners = BTreeMap::from_iter(self.folders.iter().map(|(id, it)| (it, id)));
-            (self.logs).retain(|id, log| owners.get(&log.folder).is_none_or(|&owner| owner == id));
+            let is_displaced = |id: &_, log: &mut StoredLog| {
+                owners.get(&log.folder).is_some_and(|&owner| owner != id)
+            };
+            let logs = self.logs.extract_if(.., is_displaced);
+            displaced.extend(logs.map(|(id, log)| (log.folder, id.topic)));
         }
         if self.has_lost_commits() {
             self.adopt_folders(false);
             self.logs.values_mut().try_for_each(StoredLog::open_end)?;
         }
+        self.find_disputed(displaced);
         Ok(())
+    }
+
+    /// A log is taken for deleted if its folder names another topic. If no log is of that topic
+    /// either, the name may be what is damaged.
+    fn find_disputed(&mut self, mut vacated: Vec<(PathBuf, TopicId)>) {
+        let absent = self.absent.iter();
+        vacated.extend(absent.map(|(&id, state)| (self.folder_of(state.topic(), id), id.topic)));
+        let taken = self.taken_folders();
+        vacated.retain(|(folder, _)| folder.exists() && !taken.contains(folder));
+        for (folder, topic) in &vacated {
+            let path = folder.join(layout::PARTITION_METADATA);
+            let problem = format!("it does not name the log's topic, {topic}");
+            (self.findings).push(Finding::new(&path, problem, Remedy::Start));
+        }
+        self.disputed = vacated;
+    }
+
+    pub(super) fn folder_of(&self, topic: &str, id: PartitionId) -> PathBuf {
+        self.root.join(layout::partition_folder(topic, id.index))
+    }
+
+    pub(super) fn taken_folders(&self) -> BTreeSet<&PathBuf> {
+        self.logs.values().map(|log| &log.folder).collect()
     }
 
     pub(super) fn has_lost_commits(&self) -> bool {
@@ -176,13 +212,21 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    fn read_checkpoints(&mut self, names: &[String]) -> Result<Shards, RecoveryError> {
-        let root = self.root.clone();
+    /// `None` if it is lost.
+    fn read_base(&mut self, names: &[String]) -> Result<Option<Checkpoint>, RecoveryError> {
         let is_unused = self.folders.is_empty() && layout::journals_among(names).is_empty();
-        let base = match layout::base_checkpoint(&root) {
-            path if is_unused && !path.exists() => Some(Checkpoint::default()),
-            path => self.read_checkpoint(&path)?,
-        };
+        match layout::base_checkpoint(&self.root) {
+            path if is_unused && !path.exists() => Ok(Some(Checkpoint::default())),
+            path => self.read_checkpoint(&path),
+        }
+    }
+
+    fn read_checkpoints(
+        &mut self,
+        base: Option<Checkpoint>,
+        names: &[String],
+    ) -> Result<Shards, RecoveryError> {
+        let root = self.root.clone();
         let (mut shards, mut found) = (Shards::default(), Vec::new());
         let expected = (0..base.as_ref().map_or(0, |base| base.shards)).map(ShardId);
         let present = names
@@ -201,8 +245,8 @@ impl<'a> Survey<'a> {
             }
         }
         let is_base_lost = base.is_none();
-        let mut base = base.unwrap_or_default();
-        (self.salt, shards.are_idle) = (base.salt, base.clean);
+        let base = base.unwrap_or_default();
+        self.salt = base.salt;
         if is_base_lost {
             let salts = found.iter().map(|(_, checkpoint, _)| checkpoint.salt);
             self.salt = salts.fold(self.newest_journal_salt(names)?, u64::max);
@@ -222,7 +266,18 @@ impl<'a> Survey<'a> {
                 shards.checkpoints.insert(shard, checkpoint);
             }
         }
+        self.add_logs(base, &mut shards, is_base_lost, names)?;
+        Ok(shards)
+    }
 
+    /// From the checkpoints where those can be trusted, and else from their folders.
+    fn add_logs(
+        &mut self,
+        mut base: Checkpoint,
+        shards: &mut Shards,
+        is_base_lost: bool,
+        names: &[String],
+    ) -> Result<(), RecoveryError> {
         let intact = shards
             .checkpoints
             .iter()
@@ -245,18 +300,45 @@ impl<'a> Survey<'a> {
         }
         if is_base_lost || !shards.lost.is_empty() {
             self.adopt_folders(true);
+            self.resume_swaps(names)?;
             let mut unaccounted = self.logs.values_mut().filter(|log| log.is_unaccounted);
             unaccounted.try_for_each(StoredLog::open_end)?;
         }
         for (id, end) in least_ends {
             self.logs.entry(id).and_modify(|log| log.least_end = end);
         }
-        Ok(shards)
+        Ok(())
+    }
+
+    fn resume_swaps(&mut self, names: &[String]) -> Result<(), RecoveryError> {
+        let own = layout::own_folder(&self.root);
+        for name in names.iter().filter(|name| layout::is_staging_name(name)) {
+            let path = own.join(name).join(layout::SWAP_NOTE);
+            if path.exists()
+                && let Some(note) = self.read_own_file(&path, Note::decode)?
+                && let Some(log) = self.logs.get_mut(&note.log).filter(|it| it.is_unaccounted)
+            {
+                log.resume(note.swap, &own);
+            }
+        }
+        Ok(())
     }
 
     fn read_checkpoint(&mut self, path: &Path) -> Result<Option<Checkpoint>, RecoveryError> {
-        let problem = match read(path)?.map(|bytes| Checkpoint::decode(&bytes)) {
-            Some(Ok(checkpoint)) => return Ok(Some(checkpoint)),
+        self.read_own_file(path, |bytes| {
+            let checkpoint = Checkpoint::decode(bytes)?;
+            checkpoint.decode_logs().and(Ok(checkpoint))
+        })
+    }
+
+    /// `None`, with a finding, if it is damaged or missing.
+    pub(super) fn read_own_file<T>(
+        &mut self,
+        path: &Path,
+        decode: fn(&[u8]) -> Result<T, Unreadable>,
+    ) -> Result<Option<T>, RecoveryError> {
+        let problem = match read(path)?.as_deref().map(decode) {
+            Some(Ok(value)) => return Ok(Some(value)),
             Some(Err(Unreadable::Damaged(problem))) => {
                 self.damaged_files.insert(path.to_owned());
                 problem
@@ -273,8 +355,7 @@ impl<'a> Survey<'a> {
     }
 
     fn add_checkpointed(&mut self, id: PartitionId, state: LogState) {
-        let name = layout::partition_folder(state.topic(), id.index);
-        let folder = self.root.join(name);
+        let folder = self.folder_of(state.topic(), id);
         if self.was_deleted(id) {
             return;
         }
@@ -310,12 +391,12 @@ impl<'a> Survey<'a> {
     }
 
     /// The folders that no log has, of partitions that may still be this broker's.
-    pub(super) fn unclaimed_folders(&self) -> Vec<(PartitionId, PathBuf)> {
+    fn unclaimed_folders(&self) -> Vec<(PartitionId, PathBuf)> {
         let is_known = |id: &PartitionId| {
             let topic = self.image.map(|image| image.topic_by_id(id.topic));
             topic.is_none_or(|topic| topic.is_some_and(|it| it.partition(id.index).is_some()))
         };
-        let taken = BTreeSet::from_iter(self.logs.values().map(|log| &log.folder));
+        let taken = self.taken_folders();
         let mut folders = Vec::from_iter(self.folders.clone());
         folders.retain(|(id, folder)| {
             !taken.contains(folder) && !self.removed.contains(id) && is_known(id)

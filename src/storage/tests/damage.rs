@@ -68,6 +68,42 @@ fn damage_to_an_acknowledged_direct_write_refuses_the_start() {
 }
 
 #[test]
+fn a_journal_file_that_is_lost_or_cut_short_after_a_crash_refuses_the_start() {
+    // A file holds 64 such commits. Nothing in the first refers to the second.
+    let lengths = [
+        None,
+        Some(0),
+        Some(20 * BLOCK_SIZE),
+        Some(20 * BLOCK_SIZE + 9),
+    ];
+    for (number, length) in lengths.into_iter().flat_map(|it| [(0, it), (1, it)]) {
+        let mut world = World::with_partitions(0, 1);
+        (0..100).for_each(|_| world.append(0, 100).unwrap());
+        world.crash(Crash::PowerLoss);
+        let file = layout::journal_file(root(), ShardId(0), number);
+        let injury = match length {
+            Some(length) => world.disk().set_length(&file, length as u64),
+            None => world.disk().remove_file(&file),
+        };
+        world.simulation.block_on(injury).unwrap();
+        assert!(matches!(world.start(), Err(RecoveryError::Damaged { path, .. }) if path == file));
+    }
+}
+
+#[test]
+fn the_loss_of_one_shard_s_only_journal_file_refuses_the_start() {
+    let mut world = World::new(0);
+    world.shards = 2;
+    world.start().unwrap();
+    world.create_topic(8);
+    (0..8).for_each(|index| world.append(index, 100).unwrap());
+    world.crash(Crash::PowerLoss);
+    let removal = world.disk().remove_file(&journal());
+    world.simulation.block_on(removal).unwrap();
+    assert!(matches!(world.start(), Err(RecoveryError::Damaged { .. })));
+}
+
+#[test]
 fn a_torn_tail_is_cut_and_the_commit_after_it_never_comes_back() {
     let mut world = with_unfinished_commits();
     flip(&world, &journal(), BLOCK_SIZE + 150, 0);

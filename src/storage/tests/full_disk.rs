@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::clients::Partition;
 use super::replicas::Replica;
 use super::steps::spawn_writer;
 use super::transactions::TRANSACTORS;
@@ -118,10 +117,10 @@ fn a_store_that_fell_idle_on_a_nearly_full_disk_knows_when_space_is_back() {
         world.disk().set_free_space(1 << 30);
         world.wait(A_MOMENT);
         // It is more than the disk had, and comes before the store can measure again.
-        let (batch, now) = (world.batch(4096 * KIB), world.wall_clock());
-        let Partition { store, log, .. } = &world.partitions[0];
-        let epoch = log.latest_epoch().unwrap();
-        store.append(log, &batch, epoch, now).unwrap();
+        for _ in 0..40 {
+            let (batch, now) = (world.batch(100 * KIB), world.wall_clock());
+            world.partitions[0].append(batch, now).unwrap();
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod files;
 mod full_disk;
 mod history;
 mod races;
+mod repairs;
 mod replicas;
 mod replication;
 mod scale;

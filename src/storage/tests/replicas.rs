@@ -18,7 +18,7 @@ use crate::storage::{
     Subscription, Wait, WaitState,
 };
 
-const EAGER: CompactionPolicy = CompactionPolicy {
+pub const EAGER: CompactionPolicy = CompactionPolicy {
     dirty_ratio: 0.0,
     min_lag_ms: 0,
     max_lag_ms: 1,

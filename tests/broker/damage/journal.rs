@@ -121,3 +121,41 @@ fn a_torn_tail_is_no_damage() {
     assert!(stage.broker.log().contains("which a crash left unfinished"));
     assert_eq!(stage.append("next"), RECORDS - 2);
 }
+
+#[test]
+fn damage_to_the_header_of_the_very_last_commit_is_cut_as_a_torn_tail_and_named() {
+    let (mut stage, journal) = Stage::crashed();
+    let last = commit_of(&journal, RECORDS - 2);
+    edit(&journal, |bytes| {
+        bytes[last + 6] ^= 1;
+        bytes[last + BLOCK_SIZE..].fill(0);
+    });
+    let verified = stage.broker.log_tool("verify", &stage.broker.data());
+    assert!(verified.succeeded && verified.printed.contains("unfinished"));
+    stage.broker.launch();
+    assert!(stage.broker.log().contains("which a crash left unfinished"));
+}
+
+#[test]
+fn a_journal_that_is_cut_short_is_not_taken_for_a_torn_one() {
+    let mut stage = Stage::killed_when_quiet();
+    let journal = stage.own_file("journal-0-0");
+    let commit = commit_of(&journal, 4);
+    edit(&journal, |bytes| bytes.truncate(commit));
+    stage.assert_refuses_to_start();
+    let printed = stage.broker.repair();
+    assert!(
+        printed.contains("journal-0-0\": it is too short"),
+        "{printed}"
+    );
+    stage.assert_starts_without(0..0);
+}
+
+#[test]
+fn a_damaged_roster_costs_nothing() {
+    let (mut stage, _) = Stage::crashed();
+    edit(&stage.own_file("roster-0"), |bytes| bytes[22] ^= 1);
+    let verified = stage.broker.log_tool("verify", &stage.broker.data());
+    assert!(!verified.succeeded && verified.printed.contains("roster-0"));
+    stage.assert_starts_without(0..0);
+}
