@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 
-from . import admin
+from . import admin, workloads
 from .brokers import Broker
 from .rig import Figures, Rig, figures_of
 
@@ -29,6 +29,10 @@ def transactions(rig: Rig) -> None:
 
     with rig.brokers() as brokers:
         rig.alternate("transactions", brokers, measure)
+    for workload in workloads.TRANSACTIONS:
+        for version in [2, 1]:
+            flow = f"--transaction.version={version}"
+            workloads.compare(rig, workload, f"transactions-version-{version}", options=[flow])
 
 
 def tls(rig: Rig) -> None:

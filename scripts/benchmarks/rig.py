@@ -145,12 +145,12 @@ class Rig:
             for kafka in peers:
                 kafka.fill_page_cache()
 
-    def start_kafka(self) -> Kafka:
+    def start_kafka(self, *settings: str) -> Kafka:
         self.kafka = kafka = Kafka(self.scratch / "kafka", self.broker_cpus)
         join([kafka])
         self.add_tls(kafka)
         # Otherwise it would fence itself after a pause.
-        kafka.configure("broker.session.timeout.ms=3600000")
+        kafka.configure("broker.session.timeout.ms=3600000", *settings)
         kafka.start()
         self.warm_up(kafka)
         return kafka

@@ -12,6 +12,7 @@ FLAT_OUT = ["bulk", "default", "small", "lz4", "keyed", "chatty", "fan-out"]
 FIXED_RATE = ["light", "steady", "steady-keyed"]
 RECORDS = [*FLAT_OUT, "wide", "backlog", *FIXED_RATE]
 GROUPS = ["commits", "many-groups"]
+TRANSACTIONS = ["transactions", "serial-transactions"]
 SLOW_ON_KAFKA = ["wide", "many-groups"]
 ON_TWO_CORES = ["default", "keyed", "chatty"]
 
@@ -25,7 +26,9 @@ def on_two_cores(rig: Rig) -> None:
         compare(rig, workload, "two-cores", rig.cpus)
 
 
-def compare(rig: Rig, workload: str, report: str, cpus: Sequence[int] = ()) -> None:
+def compare(
+    rig: Rig, workload: str, report: str, cpus: Sequence[int] = (), options: Sequence[str] = ()
+) -> None:
     disk_limit = [f"--disk-limit={rig.disk_rate}"] if rig.disk_rate else []
 
     def measure(brokers: Sequence[Broker]) -> None:
@@ -41,6 +44,7 @@ def compare(rig: Rig, workload: str, report: str, cpus: Sequence[int] = ()) -> N
             "--pause-others",
             *rig.report_options(report),
             *disk_limit,
+            *options,
             *rig.options.load_options,
             cpus=cpus,
         )
