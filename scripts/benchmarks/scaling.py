@@ -24,7 +24,7 @@ def measure(rig: Rig, broker: Corelog, *load: str) -> tuple[float, float]:
     """CPU µs a record, and the part of the requests that crossed."""
     metrics = ["mailbox_messages_total", 'request_seconds_count.*"Produce",stage="total"']
     before = [count(broker, metric) for metric in metrics]
-    timing = [f"--duration={rig.seconds}s", "--warm-up=1s", "--whole-machine"]
+    timing = [f"--duration={rig.seconds}s", "--warm-up=4s", "--whole-machine"]
     options = [broker.option(), *timing, *rig.report_options("shards"), *rig.options.load_options]
     rig.load("run", *load, *options, cpus=rig.cpus)
     messages, requests = (count(broker, it) - was for it, was in zip(metrics, before, strict=True))

@@ -3,6 +3,8 @@
 //! Readers advance their input, and give `None` for a number that is cut short or
 //! too long for its type.
 
+use bytes::BufMut;
+
 const MORE: u8 = 0x80;
 const INT_SIZE_MAX: usize = 5;
 const LONG_SIZE_MAX: usize = 10;
@@ -53,12 +55,12 @@ pub fn write(output: &mut Vec<u8>, value: i64) {
 
 /// Without the zigzag, as Kafka's protocol writes lengths.
 #[inline]
-pub fn write_unsigned(output: &mut Vec<u8>, mut rest: u64) {
+pub fn write_unsigned(output: &mut impl BufMut, mut rest: u64) {
     while rest >= u64::from(MORE) {
-        output.push(rest as u8 | MORE);
+        output.put_u8(rest as u8 | MORE);
         rest >>= 7;
     }
-    output.push(rest as u8);
+    output.put_u8(rest as u8);
 }
 
 /// How many bytes [`write`] takes for `value`.

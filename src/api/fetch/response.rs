@@ -12,6 +12,7 @@ use crate::api::leader_hints::LeaderHints;
 use crate::model::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use crate::net::Message;
 use crate::producer::Aborted;
+use crate::record::write_unsigned_varint;
 use crate::replication::CLEANING_BOUND_TAG;
 use crate::storage::Bound;
 
@@ -183,7 +184,7 @@ impl Encoder {
             return self.no_tags();
         }
         let mut array = BytesMut::new();
-        put_varint(&mut array, leaders.len() + 1);
+        write_unsigned_varint(&mut array, leaders.len() as u64 + 1);
         for leader in leaders {
             let endpoint = NodeEndpoint::default()
                 .with_node_id(leader.id)
@@ -208,14 +209,14 @@ impl Encoder {
             self.fields()
                 .put_i32(length.map_or(-1, |length| length as i32));
         } else {
-            put_varint(self.fields(), length.map_or(0, |length| length + 1));
+            write_unsigned_varint(self.fields(), length.map_or(0, |length| length as u64 + 1));
         }
     }
 
     fn only_tag(&mut self, tag: i32, value: &[u8]) {
         let count = 1;
-        for number in [count, tag as usize, value.len()] {
-            put_varint(self.fields(), number);
+        for number in [count, tag as u64, value.len() as u64] {
+            write_unsigned_varint(self.fields(), number);
         }
         self.fields().put_slice(value);
     }
@@ -225,12 +226,4 @@ impl Encoder {
             self.fields().put_u8(0);
         }
     }
-}
-
-fn put_varint(bytes: &mut BytesMut, mut number: usize) {
-    while number >= 0x80 {
-        bytes.put_u8(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.put_u8(number as u8);
 }
