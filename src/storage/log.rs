@@ -238,7 +238,7 @@ impl Log {
         layout::Kind::ALL.map(|kind| folder.join(kind.file_name(base)))
     }
 
-    pub(super) fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         if let Some(staging) = &self.staging {
             return staging.to_path_buf();
         }

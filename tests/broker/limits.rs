@@ -59,7 +59,7 @@ fn a_topic_s_codec_cannot_expand_a_request_past_the_request_limit() {
 }
 
 #[test]
-fn a_topic_name_far_too_long_to_exist_closes_the_connection() {
+fn a_topic_name_far_too_long_to_exist_closes_only_a_fetchs_connection() {
     let (broker, _, mut topic) = one_partition(&[]);
     topic.name = text(&"x".repeat(2_000));
 
@@ -67,8 +67,8 @@ fn a_topic_name_far_too_long_to_exist_closes_the_connection() {
     client.pin(ApiKey::Fetch, 12);
     assert!(client.try_call(&topic.fetch([(0, 0)])).is_err());
     let offsets = topic.list_offsets([(0, LATEST)]);
-    assert!(broker.client().try_call(&offsets).is_err());
-    assert!(broker.client().is_usable());
+    let code = broker.client().call(&offsets).topics[0].partitions[0].error_code;
+    assert_eq!(code, ResponseError::UnknownTopicOrPartition.code());
 }
 
 #[test]

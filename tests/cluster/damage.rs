@@ -317,7 +317,7 @@ fn a_replica_that_cannot_read_for_a_while_is_not_emptied_to_fetch_again() {
     symlink(&segment, &segment).unwrap();
 
     stage.cluster.launch(&[1, 2]);
-    stage.wait_for_line(1, "cannot yet fetch events-0 again");
+    stage.wait_for_line(1, "events-0 again, and keeps trying");
     assert!(segment.is_symlink());
     fs::rename(aside, segment).unwrap();
     stage.assert_both_serve(&all());

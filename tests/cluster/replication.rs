@@ -505,7 +505,7 @@ fn a_replica_whose_leader_changes_while_it_is_filled_revives_no_key() {
     let mut cluster = prepare(&[EAGER_CLEANER]);
     cluster[1].set("log.cleaner.enable=false");
     cluster[3].set("replica.fetch.max.bytes=1");
-    let mut cluster = cluster.launched();
+    let cluster = cluster.launched();
     let topic = cluster.create_assigned("events", &[&[1, 2]], &COMPACTED);
     for batch in [Batch::new([Record::new("first").keyed("key")]), tombstone()] {
         cluster[1].client().append(&topic, 0, batch);

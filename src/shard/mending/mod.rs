@@ -96,8 +96,9 @@ impl Shard {
             if let Err(setback) = outcome
                 && !std::mem::replace(&mut is_named, true)
             {
-                let name = self.view().name_of(partition.id());
-                tracing::warn!("cannot yet fetch {name} again, and keeps trying: {setback}");
+                let folder = partition.log().path();
+                let folder = folder.display();
+                tracing::warn!("cannot yet fetch {folder} again, and keeps trying: {setback}");
             }
             runtime::sleep_until(runtime::now() + REFETCH_PAUSE).await;
         }

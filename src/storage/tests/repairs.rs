@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -136,6 +137,7 @@ fn a_checkpoint_that_is_lost_at_any_step_of_a_swap_costs_no_record() {
         let mut replica = Replica::new(seed);
         (0..16).for_each(|number| replica.write(None, &record(number)));
         replica.commit();
+        replica.0.wait(Duration::from_secs(3));
         let (world, mut begun) = (&mut replica.0, 0);
         let round = world.cleaning_round(&world.partitions[0], EAGER, 1024 * KIB);
         world.spawn_client(async { assert!(round.await) });
@@ -145,6 +147,7 @@ fn a_checkpoint_that_is_lost_at_any_step_of_a_swap_costs_no_record() {
             begun += changes.iter().filter(|it| it.0 == Change::Rename).count();
             begun > renames || !world.has_clients()
         });
+        assert!(begun > 0, "the swap has begun");
         assert!(renames < 23 || !world.has_clients(), "the swap has ended");
         world.crash(Crash::Kill);
         let checkpoint = layout::shard_checkpoint(root(), SHARD);

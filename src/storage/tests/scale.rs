@@ -93,8 +93,9 @@ fn a_look_up_among_large_batches_reads_only_the_one_it_finds() {
     world.stop();
     world.start().unwrap();
 
-    // Backwards, so that no read continues the last.
-    for record in (0..10).rev() {
+    // Backwards, so that no read continues the last. No index vouches for the first batch's
+    // time, so the way to the second leads through it.
+    for record in [9, 8, 7, 6, 5, 4, 1, 0] {
         let before = world.disk().bytes_read();
         let search = world.partitions[0].find_time(time_of(record));
         world.simulation.block_on(search).unwrap();
