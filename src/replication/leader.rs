@@ -4,7 +4,8 @@
 //! - The ceiling counts every follower that the controller may yet hold to be in sync: those
 //!   that are, and all that were proposed since the partition's epoch last moved. An accepted
 //!   proposal always moves it, so replies need no reading and a delayed request does no harm.
-//! - A follower is proposed only if it has all that may have been acknowledged.
+//! - A follower is proposed only if it has all that may have been acknowledged, and only in the run
+//!   of its broker that showed that. The next run may have lost it.
 //! - Nor is it before the leader has synced what it held when the follower came. A sole replica
 //!   may hold markers whose decision is durable only once they are.
 
@@ -80,7 +81,7 @@ enum Membership {
     Out(Option<(Offset, Instant)>),
     /// One fetch behind. The high watermark waits for it, or under load it would never catch up.
     Closing(Offset, Instant),
-    Proposed,
+    Proposed(BrokerEpoch),
     InSync,
 }
 
@@ -151,11 +152,11 @@ impl Leader {
         let previous = match follower.membership {
             Membership::Out(previous) => previous,
             Membership::Closing(end, then) => Some((end, then)),
-            Membership::Proposed | Membership::InSync => return Ok(()),
+            Membership::Proposed(_) | Membership::InSync => return Ok(()),
         };
         let keeps_up = previous
             .is_some_and(|(end, then)| report.synced >= end && now - then <= CLOSING_INTERVAL_MAX);
-        follower.membership = match keeps_up && follower.is_eligible(image) {
+        follower.membership = match keeps_up && follower.eligible_run(image).is_some() {
             true => Membership::Closing(ends.end, now),
             false => Membership::Out(Some((ends.end, now))),
         };
@@ -184,7 +185,7 @@ impl Leader {
     /// Whether the controller is to be asked, again and again until the partition's epoch moves.
     pub fn wants_change(&self) -> bool {
         self.followers.iter().any(|it| match it.membership {
-            Membership::Proposed => true,
+            Membership::Proposed(_) => true,
             Membership::InSync => it.lagging,
             Membership::Out(_) | Membership::Closing(..) => false,
         })
@@ -194,7 +195,7 @@ impl Leader {
     pub fn proposal(&self, partition: PartitionId, image: &Image) -> Option<InSyncChange> {
         let state = &self.rules.partition;
         let followers = self.followers.iter().filter(|it| match it.membership {
-            Membership::Proposed => !it.lagging && it.is_eligible(image),
+            Membership::Proposed(run) => !it.lagging && it.eligible_run(image) == Some(run),
             Membership::InSync => !it.lagging,
             Membership::Out(_) | Membership::Closing(..) => false,
         });
@@ -281,10 +282,10 @@ impl Follower {
         self.report.map_or(HOLD, |report| report.synced)
     }
 
-    /// Whether its last report came from the run of the broker that is now active.
-    fn is_eligible(&self, image: &Image) -> bool {
-        let registered = image.broker(self.id).map(|broker| broker.epoch);
-        image.is_active(self.id) && self.report.map(|report| report.broker_epoch) == registered
+    /// The run of the broker that sent the last report, if it is the one that is now active.
+    fn eligible_run(&self, image: &Image) -> Option<BrokerEpoch> {
+        let run = self.report?.broker_epoch;
+        (image.is_active(self.id) && image.broker(self.id)?.epoch == run).then_some(run)
     }
 
     fn admit(&mut self, ends: Ends, image: &Image) {
@@ -294,9 +295,9 @@ impl Follower {
         ) && self.synced() >= ends.high_watermark.max(self.floor)
             && ends.synced >= self.floor
             && !self.lagging
-            && self.is_eligible(image)
+            && let Some(run) = self.eligible_run(image)
         {
-            self.membership = Membership::Proposed;
+            self.membership = Membership::Proposed(run);
         }
     }
 }

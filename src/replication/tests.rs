@@ -215,6 +215,23 @@ fn a_report_from_before_a_restart_admits_nobody() {
 }
 
 #[test]
+fn a_proposed_follower_that_restarts_empty_must_catch_up_again() {
+    let mut partition = Fixture::new(&[1], 1, 10);
+    partition.fetch(2, 10);
+    assert_eq!(partition.proposal(), Some(vec![1, 2]));
+    partition.fence(2);
+    let restart = registration(&partition.cluster, 2);
+    partition.cluster.decide(restart).unwrap();
+    partition.fetch(2, 0);
+    assert_eq!(partition.proposal(), Some(vec![1]));
+
+    partition.confirm(&[1]);
+    assert_eq!(partition.proposal(), None);
+    partition.fetch(2, 10);
+    assert_eq!(partition.proposal(), Some(vec![1, 2]));
+}
+
+#[test]
 fn a_fetch_that_was_overtaken_takes_nothing_back() {
     let mut partition = Fixture::new(&[1, 2], 2, 0);
     partition.append(10);
