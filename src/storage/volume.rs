@@ -115,6 +115,8 @@ impl Volume {
                 files.by_path.swap_remove_index(files.hand);
             }
             files.by_path.insert(path.into(), file.clone());
+            // The ticks close it once the store is idle.
+            self.activity.raise();
         }
         Ok(file)
     }
