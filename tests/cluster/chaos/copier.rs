@@ -1,14 +1,15 @@
 //! A client that reads the input and writes a record for each to the output, in transactions
 //! that also change the table and commit its offsets. Some it aborts, and some it walks away from.
 
-use std::sync::{Arc, mpsc};
-use std::thread::{self, sleep};
+use std::sync::Arc;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{Producer, ThreadedProducer};
 
+use super::hangs::{consume_with, within};
 use super::readers::{CONSUMING, POLL_TIMEOUT};
 use super::run::{INPUT, OUTPUT, SOCKET_TIMEOUT, TABLE};
 use super::scout::Scout;
@@ -33,10 +34,10 @@ enum Ending {
     Desertion,
 }
 
-struct Copier {
+struct Copier<'a> {
     shift: Shift,
     consumer: Consumer,
-    source: BaseConsumer,
+    source: &'a BaseConsumer,
     scout: Scout,
     last: Value,
     transactional_id: String,
@@ -44,17 +45,19 @@ struct Copier {
 
 pub fn copy(mut shift: Shift, group: GroupId) {
     let source = shift.run.config(&CONSUMING).set("group.id", group).create();
-    let mut copier = Copier {
-        consumer: Consumer { group, member: 0 },
-        source: source.unwrap(),
-        scout: Scout::new(shift.run.clone(), shift.random.fork()),
-        last: shift.no_value(),
-        transactional_id: group.to_owned(),
-        shift,
-    };
-    while copier.shift.goes_on() {
-        copier.work_with_a_new_producer();
-    }
+    consume_with(source.unwrap(), move |source| {
+        let mut copier = Copier {
+            consumer: Consumer { group, member: 0 },
+            source,
+            scout: Scout::new(shift.run.clone(), shift.random.fork()),
+            last: shift.no_value(),
+            transactional_id: group.to_owned(),
+            shift,
+        };
+        while copier.shift.goes_on() {
+            copier.work_with_a_new_producer();
+        }
+    });
 }
 
 /// Repeats a call of librdkafka for as long as it asks for that, and tells whether it succeeded.
@@ -69,19 +72,17 @@ fn persist(
     let call = Arc::new(call);
     loop {
         let (producer, call) = (sender.0.clone(), call.clone());
-        let (report, outcome) = mpsc::channel();
-        thread::spawn(move || report.send(call(&producer)).ok());
-        match outcome.recv_timeout(STUCK) {
+        match within(STUCK, move || call(&producer)) {
             // A call that was left behind bars all others.
-            Ok(Err(KafkaError::Transaction(error)))
+            Some(Err(KafkaError::Transaction(error)))
                 if error.is_retriable() && error.code() != RDKafkaErrorCode::Conflict => {}
-            Ok(Err(KafkaError::Flush(_))) => {}
-            outcome => return matches!(outcome, Ok(Ok(()))),
+            Some(Err(KafkaError::Flush(_))) => {}
+            outcome => return matches!(outcome, Some(Ok(()))),
         }
     }
 }
 
-impl Copier {
+impl Copier<'_> {
     fn work_with_a_new_producer(&mut self) {
         let id = format!("transactional.id={}", self.transactional_id);
         let sender = Sender::new(&self.shift.run, &[&id, "transaction.timeout.ms=5000"]);

@@ -7,6 +7,7 @@
 mod audit;
 mod copier;
 mod faults;
+mod hangs;
 mod readers;
 mod run;
 mod scout;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rdkafka::ClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
 
+use super::hangs::consume_with;
 use super::run::{COPIERS, Run, SOCKET_TIMEOUT, SUBSCRIBERS, TOPICS, all_partitions, partition};
 use super::scout::Scout;
 use super::workload::Shift;
@@ -67,17 +68,19 @@ pub fn read(mut shift: Shift, consumer: Consumer, protocol: &str) {
     };
     let source: BaseConsumer<_> = config.create_with_context(member).unwrap();
     source.subscribe(&TOPICS.map(|it| run.name_of(it))).unwrap();
-    while shift.goes_on() {
-        let due = Instant::now() + COMMIT_INTERVAL;
-        while Instant::now() < due {
-            if let Some(Ok(message)) = source.poll(POLL_TIMEOUT) {
-                let Place { partition, offset } = run.note_poll(consumer, &message);
-                let mut positions = source.context().positions.lock().unwrap();
-                positions.insert(partition, partition.at(offset + 1));
+    consume_with(source, move |source| {
+        while shift.goes_on() {
+            let due = Instant::now() + COMMIT_INTERVAL;
+            while Instant::now() < due {
+                if let Some(Ok(message)) = source.poll(POLL_TIMEOUT) {
+                    let Place { partition, offset } = shift.run.note_poll(consumer, &message);
+                    let mut positions = source.context().positions.lock().unwrap();
+                    positions.insert(partition, partition.at(offset + 1));
+                }
             }
+            commit(source);
         }
-        commit(&source);
-    }
+    });
 }
 
 fn commit(source: &BaseConsumer<Member>) {
