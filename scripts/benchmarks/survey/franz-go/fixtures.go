@@ -75,5 +75,9 @@ func createTopic(c *call) {
 	faultless(admin.CreateTopics(ctx, int32(min(partitions, partitionsAtOnce)), 1, forever, c.topic))
 	if partitions > partitionsAtOnce {
 		faultless(admin.UpdatePartitions(ctx, partitions, c.topic))
+		// Kafka answers before its metadata shows them.
+		for len(must(admin.ListTopics(ctx, c.topic))[c.topic].Partitions) < partitions {
+			time.Sleep(100 * time.Millisecond)
+		}
 	}
 }
