@@ -71,6 +71,9 @@ impl Topology {
         }
 
         let listener_name = items(value_of(given, NAMES)).next().unwrap_or_default();
+        if listener_name.contains(char::is_control) {
+            return Err(format!("{} has a control character", name_of(given, NAMES)).into());
+        }
         let listener_name = listener_name.to_uppercase();
         let dialled = own.iter().find(|listener| listener.name == listener_name);
         let topology = Self {
