@@ -8,7 +8,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use java_properties::{PropertiesError, PropertiesWriter};
+use encoding_rs::{UTF_8, WINDOWS_1252};
+use java_properties::{PropertiesError, PropertiesIter, PropertiesWriter};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -49,7 +50,12 @@ impl Identity {
             read => read.map_err(StartError::unusable(&path))?,
         };
         let damaged = |fault| StartError::damaged(&path, fault);
-        let lines = java_properties::read(&text[..]).map_err(|error| damaged(error.to_string()))?;
+        // The parser's own decoding panics on a file that ends within a character.
+        let text = WINDOWS_1252.decode_without_bom_handling(&text).0;
+        let mut lines = HashMap::new();
+        PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8)
+            .read_into(|key, value| _ = lines.insert(key, value))
+            .map_err(|error| damaged(error.to_string()))?;
         match field(&lines, "version").map_err(damaged)? {
             VERSION => Self::from_lines(&lines).map_err(damaged),
             found => Err(StartError::UnknownVersion { path, found }),
