@@ -194,8 +194,7 @@ impl Partition {
         if history.cut.is_none() && history.cuts == cuts {
             // A record that commits during the search may be found or not.
             let visible = found.map_or(committed, |_| self.log.high_watermark());
-            let expected = history.find_time(target);
-            assert_eq!(found, expected.filter(|&(offset, _)| offset < visible));
+            assert_eq!(found, history.find_time(target, visible));
         }
         Ok(())
     }
