@@ -54,6 +54,14 @@ def test_nothing_is_compacted_while_the_cleaner_is_off(start: Start) -> None:
     eventually("it is compacted", lambda: read_all(broker, "table") == [*HISTORY[2:], LAST])
 
 
+def has_stopped_early(broker: Broker, report: str) -> bool:
+    """The tester takes an empty poll for the end of the log. Java's consumer also gives one when
+    a fetch has a multiple of `max.poll.records`, and its last batch has lost its last record."""
+    topic = re.findall(r"to topics (\S+)", report)[0]
+    consumed = int(re.findall(r"(\d+) rows of data consumed", report)[0])
+    return consumed < len(read_all(broker, topic))
+
+
 @pytest.mark.parametrize(
     "codec",
     [codec if codec == "lz4" else pytest.param(codec, marks=pytest.mark.full) for codec in CODECS],
@@ -62,7 +70,9 @@ def test_log_compaction_tester_passes_with_a_real_reduction(start: Start, codec:
     broker = start(*EAGER_CLEANER, "log.segment.bytes=1048576")
     workload = "--messages 500000 --duplicates 5 --percent-deletes 10 --sleep 5"
     line = f"LogCompactionTester {workload} --compression-type {codec}"
-    report = tool(broker, line, cwd=broker.folder).stdout
+    report = tool(broker, line, cwd=broker.folder, check=False).stdout
+    if has_stopped_early(broker, report):
+        report = tool(broker, line, cwd=broker.folder).stdout
     assert "Data verification is completed" in report
     # The tester passes even if nothing was compacted.
     reduction = float(re.findall(r"([\d.]+)% reduction", report)[0])

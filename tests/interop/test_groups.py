@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from confluent_kafka import ConsumerGroupState, TopicPartition
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 import clients
@@ -96,8 +96,18 @@ def await_shares(broker: Broker, expected: list[int]) -> None:
 
 def committed(broker: Broker) -> int:
     """The group's offset in the first partition; negative if it has none."""
-    with clients.consumer(broker, f"group.id={GROUP}") as source:
-        return int(source.committed([TopicPartition(TOPIC, 0)], PATIENCE)[0].offset)
+
+    def ask() -> list[TopicPartition]:
+        with clients.consumer(broker, f"group.id={GROUP}") as source:
+            try:
+                return source.committed([TopicPartition(TOPIC, 0)], PATIENCE)
+            except KafkaException as error:
+                # A node may be named as coordinator before it has heard so. librdkafka gives up.
+                if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                    raise
+                return []
+
+    return int(eventually("the coordinator answers", ask)[0].offset)
 
 
 @each_protocol
