@@ -69,7 +69,7 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
     sync_parent(path)
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub fn sync_parent(path: &Path) -> io::Result<()> {
     let sync = |parent| File::open(parent)?.sync_all();
     path.parent().map_or(Ok(()), sync).map_err(as_final)
 }

@@ -72,9 +72,11 @@ impl<T: Serialize + DeserializeOwned> FrameFile<T> {
         if length < contents.len() {
             let bytes = contents.len() - length;
             tracing::warn!(?path, bytes, "cutting a metadata write that never finished");
-            let cut = file.set_len(length as u64).and_then(|()| file.sync_all());
-            cut.map_err(StartError::unusable(path))?;
+            (file.set_len(length as u64)).map_err(StartError::unusable(path))?;
         }
+        // A kill may have come between a write or a rename and its sync.
+        let synced = file.sync_all().and_then(|()| durable::sync_parent(path));
+        synced.map_err(StartError::unusable(path))?;
         let file = Self {
             path: path.to_owned(),
             file,

@@ -193,6 +193,8 @@ impl Recovery<'_> {
         disk.create_folder(&layout::own_folder(root)).await?;
         disk.create_folder(&layout::trash_folder(root)).await?;
         disk.sync(root).await?;
+        // Recovery acts on checkpoints and cuts, which a kill may have left renamed but not synced.
+        disk.sync(&layout::own_folder(root)).await?;
         let probe = layout::trash_folder(root).join("probe");
         match disk.open(&probe, Presence::Optional).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {

@@ -1,14 +1,15 @@
 //! Power losses and cuts in windows too narrow for the property test's few default seeds.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::replicas::Replica;
 use super::replication::Cut;
 use super::transactions::TRANSACTORS;
-use super::world::{KIB, World};
+use super::world::{KIB, World, root};
 use crate::model::Offset;
-use crate::runtime::Crash;
-use crate::storage::{Bound, RetentionLimits};
+use crate::runtime::{Change, Crash};
+use crate::storage::{Bound, RetentionLimits, layout};
 
 fn begin_checkpoint(world: &World) {
     let store = world.stores[0].clone();
@@ -145,4 +146,31 @@ fn a_cut_of_a_marker_that_compaction_went_by_empties_the_log() {
     assert_eq!(replica.committed(), ["a=2"]);
     replica.cut(Cut::Truncate(Offset(3)));
     assert!(replica.batches().is_empty());
+}
+
+#[test]
+fn a_cut_that_a_kill_left_unsynced_outlasts_a_power_loss_in_its_recovery() {
+    let is_begun = |world: &World, change, file: &Path| {
+        let changes = world.disk().take_changes();
+        changes.iter().any(|it| (it.0, &*it.1) == (change, file))
+    };
+    let (own, base) = (layout::own_folder(root()), layout::base_checkpoint(root()));
+    for seed in 0..40 {
+        let mut replica = Replica::new(seed);
+        replica.write(None, "a=1");
+        replica.write(None, "a=2");
+        replica.0.restart(Crash::Kill);
+        let cut = replica.partition().cut(Cut::Truncate(Offset(1)));
+        let world = &mut replica.0;
+        world.spawn_client(cut);
+        world.disk().take_changes();
+        world.run_until(|| is_begun(world, Change::Sync, &own));
+        world.crash(Crash::Kill);
+
+        let draft = base.with_extension("new");
+        let recovered = world.recover_until(|world| is_begun(world, Change::Sync, &draft));
+        assert!(recovered.is_none());
+        world.crash(Crash::PowerLoss);
+        world.start().unwrap();
+    }
 }
