@@ -17,7 +17,7 @@ LOAD = ["steady", "--topic=soak", "--rate=5000", "--warm-up=0s"]
 
 # What the churn leaves behind would by default be kept for days, so it could not level off.
 SETTINGS = [
-    "log.retention.check.interval.ms=5000",
+    "log.retention.check.interval.ms=10000",
     "offsets.retention.minutes=1",
     "offsets.retention.check.interval.ms=10000",
     "producer.id.expiration.ms=60000",
@@ -25,7 +25,9 @@ SETTINGS = [
     "transactional.id.expiration.ms=60000",
     "transaction.remove.expired.transaction.cleanup.interval.ms=10000",
 ]
-SEGMENT_BYTES = 2 << 20
+# Small enough for every check to delete some. Otherwise checkpoints, and the files that they open,
+# would become more frequent for as long as the partitions' rolls drift apart.
+SEGMENT_BYTES = 1 << 20
 
 
 @dataclass
