@@ -88,7 +88,17 @@ impl Ledger {
     /// last of them tells.
     pub fn is_shared_by(&self, log: &Log, end: Offset) -> bool {
         let last = self.epochs.range(..end).next_back();
-        last.is_none_or(|(_, &epoch)| reaches(log, epoch, end.after(-1)))
+        last.is_none_or(|(&base, &epoch)| {
+            reaches(log, epoch, end.after(-1))
+                || self.is_gap_in(log, base) && self.is_shared_by(log, base)
+        })
+    }
+
+    /// A replica that is filled after compaction has dropped an epoch's first batches counts their
+    /// offsets to the epoch before, which wrote nothing there.
+    fn is_gap_in(&self, log: &Log, offset: Offset) -> bool {
+        let wrote_nothing = |epoch| !self.written.contains_key(&(epoch, offset));
+        offset < log.end_offset() && log.epoch_at(offset).is_some_and(wrote_nothing)
     }
 
     /// The committed batch that starts here.
