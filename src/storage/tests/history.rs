@@ -79,8 +79,7 @@ impl History {
     /// No part of a batch is searched while `end` lies within it.
     pub fn find_time(&self, target: Timestamp, end: Offset) -> Option<(Offset, Timestamp)> {
         let search = |batch: &Batch| batch.first_at_or_after(target, Offset(0)).unwrap();
-        let is_whole = |batch: &&Batch| batch.header.next_offset() <= end;
-        self.batches.iter().take_while(is_whole).find_map(search)
+        self.before(end).iter().find_map(search)
     }
 
     /// Takes the end that recovery found, which may drop only whole batches, never promised.
