@@ -70,9 +70,11 @@ def test_log_compaction_tester_passes_with_a_real_reduction(start: Start, codec:
     broker = start(*EAGER_CLEANER, "log.segment.bytes=1048576")
     workload = "--messages 500000 --duplicates 5 --percent-deletes 10 --sleep 5"
     line = f"LogCompactionTester {workload} --compression-type {codec}"
-    report = tool(broker, line, cwd=broker.folder, check=False).stdout
-    if has_stopped_early(broker, report):
-        report = tool(broker, line, cwd=broker.folder).stdout
+    result = tool(broker, line, cwd=broker.folder, check=False)
+    if result.returncode and has_stopped_early(broker, result.stdout):
+        result = tool(broker, line, cwd=broker.folder)
+    report = result.stdout
+    assert result.returncode == 0, report + result.stderr
     assert "Data verification is completed" in report
     # The tester passes even if nothing was compacted.
     reduction = float(re.findall(r"([\d.]+)% reduction", report)[0])
