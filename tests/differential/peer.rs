@@ -4,10 +4,12 @@
 //! what passes through [`Peer::ask`] or [`Peer::note`] is compared; the rest is preparation.
 //! All cases share one Kafka, so they take the names of topics and groups from [`Peer::name`].
 
+use std::cell::OnceCell;
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::panic::Location;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use kafka_protocol::protocol::Request;
@@ -41,6 +43,7 @@ pub struct Peer {
     normaliser: Normaliser,
     transcript: Transcript,
     declared_a_difference: bool,
+    turn: OnceCell<MutexGuard<'static, ()>>,
 }
 
 impl Peer {
@@ -68,6 +71,19 @@ impl Peer {
             normaliser,
             transcript: Transcript::default(),
             declared_a_difference: false,
+            turn: OnceCell::new(),
+        }
+    }
+
+    /// Keeps other runs' transactions away from Kafka until this run ends.
+    ///
+    /// Kafka checks concurrent transactional writes together, and picks the error codes of all
+    /// by the version of the first.
+    pub fn transact_alone(&self) {
+        static TURN: Mutex<()> = Mutex::new(());
+        if self.implementation == Implementation::Kafka {
+            let wait = || TURN.lock().unwrap_or_else(PoisonError::into_inner);
+            self.turn.get_or_init(wait);
         }
     }
 

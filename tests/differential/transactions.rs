@@ -47,6 +47,7 @@ const CONCURRENT_TRANSACTIONS: i16 = ResponseError::ConcurrentTransactions.code(
 const END_BUMPS_FROM: i16 = 5;
 
 pub fn start(peer: &Peer, stem: &str, flow: Flow) -> Transactor {
+    peer.transact_alone();
     Transactor::start(&peer.address(), &peer.name(stem), flow)
 }
 
