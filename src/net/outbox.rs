@@ -12,13 +12,16 @@ use bytes::{BufMut, Bytes, BytesMut};
 use smallvec::SmallVec;
 
 use super::Stream;
-use crate::runtime::{Budget, Charge, PageSlice, Socket};
+use crate::runtime::{Budget, Charge, PageSlice, Socket, allowance_beside_commits};
 
 const COPIED_SLICE_MAX: usize = 512;
 const SLICES_PER_SEND: usize = 1024;
 
-/// A send takes about this much, so that a large response shares the shard with others.
-const SEND_SIZE: usize = 2 << 20;
+/// A send takes at most this much, so that a large response shares the shard with others.
+const SEND_SIZE_MAX: usize = 2 << 20;
+
+/// Beside small commits it takes only this much, because their acknowledgements wait for it.
+const SEND_SIZE_BESIDE_COMMITS: usize = 128 << 10;
 
 /// What a frame takes in the queues, besides its bytes.
 const FRAME_OVERHEAD: usize = 512;
@@ -145,15 +148,16 @@ impl<T> Outbox<T> {
         self.charge.add(size + FRAME_OVERHEAD);
     }
 
-    /// What the next send would hand to the kernel.
-    pub fn next_slices(&self) -> SmallVec<[IoSlice<'_>; 8]> {
+    /// What a send of up to `max` bytes would hand to the kernel.
+    pub fn next_slices(&self, max: usize) -> SmallVec<[IoSlice<'_>; 8]> {
         let (mut skip, mut size) = (self.offset, 0);
         let mut slices = SmallVec::new();
         for piece in self.pieces.iter().take(SLICES_PER_SEND) {
             let bytes = &piece.bytes()[std::mem::take(&mut skip)..];
+            let bytes = &bytes[..bytes.len().min(max - size)];
             slices.push(IoSlice::new(bytes));
             size += bytes.len();
-            if size >= SEND_SIZE {
+            if size == max {
                 break;
             }
         }
@@ -166,7 +170,10 @@ impl<T> Outbox<T> {
         let count = match stream.plain() {
             Some(socket) if let Some(count) = socket.take_lent()? => count,
             Some(socket) if self.try_to_lend(socket) => return self.poll_send(context, stream),
-            _ => ready!(stream.poll_send(context, &self.next_slices()))?,
+            _ => {
+                let max = allowance_beside_commits(SEND_SIZE_BESIDE_COMMITS).min(SEND_SIZE_MAX);
+                ready!(stream.poll_send(context, &self.next_slices(max)))?
+            }
         };
         self.advance(count);
         Poll::Ready(Ok(()))
@@ -179,7 +186,7 @@ impl<T> Outbox<T> {
             self.advance(count);
         }
         if self.unsent > 0 && stream.poll_writable(&context).is_ready() {
-            let _ = stream.poll_send(&context, &self.next_slices());
+            let _ = stream.poll_send(&context, &self.next_slices(SEND_SIZE_MAX));
         }
     }
 

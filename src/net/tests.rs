@@ -43,13 +43,11 @@ fn partial_sends_keep_the_bytes_in_order_and_return_each_tag_with_its_last_byte(
     }
     let (mut sent, mut tags) = (Vec::new(), Vec::new());
     while outbox.unsent() > 0 {
-        let mut room = random.usize(1..4_000);
-        let before = sent.len();
-        for slice in outbox.next_slices() {
-            let taken = &slice[..slice.len().min(room)];
-            sent.extend_from_slice(taken);
-            room -= taken.len();
+        let (room, before) = (random.usize(1..4_000), sent.len());
+        for slice in outbox.next_slices(room) {
+            sent.extend_from_slice(&slice);
         }
+        assert_eq!(sent.len() - before, room.min(outbox.unsent()));
         outbox.advance(sent.len() - before);
         tags.extend(std::iter::from_fn(|| outbox.take_sent()));
         assert_eq!(tags.len(), ends.partition_point(|&end| end <= sent.len()));

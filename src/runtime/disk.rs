@@ -1,6 +1,6 @@
 //! All that storage may ask of a disk.
 //!
-//! An operation starts when it is called, owns its buffers, and runs to its end even if
+//! An operation is under way once it is called, owns its buffers, and runs to its end even if
 //! its future is dropped. Operations in flight together may finish in any order.
 //!
 //! Nothing is durable until it is synced: a file's bytes and length by a sync of that file,

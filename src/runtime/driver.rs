@@ -21,6 +21,7 @@ use slab::Slab;
 
 use super::Page;
 use super::mailbox::{Mailbox, Message};
+use super::pacing::{Load, Pacer};
 use super::socket::Loan;
 use super::system::ring::{Completion, Descriptor, Operation, Ring};
 use super::timer::Deadlines;
@@ -50,7 +51,7 @@ type Outcome = io::Result<(usize, Option<Page>)>;
 
 #[derive(Clone)]
 pub(super) enum Token {
-    Waiter(usize),
+    Waiter(usize, Load),
     Watcher(Rc<dyn Watcher>),
     Loan(Rc<Loan>),
     Doorbell,
@@ -67,6 +68,7 @@ pub(super) struct Driver {
     /// The sleeping shards that this round has posted to.
     to_ring: RefCell<Vec<Arc<Mailbox>>>,
     waiters: RefCell<Slab<oneshot::Sender<Outcome>>>,
+    pacer: RefCell<Pacer<(Descriptor, Operation, Token)>>,
     remote_wakers: RefCell<Slab<Waker>>,
     slice_began: Cell<Instant>,
 }
@@ -103,6 +105,7 @@ impl Driver {
             mailbox,
             to_ring: RefCell::default(),
             waiters: RefCell::default(),
+            pacer: RefCell::new(Pacer::new()),
             remote_wakers: RefCell::default(),
             slice_began: Cell::new(Instant::now()),
         });
@@ -118,16 +121,34 @@ impl Driver {
         }))
     }
 
-    /// Starts a read, write or sync now.
+    /// Starts a large read in its turn, and any other operation now.
     pub(super) fn start(
         &self,
         descriptor: Descriptor,
         operation: Operation,
     ) -> impl Future<Output = Outcome> + use<> {
         let (sender, receiver) = oneshot::channel();
-        let token = Token::Waiter(self.waiters.borrow_mut().insert(sender));
-        self.ring.borrow_mut().start(descriptor, operation, token);
+        let load = match &operation {
+            Operation::Read { len, .. } => Load::Read(*len),
+            Operation::Write { slices, synced, .. } if *synced => {
+                Load::Commit(slices.iter().map(|slice| slice.len()).sum())
+            }
+            _ => Load::Other,
+        };
+        let token = Token::Waiter(self.waiters.borrow_mut().insert(sender), load);
+        let (start, now) = ((descriptor, operation, token), self.slice_began.get());
+        if let Some((descriptor, operation, token)) =
+            self.pacer.borrow_mut().admit(load, start, now)
+        {
+            self.ring.borrow_mut().start(descriptor, operation, token);
+        }
         async { receiver.await.expect("the driver outlives its tasks") }
+    }
+
+    fn start_reads(&self, now: Instant) {
+        while let Some((descriptor, read, token)) = self.pacer.borrow_mut().next_read(now) {
+            self.ring.borrow_mut().start(descriptor, read, token);
+        }
     }
 
     /// Whether the round found anything to do.
@@ -145,6 +166,7 @@ impl Driver {
                 .borrow_mut()
                 .start_timeout(deadline - now, Token::Timeout);
         }
+        self.start_reads(now);
         self.ring.borrow_mut().submit();
         while let Some(completion) = self.next_completion() {
             self.complete(completion);
@@ -190,7 +212,8 @@ impl Driver {
             copied,
         } = completion;
         match token {
-            Token::Waiter(key) => {
+            Token::Waiter(key, load) => {
+                self.pacer.borrow_mut().note_end(load);
                 let waiter = self.waiters.borrow_mut().remove(key);
                 let _ = waiter.send(result.map(|count| (count, page)));
             }
@@ -227,6 +250,16 @@ impl Driver {
 /// killed process's writes, and they must not land on what the next process has recovered.
 pub fn hold_locks(locks: &[std::fs::File]) -> io::Result<()> {
     with_driver(|driver| driver.ring.borrow().hold_open(locks))
+}
+
+/// How many bytes a step of bulk work may take without delaying commits. It is at least `least`.
+pub fn allowance_beside_commits(least: usize) -> usize {
+    with_driver(|driver| {
+        driver
+            .pacer
+            .borrow()
+            .allowance(least, driver.slice_began.get())
+    })
 }
 
 /// Awaits a future that another thread completes, with its wake-up sent by mailbox.

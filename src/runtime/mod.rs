@@ -9,6 +9,7 @@ mod disk;
 mod driver;
 mod executor;
 mod mailbox;
+mod pacing;
 mod ring_disk;
 mod signal;
 mod simulation;
@@ -25,7 +26,9 @@ use std::time::{Instant, SystemTime};
 
 pub use budget::{Budget, Charge};
 pub use disk::{Disk, Durability, File, Io, Presence, is_disk_full};
-pub use driver::{hold_locks, remote, yield_if_needed, yield_in, yield_now};
+pub use driver::{
+    allowance_beside_commits, hold_locks, remote, yield_if_needed, yield_in, yield_now,
+};
 pub use executor::{StartError, spawn, start_executor};
 pub use mailbox::Mailbox;
 pub use ring_disk::RingDisk;

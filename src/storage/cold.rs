@@ -21,7 +21,8 @@ use crate::record::{HEADER_SIZE, Header};
 use crate::runtime::{Charge, File, Io, Page, Presence};
 
 const READ_SIZE_MIN: u64 = 2 * BLOCK;
-const READ_SIZE_MAX: u64 = 1 << 20;
+/// A commit may wait behind a read, and larger ones are no faster.
+const READ_SIZE_MAX: u64 = 256 << 10;
 const READ_AHEAD_MAX: u64 = 4 << 20;
 /// Rather than scan more than this, a seek spends a read on trying the next index entry.
 const SCAN_SIZE_MAX: u64 = 64 << 10;

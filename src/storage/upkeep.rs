@@ -39,6 +39,12 @@ const IDLE_TICKS: u64 = 240;
 const GENTLE_DEPTH: usize = 1;
 const BUSY_DEPTH: usize = 48;
 
+/// A tail is ripe for a flush at this fraction of a journal file. A sync also waits for all that
+/// the disk has cached, so gentle flushes are smaller, and leave the disk to commits in between.
+const BUSY_TAILS_PER_FILE: u64 = 16;
+const GENTLE_TAILS_PER_FILE: u64 = 64;
+const GENTLE_PAUSE: Duration = Duration::from_millis(1);
+
 /// When memory is shared evenly, a tail is about this many pages.
 const PAGES_PER_TAIL: usize = 6;
 
@@ -113,6 +119,15 @@ impl Store {
         }
     }
 
+    fn is_ripe(&self, state: &State) -> bool {
+        let tails_per_file = match self.is_busy() {
+            true => BUSY_TAILS_PER_FILE,
+            false => GENTLE_TAILS_PER_FILE,
+        };
+        let active = state.active();
+        active.committed.saturating_sub(active.written) >= self.journal.file_size / tails_per_file
+    }
+
     pub(super) fn quiet_ticks(&self) -> u64 {
         self.volume.ticks.get() - self.upkeep.last_append_tick.get()
     }
@@ -120,11 +135,10 @@ impl Store {
     /// Looks at a log after a commit to its segment at `base`.
     pub(super) fn review(&self, log: &Rc<Log>, state: &mut State, base: Offset) {
         let active = state.active();
-        let ripe = active.committed.saturating_sub(active.written) >= self.journal.file_size / 16;
         let wrote_directly =
             active.written + BLOCK > active.committed && active.written > active.tail.start();
         // A new segment's files are made at once, since users look for them.
-        if ripe || active.lengths.is_none() || active.base() != base {
+        if self.is_ripe(state) || active.lengths.is_none() || active.base() != base {
             self.queue_flush(log, state, Reach::Blocks);
         } else if wrote_directly {
             self.evict_unwanted(log, state, false);
@@ -186,12 +200,18 @@ impl Store {
     }
 
     async fn flush(&self, log: Rc<Log>, reach: Reach) -> io::Result<()> {
+        let was_ripe = self.is_ripe(&log.state.borrow());
         log.flush(reach).await?;
-        let state = &mut *log.state.borrow_mut();
-        state.queued.flush = false;
-        self.evict_unwanted(&log, state, reach == Reach::Quiet);
-        // A flush leaves files to be synced, even after the log's last checkpoint.
-        self.note_change(&log, state);
+        {
+            let state = &mut *log.state.borrow_mut();
+            state.queued.flush = false;
+            self.evict_unwanted(&log, state, reach == Reach::Quiet);
+            // A flush leaves files to be synced, even after the log's last checkpoint.
+            self.note_change(&log, state);
+        }
+        if was_ripe && self.flush_depth() == GENTLE_DEPTH {
+            self.volume.disk.pause(GENTLE_PAUSE).await;
+        }
         Ok(())
     }
 
