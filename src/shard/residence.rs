@@ -46,7 +46,9 @@ impl Shard {
                     let left = (share.used() + target).saturating_sub(firm);
                     share.set_limit(left.clamp(size / KEPT_DIVISOR, size));
                 }
-                if resident > target || (limit < most && tails > limit / 2) {
+                // Taking pages back from the kernel is slow, so only cramped tails are worth it.
+                let are_tails_cramped = limit < most / 2 && tails > limit / 2;
+                if resident > target || are_tails_cramped {
                     self.stores[0].release_pages();
                 }
                 if resident > target {
