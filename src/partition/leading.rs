@@ -87,8 +87,9 @@ impl Partition {
 
     /// Where this log parts from a follower's that ends at `end`, if it does.
     ///
-    /// Nothing vouches for an epoch that went with the deleted records. Its follower is sent
-    /// before the log's start, or it could keep what an uncommitted batch says of a producer.
+    /// Nothing vouches for an epoch older than all that this log knows: deletion or compaction took
+    /// its records. Its follower is sent before the log's start, or it could keep an uncommitted
+    /// batch, or what one says of a producer.
     pub fn divergence_from(
         &self,
         last_epoch: Option<LeaderEpoch>,
@@ -98,11 +99,8 @@ impl Partition {
         let epoch = last_epoch.unwrap_or(self.leader_epoch());
         let own = self.end_of_epoch(epoch);
         let (own_epoch, mut own_end) = own.ok_or(ErrorCode::OffsetOutOfRange)?;
-        if own_end <= self.start_offset()
-            && last_epoch.is_some()
-            && self.log.earliest_epoch().is_none_or(|first| epoch < first)
-        {
-            own_end = own_end.after(-1).max(Offset(0));
+        if last_epoch.is_some() && self.log.earliest_epoch().is_none_or(|first| epoch < first) {
+            own_end = self.start_offset().after(-1).max(Offset(0));
         }
         Ok(divergence((epoch, end), (own_epoch, own_end)))
     }

@@ -81,6 +81,12 @@ fn partition<'a>(image: &'a Image, topic: &str) -> Option<&'a Arc<Partition>> {
 impl World {
     /// All brokers run, and [`EVENTS`] has a record on all its replicas.
     fn new(setup: &Setup) -> Self {
+        let mut world = Self::without_records(setup);
+        world.settle();
+        world
+    }
+
+    fn without_records(setup: &Setup) -> Self {
         let mut random = Rng::with_seed(setup.seed);
         let surroundings = Rc::new(Surroundings::new(random.fork()));
         let broker = |id| Broker::new(NodeId(id), setup.sync, surroundings.clone());
@@ -99,7 +105,6 @@ impl World {
         });
         world.quorum.create_topics(setup);
         world.tick();
-        world.settle();
         world
     }
 

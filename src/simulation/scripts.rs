@@ -398,3 +398,33 @@ fn a_replica_that_is_taken_away_and_given_back_while_it_is_filled_revives_no_key
     world.recover();
     assert!(world.checker().tombstones_dropped() > 0);
 }
+
+#[test]
+fn a_leader_that_was_filled_after_compaction_took_the_first_records_lets_no_stale_one_stay() {
+    let mut world = World::without_records(&Setup {
+        topics: &[(EVENTS, &["cleanup.policy=compact", "segment.ms=100"])],
+        ..USUAL
+    });
+    world.wait_for_leader(1);
+    world.network().cut_from_brokers(1);
+    let stale = world.strand(1);
+    world.elect(2);
+    world.run_until("it is left behind", |world| !world.is_in_sync(1));
+    let key = world.commit(2);
+    world.elect(3);
+    let replacement = world.surroundings.new_value();
+    world.write_record(3, key, Some(replacement)).unwrap();
+    for _ in 0..5 {
+        world.run_for(SESSION_TIMEOUT);
+        world.commit(3);
+    }
+
+    world.wipe(2);
+    world.start(&[2]);
+    world.run_until("it is filled", |it| it.is_active(2) && it.is_in_sync(2));
+    world.elect(2);
+    let leader = world.broker(2).replica(EVENTS).unwrap();
+    assert_eq!(leader.log().epoch_at(Offset(0)), None);
+    world.recover();
+    assert!(!world.holds(1, stale));
+}
