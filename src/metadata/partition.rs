@@ -5,12 +5,13 @@
 //!   provided that leaders obey [`Partition::has_enough_in_sync`].
 //! - The leader is in sync. `removed` names no replica, and the other lists name only replicas.
 
+use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::{LeaderEpoch, NodeId, PartitionEpoch};
 
@@ -92,7 +93,7 @@ impl Partition {
 
 /// A topic's partitions, by index from zero. Copies share structure, so changing one
 /// partition, and finding which one changed, does not cost the whole topic.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partitions(OrdMap<i32, Arc<Partition>>);
 
 impl Partitions {
@@ -143,6 +144,20 @@ impl Index<usize> for Partitions {
 
     fn index(&self, index: usize) -> &Arc<Partition> {
         &self.0[&(index as i32)]
+    }
+}
+
+impl Serialize for Partitions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(&self.0)
+    }
+}
+
+/// Not imbl's own, which allocates for as many entries as the input claims.
+impl<'de> Deserialize<'de> for Partitions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let partitions = BTreeMap::<i32, Arc<Partition>>::deserialize(deserializer)?;
+        Ok(Self(partitions.into_iter().collect()))
     }
 }
 
