@@ -244,6 +244,7 @@ impl Survey<'_> {
         let mut is_explained = is_whole;
         for (entry, inline) in entries.into_iter().flatten() {
             position += entry.encoded_size();
+            self.adopted.remove(&entry.partition);
             let folder = self.folder_for(&entry, &placed);
             if checkpoint.voids(&entry, header.number) || self.is_needless(&entry) {
                 is_explained |= !is_whole && entry.direct == 0 && !are_sound(inline.to_vec());

@@ -38,6 +38,8 @@ pub struct Survey<'a> {
     pub(super) absent: BTreeMap<PartitionId, LogState>,
     /// Folders that name a topic of which nothing else is known, with the topic that is expected.
     pub(super) disputed: Vec<(PathBuf, TopicId)>,
+    /// The logs of which only their own folders tell.
+    pub(super) adopted: BTreeSet<PartitionId>,
     /// The replicas that were removed.
     pub(super) removed: BTreeSet<PartitionId>,
     /// The files of which a repair keeps copies.
@@ -168,12 +170,16 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// A log is taken for deleted if its folder names another topic. If no log is of that topic
-    /// either, the name may be what is damaged.
+    /// A log is taken for deleted if its folder names another topic. If no checkpoint or journal
+    /// tells of that topic, the name may be what is damaged.
     fn find_disputed(&mut self, mut vacated: Vec<(PathBuf, TopicId)>) {
         let absent = self.absent.iter();
         vacated.extend(absent.map(|(&id, state)| (self.folder_of(state.topic(), id), id.topic)));
-        let taken = self.taken_folders();
+        let attested = self
+            .logs
+            .values()
+            .filter(|log| !self.adopted.contains(&log.id));
+        let taken = BTreeSet::from_iter(attested.map(|log| &log.folder));
         vacated.retain(|(folder, _)| folder.exists() && !taken.contains(folder));
         for (folder, topic) in &vacated {
             let path = folder.join(layout::PARTITION_METADATA);
@@ -407,6 +413,7 @@ impl<'a> Survey<'a> {
     fn adopt_folders(&mut self, are_unaccounted: bool) {
         for (id, folder) in self.unclaimed_folders() {
             self.add_empty(id, folder).is_unaccounted = are_unaccounted;
+            self.adopted.insert(id);
         }
     }
 

@@ -190,8 +190,31 @@ fn a_folder_that_names_an_unknown_topic_is_damage_even_without_the_metadata() {
 
         assert_eq!(copy.remedies(), [Remedy::Start]);
         copy.examine().repair(Timestamp(0)).unwrap_err();
+
+        // Without this checkpoint, folders that no log has are taken at their word.
+        fs::remove_file(copy.path(&layout::base_checkpoint(root()))).unwrap();
+        assert_eq!(copy.remedies()[..2], [Remedy::Rebuild, Remedy::Start]);
+        copy.examine().repair(Timestamp(0)).unwrap_err();
         assert!(folder.exists());
     }
+}
+
+#[test]
+fn a_folder_whose_new_topic_the_journal_tells_of_is_not_disputed() {
+    let mut world = World::with_partitions(0, 1);
+    world.append(0, 50 * KIB).unwrap();
+    let old = world.partitions[0].clone();
+    world.delete_topic_of(&old);
+    world.finish_clients();
+    drop(old);
+    world.create_topic(1);
+    world.append(0, 50 * KIB).unwrap();
+    world.crash(Crash::Kill);
+    let base = layout::base_checkpoint(root());
+    world.disk().with_bytes(&base, |bytes| bytes[30] ^= 1);
+
+    assert!(salvage(&mut world).iter().all(|&it| it == Remedy::Rebuild));
+    world.check_logs();
 }
 
 #[test]
