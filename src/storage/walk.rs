@@ -89,11 +89,11 @@ impl<'a, S: Source> Walk<'a, S> {
         if let Some(header) = self.header_at(start).await? {
             let claimed = start + header.size() as u64;
             if let Some(batch) = self.sound_batch_at(claimed).await? {
-                let end = claimed + batch.header.size() as u64;
-                if !self.is_either_moved(&header, &batch.header, end).await? {
+                let is_overlap = self.is_overlap(&header, &batch.header);
+                if !(is_overlap && self.is_gap_after(&batch.header, claimed).await?) {
                     return Ok(Some((claimed, batch.header.base_offset())));
                 }
-                position = end;
+                position = claimed + batch.header.size() as u64;
             }
         }
         loop {
@@ -106,28 +106,38 @@ impl<'a, S: Source> Walk<'a, S> {
                 continue;
             };
             position += skipped as u64;
-            if let Some(batch) = self.sound_batch_at(position).await? {
-                return Ok(Some((position, batch.header.base_offset())));
+            let Some(Batch { header, .. }) = self.sound_batch_at(position).await? else {
+                position += 1;
+                continue;
+            };
+            // One that leaves the hole no offset, and a gap behind itself, has been lowered.
+            let is_lowest = header.base_offset() == self.rest.offsets.start;
+            if !(is_lowest && self.is_gap_after(&header, position).await?) {
+                return Ok(Some((position, header.base_offset())));
             }
-            position += 1;
+            position += header.size() as u64;
         }
     }
 
-    /// Whether two batches overlap with a gap on either side, so that the first may have been
-    /// raised or the second lowered. The second reaches the position `end`.
-    async fn is_either_moved(
-        &mut self,
-        first: &Header,
-        second: &Header,
-        end: u64,
-    ) -> io::Result<bool> {
-        let offsets = self.rest.offsets.clone();
-        let overlap =
-            first.base_offset() > offsets.start && second.base_offset() < first.next_offset();
-        let is_last = end == self.rest.bytes.end && offsets.end < Offset(i64::MAX);
+    /// Whether the damaged batch may have been raised into the next one, or that one lowered into
+    /// it. Its width may be what is damaged, so a gap before it or its count of records must agree.
+    fn is_overlap(&self, damaged: &Header, next: &Header) -> bool {
+        let (first, base) = (self.rest.offsets.start, next.base_offset());
+        let is_counted = base.0 - first.0 < damaged.record_count().into();
+        base < damaged.next_offset() && (damaged.base_offset() > first || is_counted)
+    }
+
+    /// Whether offsets are skipped after the batch at `position`.
+    async fn is_gap_after(&mut self, header: &Header, position: u64) -> io::Result<bool> {
+        let end = position + header.size() as u64;
+        let is_last = end == self.rest.bytes.end && self.has_end();
         let following = self.header_at(end).await?.map(|it| it.base_offset());
-        let next = following.or(is_last.then_some(offsets.end));
-        Ok(overlap && next.is_some_and(|next| next > second.next_offset()))
+        let next = following.or(is_last.then_some(self.rest.offsets.end));
+        Ok(next.is_some_and(|next| next > header.next_offset()))
+    }
+
+    fn has_end(&self) -> bool {
+        self.rest.offsets.end < Offset(i64::MAX)
     }
 
     async fn sound_batch_at(&mut self, position: u64) -> io::Result<Option<Batch>> {
@@ -147,6 +157,8 @@ impl<'a, S: Source> Walk<'a, S> {
         position + header.size() as u64 <= self.rest.bytes.end
             && (offsets.start..header.next_offset()).contains(&header.base_offset())
             && header.next_offset() <= offsets.end
+            // Where the end is unknown, a segment's offsets still fit its indexes' 31 bits.
+            && (self.has_end() || header.last_offset().0 - offsets.start.0 <= i32::MAX.into())
             && epoch >= self.last_epoch
             && self.source.epochs_at(header.last_offset()).contains(&epoch)
     }
@@ -196,6 +208,8 @@ mod tests {
     use futures::executor::block_on;
 
     use super::*;
+    use crate::model::Timestamp;
+    use crate::record::{BatchBuilder, Codec};
 
     impl Source for Bytes {
         async fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
@@ -207,14 +221,19 @@ mod tests {
         }
     }
 
-    /// The offsets of the sound batches in a segment of ten offsets.
-    fn sound_among(offsets: &[i64]) -> Vec<i64> {
+    /// The offsets of the sound batches in a segment of ten offsets, with a record in each batch.
+    /// In the first batch the byte at `flipped` is damaged.
+    fn sound_among(offsets: &[i64], flipped: Option<usize>) -> Vec<i64> {
         let encode = |&offset: &i64| {
-            let mut batch = Batch::without_records(1);
+            let mut builder = BatchBuilder::new(Codec::None);
+            builder.push(Timestamp(0), None, None);
+            let mut batch = builder.finish();
             batch.header.place(Offset(offset), LeaderEpoch(0));
             batch.to_bytes()
         };
-        let file = Bytes::from(Vec::from_iter(offsets.iter().map(encode)).concat());
+        let mut file = Vec::from_iter(offsets.iter().map(encode)).concat();
+        flipped.into_iter().for_each(|at| file[at] ^= 8);
+        let file = Bytes::from(file);
         let span = Span {
             bytes: 0..file.len() as u64,
             offsets: Offset(0)..Offset(10),
@@ -230,7 +249,16 @@ mod tests {
 
     #[test]
     fn of_two_batches_that_overlap_one_is_kept_only_if_its_successor_vouches_for_it() {
-        assert_eq!(sound_among(&[4, 1, 2]), [1, 2]);
-        assert_eq!(sound_among(&[2, 1, 4]), [4]);
+        assert_eq!(sound_among(&[4, 1, 2], None), [1, 2]);
+        assert_eq!(sound_among(&[2, 1, 4], None), [4]);
+    }
+
+    #[test]
+    fn a_batch_that_was_lowered_into_the_damaged_one_before_it_is_part_of_the_hole() {
+        let (magic, width, record) = (16, 26, HEADER_SIZE);
+        for flipped in [magic, width, record] {
+            assert_eq!(sound_among(&[0, 0, 2], Some(flipped)), [2]);
+            assert_eq!(sound_among(&[0, 1, 5], Some(flipped)), [1, 5]);
+        }
     }
 }
