@@ -40,8 +40,10 @@ impl Log {
             let state = self.state.borrow();
             (!state.epochs_changed).then(|| (layout::EPOCHS, state.epochs.to_text()))
         };
+        let gaps = (folder.has_gaps_note).then(|| (layout::GAPS_NOTE, String::new()));
         for (name, text) in epochs
             .into_iter()
+            .chain(gaps)
             .chain([(layout::PARTITION_METADATA, metadata)])
         {
             let path = self.path().join(name);

@@ -252,8 +252,9 @@ impl<'a, Pause: AsyncFn()> Cleaner<'a, Pause> {
     }
 
     fn submit(&mut self, log: &Rc<Log>, swap: Swap) {
-        log.state.borrow_mut().cleaning.swap = Some(swap.into());
-        self.store.note_tidying(log, &mut log.state.borrow_mut());
+        let state = &mut *log.state.borrow_mut();
+        (state.cleaning.swap, state.cleaning.has_gaps) = (Some(swap.into()), true);
+        self.store.note_tidying(log, state);
         self.staged.push(log.clone());
     }
 

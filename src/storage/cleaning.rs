@@ -44,6 +44,9 @@ pub struct Cleaning {
     pub progress: Progress,
     /// Rewritten segments that are yet to take their places.
     pub swap: Option<Box<Swap>>,
+    /// Whether a batch may start after the end of the one before it, because this replica or its
+    /// leader has compacted the log. Until then that is damage, which no CRC would show.
+    pub has_gaps: bool,
     /// No pass starts before this time, since the last one failed.
     #[serde(skip)]
     pub retry_at: Option<Timestamp>,

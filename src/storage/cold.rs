@@ -15,6 +15,7 @@ use super::index::OffsetEntry;
 use super::layout::Kind;
 use super::log::Log;
 use super::read::{Location, ReadError, Records};
+use super::recent_reads::RecentReads;
 use super::volume::Volume;
 use crate::model::{Offset, PartitionId};
 use crate::record::{HEADER_SIZE, Header};
@@ -31,19 +32,24 @@ const SCAN_SIZE_MAX: u64 = 64 << 10;
 const STREAM_TICKS: u64 = 20;
 
 #[derive(Default)]
-pub struct Streams(BTreeMap<(PartitionId, Offset), Stream>);
+pub struct Streams {
+    by_offset: BTreeMap<(PartitionId, Offset), Stream>,
+    /// What is left of those that reached their segment's end.
+    ended: RecentReads,
+}
 
 impl Streams {
     pub fn expire(&mut self, tick: u64) {
-        self.0
-            .retain(|_, stream| tick - stream.used_tick < STREAM_TICKS);
+        (self.by_offset).retain(|_, stream| tick - stream.used_tick < STREAM_TICKS);
+        self.ended.expire(tick);
     }
 
     /// Drops a log's streams, as must be done when its segments are removed or rewritten.
     pub fn forget(&mut self, log: PartitionId) {
-        self.0
+        self.by_offset
             .extract_if((log, Offset(0))..=(log, Offset(i64::MAX)), |_, _| true)
             .for_each(drop);
+        self.ended.forget(log);
     }
 }
 
@@ -54,6 +60,8 @@ struct Stream {
     position: u64,
     /// The lowest offset that the next batch may start with. No CRC covers a base offset.
     next_offset: Offset,
+    /// Whether it may start with a higher one.
+    has_gaps: bool,
     /// How much of the file may be read. A batch may straddle it.
     limit: u64,
     bytes: Chain,
@@ -78,13 +86,14 @@ struct Read {
 }
 
 impl Stream {
-    fn new(segment: Offset, path: PathBuf, position: u64, limit: u64) -> Self {
+    fn new(segment: Offset, path: PathBuf, position: u64, limit: u64, has_gaps: bool) -> Self {
         let bytes = Chain::starting_at(position);
         Self {
             segment,
             path,
             position,
             next_offset: segment,
+            has_gaps,
             limit,
             bytes,
             ahead: VecDeque::new(),
@@ -159,7 +168,10 @@ impl Stream {
             return Ok(None);
         }
         match self.bytes.header_at(self.position) {
-            Ok(header) if header.base_offset() >= self.next_offset => Ok(Some(header)),
+            Ok(header) if header.base_offset() == self.next_offset => Ok(Some(header)),
+            Ok(header) if self.has_gaps && header.base_offset() > self.next_offset => {
+                Ok(Some(header))
+            }
             _ => Err(self.damaged()),
         }
     }
@@ -191,14 +203,15 @@ impl Stream {
         file: &dyn File,
         volume: &Volume,
     ) -> bool {
-        let mut there = Self::new(self.segment, self.path.clone(), entry.position, self.limit);
+        let path = self.path.clone();
+        let mut there = Self::new(self.segment, path, entry.position, self.limit, true);
         let header = there.peek(file, volume).await.ok().flatten();
         // The first batch is never indexed, so a position of zero is a hole in the file.
         let is_right = |it: &Header| entry.position > 0 && it.last_offset() == entry.last_offset;
         let Some(header) = header.filter(|it| is_right(it) && it.base_offset() <= offset) else {
             return false;
         };
-        there.next_offset = header.base_offset();
+        (there.next_offset, there.has_gaps) = (header.base_offset(), self.has_gaps);
         *self = there;
         true
     }
@@ -243,36 +256,54 @@ impl Log {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<Option<(Records, Offset)>, ReadError> {
-        let base = self.state.borrow().segment(offsets.start).base();
-        let read = self.read_file(offsets, max_bytes, at_least_one).await;
-        read.map_err(|error| self.note_failure(base, error))
+        let (volume, offset) = (&*self.volume, offsets.start);
+        volume.activity.raise();
+        let end = {
+            let state = self.state.borrow();
+            let segment = state.segment(offset);
+            Location {
+                segment: segment.base(),
+                position: segment.readable(),
+            }
+        };
+        let recent = volume.streams.borrow().ended.get(self.id, offset, end);
+        let fits = |(records, next): &(Records, Offset)| {
+            records.size as u64 <= max_bytes && *next <= offsets.end
+        };
+        if let Some(read) = recent.filter(fits) {
+            return Ok(Some(read));
+        }
+        let read = self.read_file(offsets, end, max_bytes, at_least_one).await;
+        read.map_err(|error| self.note_failure(end.segment, error))
     }
 
+    /// `end` is how far the segment may be read.
     async fn read_file(
         &self,
         offsets: Range<Offset>,
+        end: Location,
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<Option<(Records, Offset)>, ReadError> {
         let (volume, offset) = (&*self.volume, offsets.start);
-        volume.activity.raise();
-        let (base, limit) = {
-            let state = self.state.borrow();
-            let segment = state.segment(offset);
-            (segment.base(), segment.readable())
-        };
+        let (base, limit) = (end.segment, end.position);
         let path = self.path().join(Kind::Log.file_name(base));
         let file = &*volume.open(&path, Presence::Required).await?;
-        let continued = volume.streams.borrow_mut().0.remove(&(self.id, offset));
+        let continued = volume
+            .streams
+            .borrow_mut()
+            .by_offset
+            .remove(&(self.id, offset));
         let mut stream = match continued.filter(|stream| stream.segment == base) {
             Some(stream) => Stream {
                 limit: limit.max(stream.limit),
+                has_gaps: self.has_gaps(),
                 uses: stream.uses + 1,
                 ..stream
             },
             None => {
-                self.seek(file, Stream::new(base, path, 0, limit), offset)
-                    .await?
+                let stream = Stream::new(base, path, 0, limit, self.has_gaps());
+                self.seek(file, stream, offset).await?
             }
         };
         let start = stream.position;
@@ -301,6 +332,10 @@ impl Log {
             aborted: Vec::new(),
         };
         match outcome {
+            Ok(()) if taken.end == limit => {
+                let ended = &mut volume.streams.borrow_mut().ended;
+                ended.keep(self.id, offset, &records, volume);
+            }
             Ok(()) => self.leave(stream, file, taken.next_offset, max_bytes),
             // The batches before a damaged one are served. The next read then fails.
             Err(ReadError::Damaged { .. }) if records.size > 0 => {}
@@ -411,7 +446,7 @@ impl Log {
         let (volume, path) = (&*self.volume, self.path().join(Kind::Log.file_name(base)));
         let scan = async {
             let file = &*volume.open(&path, Presence::Required).await?;
-            let stream = Stream::new(base, path, 0, limit);
+            let stream = Stream::new(base, path, 0, limit, self.has_gaps());
             // Boxed, because a seek may rebuild the indexes, which scans.
             let mut stream = Box::pin(self.seek(file, stream, offsets.start)).await?;
             stream.skip_while(offsets.end, visit, file, volume).await?;
@@ -438,7 +473,7 @@ impl Log {
         volume
             .streams
             .borrow_mut()
-            .0
+            .by_offset
             .insert((self.id, next_offset), stream);
     }
 }

@@ -212,4 +212,8 @@ impl Source for SegmentFile<'_> {
         let epoch = self.log.epoch_at(offset);
         epoch.map_or(ANY_EPOCH, |epoch| epoch..=epoch)
     }
+
+    fn is_offset_trusted_at(&self, _: u64) -> bool {
+        self.log.has_gaps()
+    }
 }

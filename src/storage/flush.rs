@@ -45,6 +45,7 @@ pub struct Folder {
     pub exists: bool,
     /// Whether the names of the folder and of all its segments are durable.
     names_synced: bool,
+    pub has_gaps_note: bool,
     /// Whether the files may have bytes left from before a crash or a cut.
     pub suspect: bool,
     /// What has changed since the last snapshot.
@@ -52,10 +53,11 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(exists: bool) -> Self {
+    pub fn new(exists: bool, has_gaps: bool) -> Self {
         Self {
             exists,
             names_synced: exists,
+            has_gaps_note: has_gaps,
             suspect: false,
             unsynced: BTreeSet::new(),
         }
@@ -198,6 +200,7 @@ impl Log {
         let (volume, path) = (&self.volume, self.path());
         let synced = volume.durability == Durability::Synced;
         self.create_files(base, &path, folder).await?;
+        self.note_gaps(&path, folder).await?;
         if synced && !folder.names_synced {
             futures::try_join!(volume.disk.sync(&path), volume.disk.sync(&volume.root))?;
             folder.names_synced = true;
@@ -238,6 +241,7 @@ impl Log {
         let path = self.path();
         for step in plan {
             self.create_files(step.base, &path, folder).await?;
+            self.note_gaps(&path, folder).await?;
             for kind in Kind::ALL {
                 self.update_file(&step, kind, &path, folder).await?;
             }
@@ -323,6 +327,17 @@ impl Log {
         folder.names_synced = false;
         let length = if folder.suspect { u64::MAX } else { 0 };
         self.state.borrow_mut().segment_mut(base).lengths = Some(Kind::ALL.map(|_| length));
+        Ok(())
+    }
+
+    /// Durably, before a file has a gap, so that none is taken for damage if the checkpoint is lost.
+    async fn note_gaps(&self, path: &Path, folder: &mut Folder) -> io::Result<()> {
+        if self.state.borrow().cleaning.has_gaps && !folder.has_gaps_note {
+            let (disk, note) = (&self.volume.disk, path.join(layout::GAPS_NOTE));
+            disk.write(&note, Vec::new()).await?;
+            disk.sync(path).await?;
+            folder.has_gaps_note = true;
+        }
         Ok(())
     }
 

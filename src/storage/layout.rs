@@ -3,6 +3,7 @@
 //! ```text
 //! <topic>-<index>/<base offset>.log, .index, .timeindex, .txnindex    as in Kafka
 //! <topic>-<index>/partition.metadata, leader-epoch-checkpoint
+//! <topic>-<index>/corelog-gaps   empty; compaction may have left offsets out of this log
 //! corelog/checkpoint             every log, as this run found it
 //! corelog/checkpoint-<shard>     the logs that a shard has changed since
 //! corelog/journal-<shard>-<n>    commits that no checkpoint covers yet
@@ -22,6 +23,7 @@ use crate::model::{Offset, ShardId, TopicId};
 
 pub const PARTITION_METADATA: &str = "partition.metadata";
 pub const EPOCHS: &str = "leader-epoch-checkpoint";
+pub const GAPS_NOTE: &str = "corelog-gaps";
 pub const SWAP_NOTE: &str = "swap";
 
 /// One of a segment's files.

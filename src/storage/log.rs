@@ -99,6 +99,7 @@ impl Log {
     pub(super) fn restore(volume: Rc<Volume>, id: PartitionId, stored: LogState) -> Rc<Self> {
         let LogState { outline, producers } = stored;
         let on_disk = !outline.segments.is_empty();
+        let folder = Folder::new(on_disk, outline.cleaning.has_gaps);
         let restored = outline.segments.into_iter().map(Segment::restore);
         let first = (!on_disk).then(|| Segment::new(outline.end_offset));
         let mut segments: VecDeque<_> = restored.chain(first).collect();
@@ -135,7 +136,7 @@ impl Log {
             topic: outline.topic,
             volume,
             state: RefCell::new(state),
-            folder: Mutex::new(Folder::new(on_disk)),
+            folder: Mutex::new(folder),
             files: RwLock::default(),
             staging: None,
         })
@@ -166,6 +167,11 @@ impl Log {
             .map(|segment| segment.summary.max_timestamp)
             .max();
         greatest.filter(|&timestamp| timestamp > Timestamp::NONE)
+    }
+
+    /// See [`Cleaning::has_gaps`].
+    pub(super) fn has_gaps(&self) -> bool {
+        self.state.borrow().cleaning.has_gaps
     }
 
     /// The epoch that wrote the record at `offset`.
@@ -312,6 +318,7 @@ impl State {
     /// Adds a batch that has its offsets to the active segment.
     pub fn push(&mut self, header: &Header, body: &[u8], now: Timestamp, volume: &Volume) {
         let (after, index_interval) = (self.end_offset, self.limits.index_interval);
+        self.cleaning.has_gaps |= header.base_offset() > after;
         self.active_mut()
             .append(after, header, body, index_interval, now, volume);
         self.epochs_changed |= self

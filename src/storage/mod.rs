@@ -32,6 +32,7 @@ mod log;
 mod memory;
 pub mod offline;
 mod read;
+mod recent_reads;
 mod recovery;
 mod reindex;
 mod replay;

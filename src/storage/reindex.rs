@@ -11,6 +11,7 @@ use super::layout::Kind;
 use super::log::Log;
 use super::read::ReadError;
 use super::segment::Segment;
+use super::walk::NO_END;
 use crate::model::{Offset, Timestamp};
 
 impl Log {
@@ -33,7 +34,7 @@ impl Log {
     async fn rebuild_indexes(&self, base: Offset) -> Result<(), ReadError> {
         let interval = self.state.borrow().limits.index_interval;
         let mut scanned = Segment::new(base);
-        self.scan(base, base..Offset(i64::MAX), |header| {
+        self.scan(base, base..NO_END, |header| {
             scanned.summarise(header, interval, Timestamp::NONE);
             true
         })

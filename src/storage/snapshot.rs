@@ -20,7 +20,7 @@ use crate::producer::Producers;
 
 const FORMAT: Format = Format {
     name: "corelog checkpoint",
-    version: 4,
+    version: 5,
 };
 
 const IMPOSSIBLE: &str = "a checkpoint holds an impossible state of a log";

@@ -3,6 +3,9 @@
 //! A batch is sound if its CRC matches and what no CRC covers fits its place: the length, the
 //! base offset and the leader epoch. A hole ends at the next sound batch, so it is no wider
 //! than the damage.
+//!
+//! In a log that was never compacted, a neighbour must confirm each base offset exactly. In any
+//! other, a base offset is believed unless a neighbour contradicts it.
 
 use std::io;
 use std::ops::{Range, RangeInclusive};
@@ -25,7 +28,14 @@ pub trait Source {
 
     /// The epochs that may have written the record at `offset`.
     fn epochs_at(&self, offset: Offset) -> RangeInclusive<LeaderEpoch>;
+
+    /// Whether the batch at `position` needs no neighbour to confirm its base offset: because the
+    /// log may have gaps, or a checksum covers it after all.
+    fn is_offset_trusted_at(&self, position: u64) -> bool;
 }
+
+/// Stands for the end of a log whose end is not known.
+pub const NO_END: Offset = Offset(i64::MAX);
 
 pub const ANY_EPOCH: RangeInclusive<LeaderEpoch> = LeaderEpoch(0)..=LeaderEpoch(i32::MAX);
 
@@ -66,7 +76,9 @@ impl<'a, S: Source> Walk<'a, S> {
         if self.rest.bytes.is_empty() {
             return Ok(None);
         }
-        if let Some(batch) = self.sound_batch_at(position).await? {
+        if let Some(batch) = self.sound_batch_at(position).await?
+            && (batch.header.base_offset() == offset || self.source.is_offset_trusted_at(position))
+        {
             self.rest.bytes.start += batch.header.size() as u64;
             self.rest.offsets.start = batch.header.next_offset();
             self.last_epoch = batch.header.leader_epoch();
@@ -89,8 +101,10 @@ impl<'a, S: Source> Walk<'a, S> {
         if let Some(header) = self.header_at(start).await? {
             let claimed = start + header.size() as u64;
             if let Some(batch) = self.sound_batch_at(claimed).await? {
-                let is_overlap = self.is_overlap(&header, &batch.header);
-                if !(is_overlap && self.is_gap_after(&batch.header, claimed).await?) {
+                if self
+                    .is_placed_after(&header, &batch.header, claimed)
+                    .await?
+                {
                     return Ok(Some((claimed, batch.header.base_offset())));
                 }
                 position = claimed + batch.header.size() as u64;
@@ -110,21 +124,49 @@ impl<'a, S: Source> Walk<'a, S> {
                 position += 1;
                 continue;
             };
-            // One that leaves the hole no offset, and a gap behind itself, has been lowered.
-            let is_lowest = header.base_offset() == self.rest.offsets.start;
-            if !(is_lowest && self.is_gap_after(&header, position).await?) {
+            if self.is_placed_after_hole(&header, position).await? {
                 return Ok(Some((position, header.base_offset())));
             }
             position += header.size() as u64;
         }
     }
 
-    /// Whether the damaged batch may have been raised into the next one, or that one lowered into
-    /// it. Its width may be what is damaged, so a gap before it or its count of records must agree.
-    fn is_overlap(&self, damaged: &Header, next: &Header) -> bool {
+    /// Whether to believe the base offset of `next`, which is at `position`, where the `damaged`
+    /// batch claims to end. That one's width may be what is damaged, so its count must agree.
+    async fn is_placed_after(
+        &mut self,
+        damaged: &Header,
+        next: &Header,
+        position: u64,
+    ) -> io::Result<bool> {
         let (first, base) = (self.rest.offsets.start, next.base_offset());
-        let is_counted = base.0 - first.0 < damaged.record_count().into();
-        base < damaged.next_offset() && (damaged.base_offset() > first || is_counted)
+        let (skipped, count) = (base.0 - first.0, i64::from(damaged.record_count()));
+        if !self.source.is_offset_trusted_at(position) {
+            let width = (damaged.next_offset().0).wrapping_sub(damaged.base_offset().0);
+            let is_adjacent = skipped > 0 && skipped == width && skipped == count;
+            return Ok(is_adjacent || self.is_continued(next, position).await?);
+        }
+        // Either may have been moved into the other.
+        let is_overlap =
+            base < damaged.next_offset() && (damaged.base_offset() > first || skipped < count);
+        Ok(!(is_overlap && self.is_gap_after(next, position).await?))
+    }
+
+    /// The same, where nothing before the batch can be read.
+    async fn is_placed_after_hole(&mut self, header: &Header, position: u64) -> io::Result<bool> {
+        if !self.source.is_offset_trusted_at(position) {
+            return self.is_continued(header, position).await;
+        }
+        // One that leaves the hole no offset, and a gap behind itself, has been lowered.
+        let is_lowest = header.base_offset() == self.rest.offsets.start;
+        Ok(!(is_lowest && self.is_gap_after(header, position).await?))
+    }
+
+    /// Whether what follows the batch at `position` starts at its next offset.
+    async fn is_continued(&mut self, header: &Header, position: u64) -> io::Result<bool> {
+        let following = self.bytes_from(position + header.size() as u64, HEADER_SIZE);
+        let (following, next) = (following.await?, header.next_offset());
+        Ok(next == self.rest.offsets.end || following.starts_with(&next.0.to_be_bytes()))
     }
 
     /// Whether offsets are skipped after the batch at `position`.
@@ -137,7 +179,7 @@ impl<'a, S: Source> Walk<'a, S> {
     }
 
     fn has_end(&self) -> bool {
-        self.rest.offsets.end < Offset(i64::MAX)
+        self.rest.offsets.end < NO_END
     }
 
     async fn sound_batch_at(&mut self, position: u64) -> io::Result<Option<Batch>> {
@@ -211,19 +253,36 @@ mod tests {
     use crate::model::Timestamp;
     use crate::record::{BatchBuilder, Codec};
 
-    impl Source for Bytes {
+    struct File {
+        bytes: Bytes,
+        has_gaps: bool,
+    }
+
+    impl Source for File {
         async fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-            Ok(self.slice(range.start as usize..range.end as usize))
+            Ok(self.bytes.slice(range.start as usize..range.end as usize))
         }
 
         fn epochs_at(&self, _: Offset) -> RangeInclusive<LeaderEpoch> {
             ANY_EPOCH
         }
+
+        fn is_offset_trusted_at(&self, _: u64) -> bool {
+            self.has_gaps
+        }
+    }
+
+    const MAGIC: usize = 16;
+    const WIDTH: usize = 26;
+    const RECORD: usize = HEADER_SIZE;
+
+    fn sound_among(offsets: &[i64], flipped: Option<usize>) -> Vec<i64> {
+        walk(offsets, flipped, true)
     }
 
     /// The offsets of the sound batches in a segment of ten offsets, with a record in each batch.
     /// In the first batch the byte at `flipped` is damaged.
-    fn sound_among(offsets: &[i64], flipped: Option<usize>) -> Vec<i64> {
+    fn walk(offsets: &[i64], flipped: Option<usize>, has_gaps: bool) -> Vec<i64> {
         let encode = |&offset: &i64| {
             let mut builder = BatchBuilder::new(Codec::None);
             builder.push(Timestamp(0), None, None);
@@ -233,11 +292,12 @@ mod tests {
         };
         let mut file = Vec::from_iter(offsets.iter().map(encode)).concat();
         flipped.into_iter().for_each(|at| file[at] ^= 8);
-        let file = Bytes::from(file);
         let span = Span {
             bytes: 0..file.len() as u64,
             offsets: Offset(0)..Offset(10),
         };
+        let bytes = file.into();
+        let file = File { bytes, has_gaps };
         let (mut walk, mut sound) = (Walk::new(&file, span), Vec::new());
         while let Some(stretch) = block_on(walk.next()).unwrap() {
             if let Stretch::Sound { batch, .. } = stretch {
@@ -255,10 +315,20 @@ mod tests {
 
     #[test]
     fn a_batch_that_was_lowered_into_the_damaged_one_before_it_is_part_of_the_hole() {
-        let (magic, width, record) = (16, 26, HEADER_SIZE);
-        for flipped in [magic, width, record] {
+        for flipped in [MAGIC, WIDTH, RECORD] {
             assert_eq!(sound_among(&[0, 0, 2], Some(flipped)), [2]);
             assert_eq!(sound_among(&[0, 1, 5], Some(flipped)), [1, 5]);
+        }
+    }
+
+    #[test]
+    fn without_gaps_only_an_offset_that_a_neighbour_confirms_is_believed() {
+        assert_eq!(walk(&[0, 1, 5], None, false), [0, 1]);
+        assert_eq!(walk(&[0, 4, 7, 3, 4], None, false), [0, 3, 4]);
+        assert_eq!(walk(&[0, 1], Some(RECORD), false), [1]);
+        for flipped in [MAGIC, WIDTH, RECORD] {
+            assert_eq!(walk(&[0, 1, 2], Some(flipped), false), [1, 2]);
+            assert_eq!(walk(&[0, 3], Some(flipped), false), [0; 0]);
         }
     }
 }

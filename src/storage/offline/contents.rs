@@ -19,10 +19,7 @@ use crate::storage::layout::{self, Kind};
 use crate::storage::segment::StoredSegment;
 use crate::storage::snapshot::{LogState, Outline};
 use crate::storage::swap::Swap;
-use crate::storage::walk::{ANY_EPOCH, Source, Span, Stretch, Walk};
-
-/// Stands for the end of a log whose end is not known.
-pub const NO_END: Offset = Offset(i64::MAX);
+use crate::storage::walk::{ANY_EPOCH, NO_END, Source, Span, Stretch, Walk};
 
 pub struct StoredLog {
     pub id: PartitionId,
@@ -55,6 +52,8 @@ pub struct Piece {
     pub bytes: Range<u64>,
     pub journal: Rc<File>,
     pub position: u64,
+    /// Whether its commit's checksum matches.
+    pub is_whole: bool,
 }
 
 /// A batch, or a hole, as a listing shows it.
@@ -79,6 +78,7 @@ impl SegmentContents {
 impl StoredLog {
     pub fn new(id: PartitionId, folder: PathBuf, mut state: LogState, own_folder: &Path) -> Self {
         let outline = &mut state.outline;
+        outline.cleaning.has_gaps |= folder.join(layout::GAPS_NOTE).exists();
         let swap = outline.cleaning.swap.take();
         let mut stored = outline.segments.clone();
         if let Some(swap) = &swap {
@@ -282,5 +282,11 @@ impl Source for Reader<'_> {
                 least..=self.log.latest_epoch.max(least)
             }
         }
+    }
+
+    fn is_offset_trusted_at(&self, position: u64) -> bool {
+        let piece = self.pieces.partition_point(|it| it.bytes.end <= position);
+        let vouches = |piece: &Piece| piece.is_whole && piece.bytes.start <= position;
+        self.pieces.get(piece).is_some_and(vouches) || self.log.outline().cleaning.has_gaps
     }
 }

@@ -7,11 +7,11 @@
 use std::io;
 use std::ops::{Range, RangeInclusive};
 
-use super::contents::{NO_END, Reader, StoredLog};
+use super::contents::{Reader, StoredLog};
 use crate::model::{LeaderEpoch, Offset, Timestamp};
 use crate::producer::Aborted;
 use crate::record::{Batch, EXPANDED_SIZE_MAX, Header, Marker};
-use crate::storage::walk::{Source, Span};
+use crate::storage::walk::{NO_END, Source, Span};
 
 /// The fewest bytes that a record takes before compression.
 const RECORD_SIZE_MIN: u64 = 7;
@@ -67,10 +67,13 @@ impl Surroundings<'_> {
         let mut batch = Batch::reframed(bytes)?;
         let (base, next) = (batch.header.base_offset(), batch.header.next_offset());
         let width = next.0.wrapping_sub(base.0);
-        let base = match offsets.end == NO_END || offsets.start.after(width) == offsets.end {
+        let is_within = offsets.contains(&base) && next <= offsets.end && offsets.end != NO_END;
+        let base = match offsets.start.after(width) == offsets.end {
             true => offsets.start,
+            false if base == offsets.start && offsets.end == NO_END => base,
             // Compaction has left a gap, so nothing but the batch itself tells its offsets.
-            false => Some(base).filter(|base| offsets.contains(base) && next <= offsets.end)?,
+            false if self.log.outline().cleaning.has_gaps && is_within => base,
+            false => return None,
         };
         let (own, epochs) = (
             batch.header.leader_epoch(),

@@ -5,7 +5,7 @@
 //! | An acknowledged commit has | Its entries are |
 //! |---|---|
 //! | a bad header or direct write, and sound entries | used |
-//! | bad entries, of which a batch that fails its own CRC is the evident cause | used |
+//! | bad entries that fit their logs, with a batch that fails its own CRC as the evident cause | used |
 //! | any other fault | lost, since one might name the wrong partition |
 
 use std::collections::BTreeMap;
@@ -22,6 +22,7 @@ use super::contents::{Piece, SegmentContents, StoredLog};
 use super::report::{Finding, Remedy};
 use super::survey::{Shards, Survey};
 use super::{at, if_present, length};
+use crate::metadata::Image;
 use crate::model::ShardId;
 use crate::record::{Batch, checksum};
 use crate::runtime::BLOCK_SIZE;
@@ -71,6 +72,9 @@ fn open(path: PathBuf) -> io::Result<Option<Place>> {
         position: 0,
     }))
 }
+
+/// An entry, its log's folder, and where its inline bytes are if those are to be used.
+type Placed<'a> = (Entry<'a>, PathBuf, Option<Place>);
 
 type Commits = BTreeMap<u64, (CommitHeader, Place)>;
 
@@ -241,7 +245,7 @@ impl Survey<'_> {
         };
         let mut placed = Vec::new();
         let (mut position, mut are_direct_sound) = (place.position + HEADER_SIZE as u64, true);
-        let mut is_explained = is_whole;
+        let (mut is_explained, mut do_entries_fit) = (is_whole, true);
         for (entry, inline) in entries.into_iter().flatten() {
             position += entry.encoded_size();
             self.adopted.remove(&entry.partition);
@@ -266,6 +270,7 @@ impl Survey<'_> {
                 let is_unaccounted =
                     (self.logs.get(&entry.partition)).is_some_and(|it| it.is_unaccounted);
                 are_direct_sound &= is_unaccounted || checksum(direct) == entry.direct_crc;
+                do_entries_fit &= is_whole || self.follows_on(&entry, [direct, inline], &placed);
                 if !is_whole && !are_sound([direct, inline].concat()) {
                     is_explained = true;
                     // The segment may have caught up with a sound copy.
@@ -276,6 +281,7 @@ impl Survey<'_> {
             let journal = place.moved_to(position - u64::from(entry.inline));
             placed.push((entry, folder, is_used.then_some(journal)));
         }
+        is_explained &= do_entries_fit;
         if !(is_whole && are_direct_sound) {
             let (problem, remedy) = match (is_acknowledged, is_whole, is_explained) {
                 (false, ..) => return Ok(false),
@@ -286,14 +292,41 @@ impl Survey<'_> {
             self.note_commit(place, header.number, problem, remedy);
         }
         for (entry, folder, journal) in placed.into_iter().filter(|_| is_explained) {
-            match self.logs.get_mut(&entry.partition) {
-                Some(log) => log.lay_over(&entry, journal),
-                None => self
-                    .add_empty(entry.partition, folder)
-                    .lay_over(&entry, journal),
-            }
+            let log = match self.logs.get_mut(&entry.partition) {
+                Some(log) => log,
+                None => self.add_empty(entry.partition, folder),
+            };
+            log.lay_over(&entry, journal, is_whole);
         }
         Ok(true)
+    }
+
+    /// Whether all else confirms the fields of an entry that no checksum vouches for.
+    fn follows_on(&self, entry: &Entry, [direct, inline]: [&[u8]; 2], earlier: &[Placed]) -> bool {
+        let (id, position) = (entry.partition, u64::from(entry.position));
+        let is_listed = |image: &Image| image.topic_by_id(id.topic).is_some();
+        let log = self.logs.get(&id);
+        let is_known =
+            log.is_some() || self.folders.contains_key(&id) || self.image.is_some_and(is_listed);
+        let previous = earlier.iter().rfind(|(other, ..)| other.partition == id);
+        let last = match previous {
+            Some((other, ..)) => Some((other.segment, other.end(), 0)),
+            None => (log.and_then(|log| log.segments.last_key_value()))
+                .map(|(&base, it)| (base, it.size, it.synced_size())),
+        };
+        let is_next = match last {
+            // A checkpoint may have taken the entry's first batches.
+            Some((base, size, synced)) if base == entry.segment => {
+                position == size || (position < size && size == synced)
+            }
+            Some((base, ..)) if base > entry.segment => false,
+            _ => {
+                let first = if direct.is_empty() { inline } else { direct };
+                position == 0 && first.starts_with(&entry.segment.0.to_be_bytes())
+            }
+        };
+        let is_written = direct.len() == entry.direct as usize;
+        is_known && is_next && is_written && checksum(direct) == entry.direct_crc
     }
 
     /// Whether the entry's log is gone, or its files are known to hold what the entry says.
@@ -312,11 +345,7 @@ impl Survey<'_> {
     }
 
     /// `earlier` are the entries before it in its commit.
-    fn folder_for(
-        &self,
-        entry: &Entry,
-        earlier: &[(Entry, PathBuf, Option<Place>)],
-    ) -> Option<PathBuf> {
+    fn folder_for(&self, entry: &Entry, earlier: &[Placed]) -> Option<PathBuf> {
         let id = entry.partition;
         if let Some(log) = self.logs.get(&id) {
             return Some(log.folder.clone());
@@ -352,7 +381,7 @@ impl Survey<'_> {
 
 impl StoredLog {
     /// `inline` is where the journal has the entry's last bytes, unless the file's are better.
-    fn lay_over(&mut self, entry: &Entry, inline: Option<Place>) {
+    fn lay_over(&mut self, entry: &Entry, inline: Option<Place>, is_whole: bool) {
         // Only a cut whose record is lost takes a log back.
         let is_later = |base: &_, it: &mut SegmentContents| {
             *base > entry.segment && it.stored.is_none() && it.size > 0
@@ -371,6 +400,7 @@ impl StoredLog {
                 position: place.position + bytes.start - inline_start,
                 journal: place.journal.file.clone(),
                 bytes,
+                is_whole,
             });
         }
     }

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::contents::{NO_END, Reader, StoredLog};
+use super::contents::{Reader, StoredLog};
 use super::examination::{Plan, Verdict};
 use super::{at, if_present, names_in, read};
 use crate::model::{Offset, Timestamp};
@@ -20,7 +20,7 @@ use crate::storage::layout::{self, Kind};
 use crate::storage::segment::{Segment, StoredSegment};
 use crate::storage::snapshot::{LogState, Outline};
 use crate::storage::swap::Swap;
-use crate::storage::walk::{Span, Stretch};
+use crate::storage::walk::{NO_END, Span, Stretch};
 
 pub struct Rebuild<'a> {
     log: &'a StoredLog,
@@ -30,7 +30,7 @@ pub struct Rebuild<'a> {
     /// Follows the log from its start, if an index of aborted transactions must be made again.
     witness: Option<Producers>,
     /// Whether some offsets have no records.
-    has_gaps: bool,
+    lacks_records: bool,
     next_offset: Offset,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Rebuild<'a> {
             outline: log.outline().clone(),
             producers: log.state.producers.clone(),
             witness: needs_witness.then(Producers::default),
-            has_gaps: false,
+            lacks_records: false,
             next_offset: log.segments.keys().next().copied().unwrap_or_default(),
         };
         let mut segments = Vec::new();
@@ -141,7 +141,7 @@ impl<'a> Rebuild<'a> {
     ) {
         segment.summarise(header, self.outline.limits.index_interval, self.now);
         let next = header.next_offset();
-        self.has_gaps |= next.0 - self.next_offset.0 != i64::from(header.record_count());
+        self.lacks_records |= next.0 - self.next_offset.0 != i64::from(header.record_count());
         self.next_offset = next;
         let mut aborted = None;
         if let Some(witness) = &mut self.witness {
@@ -151,6 +151,8 @@ impl<'a> Rebuild<'a> {
             witness.advance(next, next);
         }
         if header.base_offset() >= self.outline.end_offset {
+            let expected = self.outline.end_offset.max(segment.base());
+            self.outline.cleaning.has_gaps |= header.base_offset() > expected;
             self.outline
                 .epochs
                 .observe(header.leader_epoch(), header.base_offset());
@@ -215,7 +217,7 @@ impl<'a> Rebuild<'a> {
             let start = Epochs::start_in_text(&text).filter(|&it| it <= outline.end_offset);
             outline.start_offset = outline.start_offset.max(start.unwrap_or(first));
             outline.epochs.start_at(outline.start_offset);
-            if self.has_gaps {
+            if self.lacks_records {
                 outline.cleaning.progress.rewritten_end = last;
             }
         }
@@ -240,10 +242,12 @@ impl<'a> Rebuild<'a> {
 
         let metadata = layout::partition_metadata(log.id.topic);
         let epochs = outline.epochs.to_text();
-        for (name, text) in [
+        let gaps = (outline.cleaning.has_gaps).then(|| (layout::GAPS_NOTE, String::new()));
+        let texts = [
             (layout::PARTITION_METADATA, metadata),
             (layout::EPOCHS, epochs),
-        ] {
+        ];
+        for (name, text) in texts.into_iter().chain(gaps) {
             let path = log.folder.join(name);
             fs::write(&path, text).map_err(at(&path))?;
         }

@@ -425,7 +425,8 @@ impl<'a> Survey<'a> {
             let index = layout::partition_of(&folder.to_string_lossy()).unwrap_or_default();
             let topic = TopicId(Uuid::nil());
             let log = self.add_empty(PartitionId { topic, index }, folder.to_owned());
-            log.is_unaccounted = true;
+            // It may be Kafka's, or a copy of only some files.
+            (log.is_unaccounted, log.state.outline.cleaning.has_gaps) = (true, true);
             log.open_end()?;
         }
         if self

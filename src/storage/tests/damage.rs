@@ -195,6 +195,23 @@ fn the_batches_before_a_damaged_one_are_served() {
     }
 }
 
+#[test]
+fn batches_that_moved_together_are_not_served_from_a_log_without_gaps() {
+    let mut world = stopped_after(20, 20);
+    let path = world.files_of(&world.partitions[0], "log").remove(0);
+    let batches = world.partitions[0].history.borrow().batches.clone();
+    let mut position = 0;
+    for batch in &batches[..2] {
+        let raise = |bytes: &mut Vec<u8>| bytes[position + 7] += 1;
+        world.disk().with_bytes(&path, raise);
+        position += batch.header.size();
+    }
+    world.start().unwrap();
+    let read = world.partitions[0].read(Offset(0), 64 * KIB, true, Bound::HighWatermark);
+    let outcome = world.simulation.block_on(read);
+    assert!(matches!(outcome, Err(ReadError::Damaged { .. })));
+}
+
 /// Reads at, and searches for the time of, every third batch.
 fn check_look_ups(world: &World) {
     let partition = &world.partitions[0];

@@ -11,11 +11,11 @@ use uuid::Uuid;
 use super::replicas::{EAGER, Replica};
 use super::replication::Cut;
 use super::world::{KIB, World, root};
-use crate::model::{Offset, ShardId, Timestamp, TopicId};
+use crate::model::{LeaderEpoch, Offset, ShardId, Timestamp, TopicId};
 use crate::runtime::{Change, Crash, Disk};
 use crate::storage::offline::{Examination, Remedy, Scope, Survey, Target};
 use crate::storage::snapshot::Checkpoint;
-use crate::storage::{RecoveryError, layout};
+use crate::storage::{RecoveryError, journal_format, layout};
 
 const SHARD: ShardId = ShardId(0);
 
@@ -158,6 +158,63 @@ fn a_checkpoint_that_is_lost_at_any_step_of_a_swap_costs_no_record() {
         let kept = replica.committed();
         let is_kept = |number| kept.contains(&record(number));
         assert!((1..16).step_by(2).all(is_kept), "after {renames} renames");
+    }
+}
+
+#[test]
+fn a_gap_that_a_follower_copied_is_no_damage_once_its_checkpoint_is_lost() {
+    let endings: [fn(&mut World); 2] = [World::stop, |world| world.crash(Crash::PowerLoss)];
+    let sizes = [100, 50 * KIB];
+    for (end, size) in endings
+        .into_iter()
+        .flat_map(|end| sizes.map(|it| (end, it)))
+    {
+        let mut replica = Replica::new(0);
+        for base in [0, 1000] {
+            let (mut batch, now) = (replica.0.batch(size), replica.0.wall_clock());
+            batch.header.place(Offset(base), LeaderEpoch(0));
+            replica.partition().replicate(batch, now).unwrap();
+            replica.sync();
+        }
+        let world = &mut replica.0;
+        end(world);
+        let checkpoint = layout::shard_checkpoint(root(), SHARD);
+        world.disk().with_bytes(&checkpoint, Vec::clear);
+
+        assert_eq!(salvage(world), [Remedy::Rebuild]);
+        assert_eq!(replica.batches().len(), 2);
+    }
+}
+
+#[test]
+fn a_raised_last_offset_is_damage_even_when_nothing_tells_the_end_of_the_log() {
+    let mut world = World::with_partitions(0, 1);
+    world.append(0, 100).unwrap();
+    world.stop();
+    let segment = world.files_of(&world.partitions[0], "log").remove(0);
+    world.disk().with_bytes(&segment, |bytes| bytes[7] += 1);
+    let copy = Copy::of(&world);
+    fs::remove_file(copy.path(&layout::shard_checkpoint(root(), SHARD))).unwrap();
+    fs::write(copy.path(&layout::journal_file(root(), SHARD, 0)), []).unwrap();
+    assert!(copy.remedies().contains(&Remedy::Drop));
+    copy.repair();
+}
+
+#[test]
+fn a_damaged_entry_is_not_believed_because_its_batch_is_damaged_too() {
+    // In the partition, the segment, the position and the bytes that were written directly.
+    for field in [19, 27, 28, 32] {
+        let mut world = World::with_partitions(0, 1);
+        (0..2).for_each(|_| world.append(0, 100).unwrap());
+        world.crash(Crash::Kill);
+        let journal = layout::journal_file(root(), SHARD, 0);
+        world.disk().with_bytes(&journal, |bytes| {
+            let entry = &mut bytes[journal_format::HEADER_SIZE..];
+            [field, 140].into_iter().for_each(|at| entry[at] ^= 1);
+        });
+        let copy = Copy::of(&world);
+        assert_eq!(copy.remedies()[0], Remedy::DropUnknown, "{field}");
+        copy.repair();
     }
 }
 

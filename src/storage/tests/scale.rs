@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::world::{KIB, World};
-use crate::model::Timestamp;
+use crate::model::{Offset, Timestamp};
 use crate::record::{BatchBuilder, Codec};
-use crate::runtime::Crash;
+use crate::runtime::{BLOCK_SIZE, Crash};
 use crate::storage::{Bound, Resources};
 
 /// A running world with the broker's own sizes.
@@ -43,6 +43,30 @@ fn a_checkpoint_of_hundreds_of_logs_survives_a_power_loss() {
     world.simulation.block_on(world.stores[0].checkpoint());
     world.restart(Crash::PowerLoss);
     world.check_logs();
+}
+
+#[test]
+fn quiet_logs_that_are_read_again_need_the_disk_only_once_they_have_grown() {
+    let mut world = full_size(50);
+    (0..50).for_each(|partition| world.append(partition, 100).unwrap());
+    world.restart(Crash::Kill);
+    let bytes_to_read_all = |world: &World| {
+        let before = world.disk().bytes_read();
+        for partition in &world.partitions {
+            let read = partition.read(Offset(0), 64 * KIB, true, Bound::HighWatermark);
+            let next = world.simulation.block_on(read).unwrap();
+            assert_eq!(next, partition.log.end_offset());
+        }
+        world.disk().bytes_read() - before
+    };
+    assert_eq!(bytes_to_read_all(&world), 50 * BLOCK_SIZE);
+    assert_eq!(bytes_to_read_all(&world), 0);
+
+    world.append(7, 100).unwrap();
+    world.wait(Duration::from_secs(10));
+    assert_eq!(bytes_to_read_all(&world), BLOCK_SIZE);
+    world.wait(Duration::from_secs(30));
+    assert_eq!(bytes_to_read_all(&world), 50 * BLOCK_SIZE);
 }
 
 #[test]

@@ -82,6 +82,7 @@ const STEPS: &[Step] = steps! {
     crash: 6,
     fail_the_disk: 1,
     fill_the_disk: 2,
+    crash_on_a_full_disk: 1,
     crash_while_stopping: 1,
     stop: 2,
 };
@@ -494,6 +495,11 @@ fn fill_the_disk(world: &mut World, _: Partition) {
         let end = world.disk().now() + FULL_FOR_MAX.mul_f32(world.random.f32());
         world.disk().set_free_space_until(free, end);
     }
+}
+
+fn crash_on_a_full_disk(world: &mut World, partition: Partition) {
+    fill_the_disk(world, partition.clone());
+    crash(world, partition);
 }
 
 fn crash_while_stopping(world: &mut World, _: Partition) {
