@@ -150,7 +150,7 @@ impl StateMachine for Transactions {
             if transaction.state == State::Ongoing {
                 // The last coordinator's clock may have been ahead of this one.
                 let age = turn.wall_clock.millis_since(transaction.started).max(0);
-                let left = i64::from(transaction.timeout_ms) - age;
+                let left = i64::from(transaction.timeout_ms).saturating_sub(age);
                 self.timeouts.set(id.clone(), turn.after(left));
             }
             self.endings.extend(transaction.ending(id));

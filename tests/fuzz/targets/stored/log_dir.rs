@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use corelog::model::{
     LeaderEpoch, Offset, PartitionId, ProducerEpoch, ProducerId, ShardId, Timestamp, TopicId,
 };
@@ -48,14 +48,18 @@ thread_local! {
 
 /// Each part is a file's number and a patch for it.
 pub fn damaged(input: Input) {
-    check_served(serve(patched(input)).unwrap_or_default());
+    let files = patched(input);
+    let transplants = transplants_in(&files);
+    check_served(serve(files).unwrap_or_default(), &transplants);
 }
 
 /// The same on a real file system, where `corelog log repair` must make recovery succeed.
 pub fn repaired(input: Input) {
     let root = scratch_folder("log-dir");
     fs::create_dir(root.join("corelog")).unwrap();
-    for (path, bytes) in patched(input) {
+    let files = patched(input);
+    let transplants = transplants_in(&files);
+    for (path, bytes) in files {
         let path = root.join(path.strip_prefix("/").unwrap());
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
@@ -77,12 +81,34 @@ pub fn repaired(input: Input) {
         let inside = Path::new("/").join(path.strip_prefix(&root).unwrap());
         Some((inside, fs::read(path).ok()?))
     });
-    check_served(serve(files.collect()).unwrap());
+    check_served(serve(files.collect()).unwrap(), &transplants);
 }
 
-fn check_served(batches: Vec<Batch>) {
-    for batch in batches {
-        for record in records_of(&batch).unwrap() {
+/// Batches that lie whole in the place of another, behind its base offset. Cutting one batch's
+/// length of bytes out of a file can make one. That is a forgery, with nothing left to check.
+fn transplants_in(files: &Files) -> Vec<Bytes> {
+    let batches = |bytes: &[u8]| Batch::split(Bytes::copy_from_slice(bytes)).map_while(Result::ok);
+    let mut transplants = Vec::new();
+    for (path, bytes) in files
+        .iter()
+        .filter(|it| it.0.to_string_lossy().ends_with(".log"))
+    {
+        let mut position = 0;
+        for original in batches(&FILES[path]) {
+            let found = batches(bytes.get(position..).unwrap_or_default()).next();
+            let is_transplant = |it: &Batch| {
+                it.header.base_offset() == original.header.base_offset() && it.body != original.body
+            };
+            transplants.extend(found.filter(is_transplant).map(|it| it.to_bytes()));
+            position += original.header.size();
+        }
+    }
+    transplants
+}
+
+fn check_served(batches: Vec<Batch>, transplants: &[Bytes]) {
+    for batch in (batches.iter()).filter(|batch| !transplants.contains(&batch.to_bytes())) {
+        for record in records_of(batch).unwrap() {
             let is_written = record.value == Some(value_at(record.offset));
             assert!(is_written || batch.header.is_control(), "{record:?}");
         }
