@@ -98,6 +98,11 @@ impl Header {
         Ok(Self(*bytes))
     }
 
+    /// What a damaged header claims. Its codec must not be asked for.
+    pub fn unchecked(bytes: &[u8]) -> Option<Self> {
+        bytes.first_chunk().copied().map(Self)
+    }
+
     /// The first position in `bytes` at which a header parses.
     pub fn find(bytes: &[u8]) -> Option<usize> {
         let is_header = |it: &[u8]| it[MAGIC] as i8 == CURRENT_MAGIC && Self::parse(it).is_ok();

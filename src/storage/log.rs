@@ -312,6 +312,7 @@ impl State {
     pub fn roll(&mut self, base: Offset) {
         self.active_mut().index_time();
         self.segments.push_back(Segment::new(base));
+        self.cleaning.has_gaps |= base > self.end_offset;
         self.end_offset = base;
     }
 

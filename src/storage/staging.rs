@@ -69,6 +69,8 @@ impl Staging {
         let too_wide = end.0 - 1 - merged.base.0 > i64::from(i32::MAX);
         let is_first = self.replaced.is_empty();
         if !is_first && (too_wide || (merged.size > 0 && (too_large || too_old))) {
+            // The original's folder has the note of gaps, so this one needs none.
+            state.end_offset = summary.base;
             state.roll(summary.base);
         }
         self.replaced.push(summary.base);

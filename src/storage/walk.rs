@@ -97,8 +97,8 @@ impl<'a, S: Source> Walk<'a, S> {
     /// record's value may look like a batch.
     async fn next_sound_batch(&mut self) -> io::Result<Option<(u64, Offset)>> {
         let start = self.rest.bytes.start;
-        let mut position = start + 1;
-        if let Some(header) = self.header_at(start).await? {
+        let (mut position, mut is_first) = (start + 1, true);
+        if let Some(header) = Header::unchecked(&self.bytes_from(start, HEADER_SIZE).await?) {
             let claimed = start + header.size() as u64;
             if let Some(batch) = self.sound_batch_at(claimed).await? {
                 if self
@@ -124,7 +124,9 @@ impl<'a, S: Source> Walk<'a, S> {
                 position += 1;
                 continue;
             };
-            if self.is_placed_after_hole(&header, position).await? {
+            if self.is_placed_after_hole(&header, position).await?
+                || (std::mem::take(&mut is_first) && self.is_misframed(&header, position).await?)
+            {
                 return Ok(Some((position, header.base_offset())));
             }
             position += header.size() as u64;
@@ -132,7 +134,7 @@ impl<'a, S: Source> Walk<'a, S> {
     }
 
     /// Whether to believe the base offset of `next`, which is at `position`, where the `damaged`
-    /// batch claims to end. That one's width may be what is damaged, so its count must agree.
+    /// batch claims to end. That one's width may be what is damaged, or its count.
     async fn is_placed_after(
         &mut self,
         damaged: &Header,
@@ -143,7 +145,7 @@ impl<'a, S: Source> Walk<'a, S> {
         let (skipped, count) = (base.0 - first.0, i64::from(damaged.record_count()));
         if !self.source.is_offset_trusted_at(position) {
             let width = (damaged.next_offset().0).wrapping_sub(damaged.base_offset().0);
-            let is_adjacent = skipped > 0 && skipped == width && skipped == count;
+            let is_adjacent = skipped > 0 && (skipped == width || skipped == count);
             return Ok(is_adjacent || self.is_continued(next, position).await?);
         }
         // Either may have been moved into the other.
@@ -160,6 +162,19 @@ impl<'a, S: Source> Walk<'a, S> {
         // One that leaves the hole no offset, and a gap behind itself, has been lowered.
         let is_lowest = header.base_offset() == self.rest.offsets.start;
         Ok(!(is_lowest && self.is_gap_after(header, position).await?))
+    }
+
+    /// Whether all before `position` is one batch with a wrong length, which `next` follows on from.
+    async fn is_misframed(&mut self, next: &Header, position: u64) -> io::Result<bool> {
+        let (start, first) = (self.rest.bytes.start, self.rest.offsets.start);
+        let size = (position - start) as usize;
+        if size > BELIEVED_SIZE_MAX {
+            return Ok(false);
+        }
+        let bytes = self.bytes_from(start, size).await?;
+        let batch = bytes.get(..size).and_then(Batch::reframed);
+        let end = |it: Batch| first.after(it.header.record_count().into());
+        Ok(batch.map(end) == Some(next.base_offset()))
     }
 
     /// Whether what follows the batch at `position` starts at its next offset.
@@ -272,8 +287,10 @@ mod tests {
         }
     }
 
+    const LENGTH: usize = 11;
     const MAGIC: usize = 16;
     const WIDTH: usize = 26;
+    const COUNT: usize = 60;
     const RECORD: usize = HEADER_SIZE;
 
     fn sound_among(offsets: &[i64], flipped: Option<usize>) -> Vec<i64> {
@@ -325,8 +342,8 @@ mod tests {
     fn without_gaps_only_an_offset_that_a_neighbour_confirms_is_believed() {
         assert_eq!(walk(&[0, 1, 5], None, false), [0, 1]);
         assert_eq!(walk(&[0, 4, 7, 3, 4], None, false), [0, 3, 4]);
-        assert_eq!(walk(&[0, 1], Some(RECORD), false), [1]);
-        for flipped in [MAGIC, WIDTH, RECORD] {
+        for flipped in [LENGTH, MAGIC, WIDTH, COUNT, RECORD] {
+            assert_eq!(walk(&[0, 1], Some(flipped), false), [1]);
             assert_eq!(walk(&[0, 1, 2], Some(flipped), false), [1, 2]);
             assert_eq!(walk(&[0, 3], Some(flipped), false), [0; 0]);
         }

@@ -25,6 +25,16 @@ use crate::runtime::{BLOCK_SIZE, Disk, File, Io, Presence, is_disk_full};
 /// Times are multiples of this, so that operations often finish together.
 const QUANTUM: Duration = Duration::from_micros(50);
 
+/// Files are held whole in memory, also where a real disk would leave a hole.
+const FILE_SIZE_MAX: usize = 128 << 20;
+
+fn check_length(length: usize) -> io::Result<()> {
+    match length > FILE_SIZE_MAX {
+        true => Err(ErrorKind::FileTooLarge.into()),
+        false => Ok(()),
+    }
+}
+
 /// A handle to the disk and its clock.
 #[derive(Clone)]
 pub struct SimulatedDisk(Rc<RefCell<Device>>);
@@ -251,6 +261,7 @@ impl Device {
 
     /// Fails unless `file` can grow to `length`.
     pub fn check_room(&self, file: &SharedContents, length: usize) -> io::Result<()> {
+        check_length(length)?;
         let growth = length.saturating_sub(file.borrow().bytes.len()) as u64;
         match growth > 0 && growth > self.free_space() {
             true => Err(ErrorKind::StorageFull.into()),
@@ -355,6 +366,7 @@ impl Disk for SimulatedDisk {
     fn set_length(&self, path: &Path, length: u64) -> Io<()> {
         self.change(Change::Resize, path, move |device, path, _| {
             let (file, serial) = (device.file(path)?, device.next_serial());
+            check_length(length as usize)?;
             file.borrow_mut().set_length(length as usize, serial);
             Ok(())
         })

@@ -215,7 +215,10 @@ impl Examiner<'_> {
         // After a crash, a start writes the epochs again in any case.
         let epochs = (layout::EPOCHS, log.outline().epochs.to_text());
         let metadata = layout::partition_metadata(log.id.topic);
-        let files = [(layout::PARTITION_METADATA, metadata)].into_iter();
+        let gaps = (log.outline().cleaning.has_gaps).then(|| (layout::GAPS_NOTE, String::new()));
+        let files = [(layout::PARTITION_METADATA, metadata)]
+            .into_iter()
+            .chain(gaps);
         for (name, text) in files.chain((!self.survey.has_crashed).then_some(epochs)) {
             let path = log.folder.join(name);
             if read(&path)?.as_deref() != Some(text.as_bytes()) {

@@ -63,17 +63,20 @@ impl Surroundings<'_> {
         })
     }
 
-    fn restored(&self, Span { offsets, .. }: &Span, bytes: &[u8]) -> Option<Batch> {
+    fn restored(&self, hole: &Span, bytes: &[u8]) -> Option<Batch> {
+        let offsets = &hole.offsets;
         let mut batch = Batch::reframed(bytes)?;
         let (base, next) = (batch.header.base_offset(), batch.header.next_offset());
         let width = next.0.wrapping_sub(base.0);
-        let is_within = offsets.contains(&base) && next <= offsets.end && offsets.end != NO_END;
-        let base = match offsets.start.after(width) == offsets.end {
-            true => offsets.start,
-            false if base == offsets.start && offsets.end == NO_END => base,
+        let has_gaps = self.log.outline().cleaning.has_gaps;
+        let is_within = offsets.contains(&base) && next <= offsets.end;
+        // Otherwise the batch before it may be missing, with nothing to show for it.
+        let is_only_one = !has_gaps && hole.bytes.end == self.log.segments[&self.segment].size;
+        let base = match offsets.end {
+            end if end == offsets.start.after(width) => offsets.start,
+            NO_END => (base == offsets.start || is_only_one).then_some(offsets.start)?,
             // Compaction has left a gap, so nothing but the batch itself tells its offsets.
-            false if self.log.outline().cleaning.has_gaps && is_within => base,
-            false => return None,
+            _ => (has_gaps && is_within).then_some(base)?,
         };
         let (own, epochs) = (
             batch.header.leader_epoch(),

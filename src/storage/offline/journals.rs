@@ -15,6 +15,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -22,9 +23,9 @@ use super::contents::{Piece, SegmentContents, StoredLog};
 use super::report::{Finding, Remedy};
 use super::survey::{Shards, Survey};
 use super::{at, if_present, length};
-use crate::metadata::Image;
+use crate::metadata::{Image, Topic};
 use crate::model::ShardId;
-use crate::record::{Batch, checksum};
+use crate::record::{Batch, Header, checksum};
 use crate::runtime::BLOCK_SIZE;
 use crate::storage::journal_format::{CommitHeader, Entry, HEADER_SIZE};
 use crate::storage::layout::{self, Kind};
@@ -250,7 +251,9 @@ impl Survey<'_> {
             position += entry.encoded_size();
             self.adopted.remove(&entry.partition);
             let folder = self.folder_for(&entry, &placed);
-            if checkpoint.voids(&entry, header.number) || self.is_needless(&entry) {
+            let is_void = checkpoint.voids(&entry, header.number);
+            if is_void || self.is_needless(&entry) {
+                do_entries_fit &= is_whole || is_void || !self.is_beyond_checkpoint(&entry, inline);
                 is_explained |= !is_whole && entry.direct == 0 && !are_sound(inline.to_vec());
                 continue;
             }
@@ -304,7 +307,11 @@ impl Survey<'_> {
     /// Whether all else confirms the fields of an entry that no checksum vouches for.
     fn follows_on(&self, entry: &Entry, [direct, inline]: [&[u8]; 2], earlier: &[Placed]) -> bool {
         let (id, position) = (entry.partition, u64::from(entry.position));
-        let is_listed = |image: &Image| image.topic_by_id(id.topic).is_some();
+        let is_listed = |image: &Image| {
+            let is_named = |topic: &&Arc<Topic>| ["", &*topic.name].contains(&entry.topic);
+            let topic = image.topic_by_id(id.topic).filter(is_named);
+            topic.is_some_and(|topic| topic.partition(id.index).is_some())
+        };
         let log = self.logs.get(&id);
         let is_known =
             log.is_some() || self.folders.contains_key(&id) || self.image.is_some_and(is_listed);
@@ -327,6 +334,13 @@ impl Survey<'_> {
         };
         let is_written = direct.len() == entry.direct as usize;
         is_known && is_next && is_written && checksum(direct) == entry.direct_crc
+    }
+
+    /// Whether its first batch belies an entry that claims to lie within its log's checkpoint.
+    fn is_beyond_checkpoint(&self, entry: &Entry, inline: &[u8]) -> bool {
+        let log = (self.logs.get(&entry.partition)).filter(|log| !log.is_unaccounted);
+        let first = Header::unchecked(inline).filter(|_| entry.direct == 0);
+        (log.zip(first)).is_some_and(|(log, it)| it.base_offset() >= log.outline().end_offset)
     }
 
     /// Whether the entry's log is gone, or its files are known to hold what the entry says.

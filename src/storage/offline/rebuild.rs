@@ -151,7 +151,8 @@ impl<'a> Rebuild<'a> {
             witness.advance(next, next);
         }
         if header.base_offset() >= self.outline.end_offset {
-            let expected = self.outline.end_offset.max(segment.base());
+            let first = self.log.segments.keys().next().copied().unwrap_or_default();
+            let expected = self.outline.end_offset.max(first);
             self.outline.cleaning.has_gaps |= header.base_offset() > expected;
             self.outline
                 .epochs

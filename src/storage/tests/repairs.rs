@@ -219,6 +219,37 @@ fn a_damaged_entry_is_not_believed_because_its_batch_is_damaged_too() {
 }
 
 #[test]
+fn an_entry_that_damage_moved_into_the_checkpoint_is_not_passed_over() {
+    let mut world = World::with_partitions(0, 1);
+    world.append(0, 1000).unwrap();
+    world.restart(Crash::Kill);
+    (0..2).for_each(|_| world.append(0, 100).unwrap());
+    world.crash(Crash::Kill);
+    let journal = layout::journal_file(root(), SHARD, 0);
+    world.disk().with_bytes(&journal, |bytes| {
+        let entry = &mut bytes[journal_format::HEADER_SIZE..];
+        (entry[30], entry[140]) = (0, !entry[140]);
+    });
+    assert_eq!(Copy::of(&world).remedies()[0], Remedy::DropUnknown);
+}
+
+#[test]
+fn a_gap_at_which_a_follower_rolled_is_noted() {
+    let mut replica = Replica::new(0);
+    for base in [0, 1 << 40] {
+        let (mut batch, now) = (replica.0.batch(100), replica.0.wall_clock());
+        batch.header.place(Offset(base), LeaderEpoch(0));
+        replica.partition().replicate(batch, now).unwrap();
+    }
+    let note = replica.log().path().join(layout::GAPS_NOTE);
+    replica.0.stop();
+    let copy = Copy::of(&replica.0);
+    fs::remove_file(copy.path(&note)).unwrap();
+    assert_eq!(copy.remedies(), [Remedy::Rebuild]);
+    copy.repair();
+}
+
+#[test]
 fn a_checkpoint_with_a_right_checksum_and_an_impossible_log_is_rebuilt() {
     let mut world = World::with_partitions(0, 1);
     world.append(0, 100).unwrap();
