@@ -121,8 +121,11 @@ pub async fn recover(
     let mut logs = base.decode_logs().map_err(impossible)?;
     let mut unknown = recovery.unknown_folders(&logs).await?;
     recovery.finish_swaps(&mut logs, &mut base, &names).await?;
-    // A shard that has no journal has never appended.
-    let all_shards = journals.keys().chain(shard_checkpoints.keys()).copied();
+    // A shard that has no journal has never appended, but may have rolled or tidied its logs.
+    let all_shards = journals
+        .keys()
+        .copied()
+        .chain((0..base.shards).map(ShardId));
     let crashed = BTreeSet::from_iter(all_shards.filter(has_crashed));
     if !crashed.is_empty() {
         recovery.restore_logs(logs).await?;

@@ -238,6 +238,8 @@ impl<'a> Survey<'a> {
         let present = names
             .iter()
             .filter_map(|it| layout::shard_of_checkpoint(it));
+        // Until its checkpoint says otherwise, each has crashed.
+        (shards.checkpoints).extend(expected.clone().map(|it| (it, Checkpoint::default())));
         let whole = BTreeSet::from_iter(expected.chain(present)).into_iter();
         let whole = whole.map(|shard| (shard, layout::shard_checkpoint(&root, shard), false));
         let cuts = names.iter().filter_map(|name| {

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use tempfile::TempDir;
 use uuid::Uuid;
 
+use super::clients::Partition;
 use super::replicas::{EAGER, Replica};
 use super::replication::Cut;
 use super::world::{KIB, World, root};
 use crate::model::{LeaderEpoch, Offset, ShardId, Timestamp, TopicId};
 use crate::runtime::{Change, Crash, Disk};
+use crate::storage::flush::Reach;
 use crate::storage::offline::{Examination, Remedy, Scope, Survey, Target};
 use crate::storage::snapshot::Checkpoint;
 use crate::storage::{RecoveryError, journal_format, layout};
@@ -332,4 +335,34 @@ fn after_the_loss_of_a_journal_file_every_log_is_to_fetch_again_from_its_end() {
         assert_eq!(log.refetch_from(), Some(log.end_offset()));
     }
     world.check_logs();
+}
+
+#[test]
+fn a_crash_of_a_shard_that_never_appended_is_a_crash_to_a_start_and_to_the_tools() {
+    for seed in 0..8 {
+        let mut world = World::new(seed);
+        world.shards = 2;
+        world.start().unwrap();
+        world.create_topic(1);
+        (0..2).for_each(|_| world.append(0, 100).unwrap());
+        world.stop();
+        world.start().unwrap();
+
+        // The log may now be on the shard that has no journal.
+        let Partition { store, log, .. } = world.partitions[0].clone();
+        let other = world.stores.iter().find(|it| !Rc::ptr_eq(it, &store));
+        world.simulation.block_on(other.unwrap().stop());
+        store.raise_start(&log, Offset(1));
+        store.roll_early(&log, &mut log.state.borrow_mut());
+        world
+            .simulation
+            .block_on(log.flush(Reach::Records))
+            .unwrap();
+        assert_eq!(world.files_of(&world.partitions[0], "log").len(), 2);
+        world.crash(Crash::Kill);
+
+        assert_eq!(Copy::of(&world).remedies(), []);
+        world.start().unwrap();
+        world.check_files();
+    }
 }
