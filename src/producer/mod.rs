@@ -254,6 +254,11 @@ impl Producers {
         self.len() == 0
     }
 
+    /// Whether any ever did.
+    pub fn use_transactions(&self) -> bool {
+        self.transactions.is_some()
+    }
+
     #[inline]
     fn transactor(&self, id: ProducerId) -> Transactor {
         let transactions = self.transactions.as_ref();

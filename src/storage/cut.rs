@@ -107,7 +107,7 @@ impl Store {
     /// Drops the batches that reach `to`. The log may then end before it.
     ///
     /// A log that has compacted records from `to` on is emptied: they may have replaced others
-    /// that are now the latest again.
+    /// that are now the latest again. So is a compacted one that may lose a committed marker.
     pub fn truncate(&self, log: &Rc<Log>, to: Offset) -> impl Future<Output = Outcome> + use<> {
         self.request(log, Cut::Truncate(to))
     }

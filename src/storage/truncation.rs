@@ -63,6 +63,12 @@ impl Log {
         if end < start {
             return Ok(nothing);
         }
+        // Compaction goes by committed markers, and may leave no trace of their transactions.
+        let may_drop_outcome =
+            end < self.high_watermark() && self.producers(Producers::use_transactions);
+        if start < intact && may_drop_outcome {
+            return Ok(nothing);
+        }
         let (mut producers, from) = self.producers(|all| all.rewound(end, start, intact));
         let (committed, now) = {
             let state = self.state.borrow();
@@ -75,7 +81,7 @@ impl Log {
         })
         .await?;
         producers.advance(committed, end);
-        // Compaction went by the outcome of a transaction whose marker is now dropped.
+        // So it did here, although a lost checkpoint has since lowered the high watermark.
         if (producers.first_unstable()).is_some_and(|first| first.max(start) < intact) {
             return Ok(nothing);
         }

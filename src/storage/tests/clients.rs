@@ -118,8 +118,12 @@ impl Partition {
 
     /// A crash holds the log to its synced offset, and so to every acknowledgement.
     pub async fn acknowledge(&self, offset: Offset) {
+        let cuts_made = || self.log.state.borrow().cuts_made;
+        let cuts_before = cuts_made();
         self.store.committed(&self.log).await;
-        assert!(self.log.is_closed() || offset < self.log.synced_offset());
+        // A cut that waited for the same commit may run first.
+        let is_cut = self.log.is_closed() || cuts_made() != cuts_before;
+        assert!(is_cut || offset < self.log.synced_offset());
     }
 
     /// Reads once, and returns the offset to go on from.

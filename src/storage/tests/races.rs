@@ -149,6 +149,24 @@ fn a_cut_of_a_marker_that_compaction_went_by_empties_the_log() {
 }
 
 #[test]
+fn a_cut_of_a_marker_whose_batches_compaction_removed_empties_the_log() {
+    let (replica, [first, second, _]) = (Replica::new(0), TRANSACTORS);
+    replica.write(Some(first), "a=1");
+    replica.write(None, "b=1");
+    replica.commit();
+    replica.compact();
+    // This one stays open, and keeps the cleaner from the marker's segment.
+    replica.write(Some(second), "c=1");
+    replica.end(first, false);
+    replica.write(Some(first), "a=2");
+    replica.commit();
+    replica.compact();
+    assert_eq!(replica.batches()[0].header.base_offset(), Offset(1));
+    replica.cut(Cut::Truncate(Offset(3)));
+    assert!(replica.batches().is_empty());
+}
+
+#[test]
 fn a_cut_that_a_kill_left_unsynced_outlasts_a_power_loss_in_its_recovery() {
     let is_begun = |world: &World, change, file: &Path| {
         let changes = world.disk().take_changes();
