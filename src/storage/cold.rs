@@ -266,6 +266,10 @@ impl Log {
                 position: segment.readable(),
             }
         };
+        // Its file may be yet to be made.
+        if end.position == 0 {
+            return Ok(None);
+        }
         let recent = volume.streams.borrow().ended.get(self.id, offset, end);
         let fits = |(records, next): &(Records, Offset)| {
             records.size as u64 <= max_bytes && *next <= offsets.end

@@ -63,7 +63,7 @@ impl Log {
     pub(super) async fn finish_swap(&self, trash: &Trash) -> io::Result<()> {
         // First, so that no reader waits while this waits for space.
         self.note_swap().await?;
-        let _files = self.files.write().await;
+        let files = self.files.write().await;
         let Some(swap) = self.state.borrow().cleaning.swap.clone() else {
             return Ok(());
         };
@@ -74,7 +74,11 @@ impl Log {
             names => names?,
         };
         if !self.is_closed() {
-            self.move_files(&swap, &staging, &staged, trash).await?;
+            if let Err(error) = self.move_files(&swap, &staging, &staged, trash).await {
+                // The state no longer describes the files, so readers wait until the process ends.
+                std::mem::forget(files);
+                return Err(error);
+            }
             volume.streams.borrow_mut().forget(self.id);
             self.state.borrow_mut().replace_segments(*swap);
         }

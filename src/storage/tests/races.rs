@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::replicas::Replica;
 use super::replication::Cut;
+use super::steps::spawn_reader;
 use super::transactions::TRANSACTORS;
 use super::world::{KIB, World, root};
 use crate::model::Offset;
@@ -164,6 +165,43 @@ fn a_cut_of_a_marker_whose_batches_compaction_removed_empties_the_log() {
     assert_eq!(replica.batches()[0].header.base_offset(), Offset(1));
     replica.cut(Cut::Truncate(Offset(3)));
     assert!(replica.batches().is_empty());
+}
+
+#[test]
+fn no_reader_meets_the_files_of_a_swap_that_failed() {
+    for successes in 0..30 {
+        let replica = Replica::new(successes as u64);
+        (0..3).for_each(|_| replica.write(None, "a=1"));
+        replica.commit();
+        replica.begin_compaction(0);
+        let (world, log) = (&replica.0, replica.log().clone());
+        world.disk().fail_after(successes);
+        (world.simulation).run_until(|| world.failure.borrow().is_some() || !world.has_clients());
+        spawn_reader(world, async move {
+            let records = log.read(Offset(2), KIB, true, Bound::End).await?;
+            assert!(records.size > 0);
+            Ok(())
+        });
+        (0..200).for_each(|_| _ = world.simulation.step());
+    }
+}
+
+#[test]
+fn an_empty_segment_whose_file_is_yet_to_be_made_is_not_damaged() {
+    let mut replica = Replica::new(0);
+    let (far, now) = (Offset(1 << 32), replica.0.wall_clock());
+    let epoch = replica.partition().epoch().unwrap();
+    for _ in 0..3 {
+        let mut batch = replica.0.batch(15 * KIB);
+        batch
+            .header
+            .place(far.max(replica.log().end_offset()), epoch);
+        replica.partition().replicate(batch, now).unwrap();
+    }
+    replica.sync();
+    replica.log().state.borrow_mut().evict(None, false);
+    assert_eq!(replica.0.files_of(replica.partition(), "log").len(), 1);
+    assert_eq!(replica.batches()[0].header.base_offset(), far);
 }
 
 #[test]
