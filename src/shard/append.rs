@@ -15,7 +15,7 @@ use crate::metrics::{Counter, Moment};
 use crate::model::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
 use crate::partition::{Partition, Role};
 use crate::producer::Producers;
-use crate::record::{Batch, ProducerStamp};
+use crate::record::Batch;
 use crate::runtime;
 use crate::storage::{self, Appended, CommitTimes, Committed, WARMING_RUN, Wait, WaitState};
 
@@ -153,7 +153,7 @@ impl Shard {
 
     #[cold]
     fn note_turned_away(&self, partition: &Partition, batch: &Batch, now: Timestamp) {
-        if let Some(stamp) = unknown_producer(partition, batch) {
+        if let Some(stamp) = batch.header.producer() {
             let PartitionId { topic, index } = partition.id();
             (self.node.turned_away).note(&stamp, TopicRef::Id(topic), index, now);
         }
@@ -164,7 +164,7 @@ impl Shard {
     fn is_overtaking(&self, partition: &Partition, batch: &Batch, now: Timestamp) -> bool {
         let PartitionId { topic, index } = partition.id();
         let topics = [TopicRef::Id(topic), TopicRef::Name(partition.log().topic())];
-        unknown_producer(partition, batch).is_some_and(|stamp| {
+        batch.header.producer().is_some_and(|stamp| {
             let overtakes =
                 |topic| (self.node.turned_away).is_overtaking(&stamp, topic, index, now);
             topics.into_iter().any(overtakes)
@@ -183,13 +183,21 @@ impl Shard {
     }
 }
 
-fn unknown_producer(partition: &Partition, batch: &Batch) -> Option<ProducerStamp> {
+fn is_from_stranger(partition: &Partition, batch: &Batch) -> bool {
     let is_unknown = |id| {
         partition
             .log()
             .producers(|producers| producers.row(id).is_none())
     };
-    batch.header.producer().filter(|stamp| is_unknown(stamp.id))
+    batch
+        .header
+        .producer()
+        .is_some_and(|stamp| is_unknown(stamp.id))
+}
+
+fn refuse_overtaking() -> Refusal {
+    let message = "an earlier batch of this producer has yet to be sent again";
+    Refusal::new(ErrorCode::NotLeaderOrFollower, message)
 }
 
 impl AppendOutcome {
@@ -204,17 +212,17 @@ impl AppendOutcome {
 
 impl Appends {
     fn add(&mut self, shard: &Rc<Shard>, partition: &Rc<Partition>, batch: &Batch, terms: Terms) {
+        let overtakes = || shard.is_overtaking(partition, batch, terms.now);
         let result = match partition.check_in_sync() {
             Err(code @ ErrorCode::NotEnoughReplicas) if shard.needs_replicas(terms.acks) => {
                 Err(explained(code))
             }
-            _ if self.is_wary && shard.is_overtaking(partition, batch, terms.now) => {
-                let message = "an earlier batch of this producer has yet to be sent again";
-                Err(Refusal::new(ErrorCode::NotLeaderOrFollower, message))
+            _ if self.is_wary && is_from_stranger(partition, batch) && overtakes() => {
+                Err(refuse_overtaking())
             }
             _ if !self.admits_producers
                 && partition.is_leader()
-                && unknown_producer(partition, batch).is_some() =>
+                && is_from_stranger(partition, batch) =>
             {
                 Err(refuse_new_producer())
             }
@@ -222,7 +230,10 @@ impl Appends {
                 let known = partition.log().producers(Producers::len);
                 let result = partition.enqueue_at(batch, terms.now);
                 self.new_producers += partition.log().producers(Producers::len) - known;
-                result
+                result.map_err(|refusal| match refusal.code {
+                    ErrorCode::OutOfOrderSequenceNumber if overtakes() => refuse_overtaking(),
+                    _ => refusal,
+                })
             }
         };
         if result

@@ -5,6 +5,9 @@
 //! behind it is accepted, the first is out of order for ever. So the node remembers what it
 //! turned away, and an unknown producer's later batches are refused until that is sent again.
 //!
+//! A known producer's later batches get the same refusal in place of being out of order. For that,
+//! librdkafka would raise its epoch, and so repeat what other partitions hold unacknowledged.
+//!
 //! # Limits
 //! A batch is remembered for [`MEMORY_MS`]. Past [`BATCHES_MAX`], all are forgotten.
 

@@ -226,6 +226,25 @@ fn a_new_producers_second_batch_does_not_overtake_a_first_that_came_too_early() 
 }
 
 #[test]
+fn a_batch_behind_one_that_came_too_early_is_not_called_out_of_order() {
+    let cluster = prepare(&[]).launched();
+    let topic = cluster.create_assigned("events", &[&[1, 2]], &[]);
+    let producer = cluster[1].client().new_producer();
+    let send = |broker, sequence| {
+        let batch = Batch::of(["value"]).from_producer(producer, 0, sequence);
+        error_of(&mut cluster[broker].client(), &topic.produce([(0, batch)]))
+    };
+    assert_eq!(send(1, 0), None);
+    assert_eq!(send(1, 2), Some(OutOfOrderSequenceNumber));
+    assert_eq!(send(2, 1), Some(NotLeaderOrFollower));
+    cluster.reassign(&topic, 0, &[2, 1]);
+    cluster.wait_for_in_sync(&topic, 0, &[1, 2]);
+    cluster.elect(&topic, 0, 2);
+    assert_eq!(send(2, 2), Some(NotLeaderOrFollower));
+    assert_eq!([send(2, 1), send(2, 2)], [None, None]);
+}
+
+#[test]
 fn a_client_that_claims_to_be_a_follower_commits_nothing() {
     let cluster = prepare(&[]).launched();
     let topic = cluster.create_assigned("events", &[&[1, 2]], &[]);
